@@ -1,0 +1,43 @@
+"""Says what a call would run, and why."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ckcupy.functions.dispatch import Delegated, with_aligned_arrays
+from ckcupy.runtime.current import target_of
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`instance` is the name of what would run. `declined` maps each that would have been faster to its reason."""
+
+    instance: str
+    why: str
+    declined: dict[str, str]
+
+    def __str__(self) -> str:
+        lines = [f"  {name} declined: {reason}" for name, reason in self.declined.items()]
+        return "\n".join([f"{self.instance}: {self.why}", *lines])
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run."""
+    if not hasattr(fn, "describe"):
+        raise TypeError(f"fn is {fn!r}; pass one of ckcupy's functions, such as ck.matmul, and then its arguments")
+    call, instance = fn.describe(*args, **kwargs)
+    target = target_of(call.input_names[0], call.inputs[0])
+    call = with_aligned_arrays(target, call, lambda x: target.empty(x.shape, x.dtype))
+    task = call.split(target)[0].posed(target)
+    if isinstance(task, Delegated):
+        return Explanation(f"{target.xp.__name__}.{task.function}", task.reason, {})
+
+    chip = target.chip
+    chosen = task.choose(instance, chip)
+    chosen.require_support(task.problem, chip)
+    if instance is not None:
+        return Explanation(chosen.name, f"named by the caller, on {target.title}", {})
+    faster = itertools.takewhile(lambda other: other is not chosen, task.ranked(chip))
+    declined = {other.name: other.objection(task.problem, chip) for other in faster}
+    return Explanation(chosen.name, f"the cost model's choice, on {target.title}", declined)

@@ -1,0 +1,52 @@
+"""Matrix products."""
+
+from typing import Any
+
+from ckcupy.epilogues.formula import bind
+from ckcupy.functions.dispatch import Delegated, Task, drop_in
+from ckcupy.ops.call import Call, Request
+from ckcupy.ops.gemm import DeviceGemm
+from ckcupy.ops.gemm.problem import pose_gemm
+from ckcupy.runtime.target import Array
+
+
+@drop_in
+def matmul(
+    a: Array, b: Array, out: Array = None, *, dtype: Any = None, epilogue: Any = None, instance: Any = None
+) -> tuple[Call, Any]:
+    """The matrix product `a @ b`, as `cupy.matmul`, with an epilogue fused into the same kernel.
+
+    Args:
+        a, b: Matrices or vectors, with any strides.
+        out: Where to put the result. It may overlap anything.
+        dtype: The result's type, to which the wide sum is converted once. The default is NumPy's.
+        epilogue: A formula for each element, such as `ck.epilogues.bias_relu(b)`; see `ck.epilogue`.
+        instance: A `DeviceGemm`, or the name of one, to use instead of the cost model's choice.
+    """
+    formula = None if epilogue is None else bind(epilogue)
+    return Call(_pose_matmul, ("a", "b"), (a, b), (formula,), () if out is None else (out,), (dtype,)), instance
+
+
+@drop_in
+def dot(
+    a: Array, b: Array, out: Array = None, *, dtype: Any = None, epilogue: Any = None, instance: Any = None
+) -> tuple[Call, Any]:
+    """As `cupy.dot`, for arrays of up to two dimensions. It takes `ck.matmul`'s arguments."""
+    formula = None if epilogue is None else bind(epilogue)
+    return Call(_pose_dot, ("a", "b"), (a, b), (formula,), () if out is None else (out,), (dtype,)), instance
+
+
+def _pose_matmul(request: Request, dtype: Any) -> Task | Delegated:
+    if any(x.dtype.kind == "c" for x in request.inputs) and request.formulas[0] is None:
+        return Delegated("matmul", "no kernel has complex numbers", {"dtype": dtype})
+    problem, result = pose_gemm(request, dtype)
+    return Task(DeviceGemm, problem, (result,))
+
+
+def _pose_dot(request: Request, dtype: Any) -> Task | Delegated:
+    if any(x.ndim == 0 for x in request.inputs) and request.formulas[0] is None:
+        return Delegated("multiply", "an operand has no dimensions, so this is no matrix product", {"dtype": dtype})
+    for x in request.inputs:
+        if x.ndim > 2:
+            raise ValueError(f"{x.name} has shape {x.shape}, but ck.dot takes at most two dimensions; reshape it")
+    return _pose_matmul(request, dtype)

@@ -1,0 +1,1 @@
+"""The device operations: one class each, whose objects are its tunings."""

@@ -1,0 +1,165 @@
+"""What every device operation offers: instances, a support check with reasons, a timed run, and its source."""
+
+import difflib
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from ckcupy.ops.call import Call
+from ckcupy.ops.plan import Hazards, Plan, Problem
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.current import current_target, target_of
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.target import Array, Target
+from ckcupy.runtime.timing import StreamConfig, run_and_time
+
+PLANS_KEPT = 1024
+
+P = TypeVar("P", bound=Problem)
+Self = TypeVar("Self", bound="DeviceOperation[Any]")
+
+
+class UnsupportedArgumentError(ValueError):
+    """An instance was told to run a problem that it declines. The message gives its reason."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """True if an instance can run an argument. If it cannot, `reason` says why."""
+
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.reason
+
+
+@dataclass(frozen=True, eq=False)
+class Argument(Generic[P]):
+    """A problem bound to its arrays, as `make_argument` returns it."""
+
+    target: Target
+    problem: P
+    arrays: tuple[Any, ...]  # by slot; they are kept alive here
+    words: list[Any]
+
+    @classmethod
+    def of(cls, call: Call) -> "Argument[Any]":
+        target = target_of(call.input_names[0], call.inputs[0])
+        signature, words = call.split(target)
+        return cls(target, signature.posed(target), call.values(), words)
+
+    def reused_outputs(self) -> list[Array]:
+        """The outputs whose old contents are read."""
+        addresses = {self.words[operand.slot] for operand in self.problem.operands}
+        return [self.arrays[out.slot] for out in self.problem.writes if self.words[out.slot] in addresses]
+
+
+class DeviceOperation(ABC, Generic[P]):
+    """An object is one instance: one tuning of the operation's kernels. Its name rebuilds it in any process."""
+
+    problem_type: ClassVar[type]
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Spells out the tuning. Any function's `instance=` takes it."""
+
+    @classmethod
+    @abstractmethod
+    def parse(cls: type[Self], name: str) -> Self | None:
+        """The instance of that name, if it has the form of one."""
+
+    @classmethod
+    @abstractmethod
+    def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]: ...
+
+    @abstractmethod
+    def objection(self, problem: P, chip: Chip) -> str | None:
+        """Why it cannot run the problem, if it cannot."""
+
+    @abstractmethod
+    def estimate(self, problem: P, chip: Chip) -> float:
+        """The cost model: clock cycles, good for comparing instances. It is asked of those that decline, too."""
+
+    @abstractmethod
+    def launches(self, problem: P, chip: Chip) -> Sequence[Launch]: ...
+
+    @classmethod
+    def instances(cls: type[Self]) -> list[Self]:
+        """The built-in tunings for the current device."""
+        return list(cls.instances_for(current_target().chip))
+
+    @classmethod
+    def named(cls: type[Self], name: Any, chip: Chip) -> Self:
+        """Reads an `instance=` argument: a name, or an instance itself."""
+        if isinstance(name, cls):
+            return name
+        if not isinstance(name, str):
+            raise TypeError(f"instance is {name!r}; pass a {cls.__name__}, or the name of one")
+        if instance := cls.parse(name):
+            return instance
+        nearest = difflib.get_close_matches(name, [known.name for known in cls.instances_for(chip)], cutoff=0)
+        raise ValueError(f"instance is {name!r}, which names no {cls.__name__}; the nearest are {', '.join(nearest)}")
+
+    def is_supported_argument(self, argument: Argument[P]) -> Support:
+        """Truthy if this instance can run the argument; if not, falsy, with a `reason`."""
+        if not isinstance(argument, Argument) or not isinstance(argument.problem, self.problem_type):
+            raise TypeError(f"the argument is a {type(argument).__name__}; use {type(self).__name__}.make_argument")
+        if hazard := Hazards(argument.problem).first(argument.words):
+            written, read = hazard
+            return Support(f"{written.name} may overlap {read.name}; use another array, or the function, which copies")
+        return Support(self.objection(argument.problem, argument.target.chip) or "")
+
+    def run(self, argument: Argument[P], config: StreamConfig | None = None) -> float:
+        """Launches it. Returns the mean milliseconds if `config` asks for timing, and otherwise 0.0 without waiting.
+
+        However often timing repeats the launch, the output ends up as one launch would leave it.
+        """
+        config, target = config or StreamConfig(), argument.target
+        self._require(self.is_supported_argument(argument).reason)
+        launch = functools.partial(self.plan(argument.problem, target).run, argument.words)
+        with target.activate(config.stream):
+            reused = argument.reused_outputs() if config.time_kernel else []
+            originals = [target.scratch_copy(out) for out in reused]
+            milliseconds = run_and_time(target, config, launch)
+            for out, original in zip(reused, originals, strict=True):
+                target.copy(out, original)
+            if reused:
+                launch()
+        return milliseconds
+
+    def source(self, argument: Argument[P]) -> str:
+        """The C++ that it compiles for this argument, with every header in place."""
+        self._require(self.is_supported_argument(argument).reason)
+        chip = argument.target.chip
+        return "\n".join(launch.source(chip) for launch in self.launches(argument.problem, chip))
+
+    def plan(self, problem: P, target: Target) -> Plan:
+        """Compiles and loads its kernels for the problem, unless that has been done."""
+        return _plan(self, problem, target)  # type: ignore[arg-type]
+
+    def require_support(self, problem: P, chip: Chip) -> None:
+        self._require(self.objection(problem, chip))
+
+    def _require(self, objection: str | None) -> None:
+        if objection:
+            raise UnsupportedArgumentError(f"{self.name} does not support this problem: {objection}")
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DeviceOperation) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan(instance: DeviceOperation[Any], problem: Problem, target: Target) -> Plan:
+    instance.require_support(problem, target.chip)
+    target.check_size(problem.work)
+    has_results = any(out.size for out in problem.writes)
+    return Plan(target, problem, instance.launches(problem, target.chip) if has_results else [])

@@ -1,0 +1,178 @@
+"""Splits a call in two: a signature, from which a plan is made once, and the words that change from call to call."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckcupy.epilogues.codegen import TypedFormula, identity, specialise
+from ckcupy.epilogues.formula import BoundFormula
+from ckcupy.epilogues.tracer import Trace
+from ckcupy.runtime.current import wrong_array
+from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, DType, as_dtype, is_float
+from ckcupy.runtime.target import Array, Target
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
+
+MAX_DIMENSIONS = 32
+_SCALAR_TYPES = {bool: BOOL, int: I64, float: F64}
+
+
+class MisalignedError(ValueError):
+    """An array's elements do not lie on multiples of their size, so no kernel can touch them."""
+
+
+class TracedFormula(NamedTuple):
+    trace: Trace
+    operands: tuple[Tensor | Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call's arrays without their addresses."""
+
+    inputs: tuple[Tensor, ...]
+    formulas: tuple[TracedFormula | None, ...]
+    outs: tuple[Tensor, ...]  # empty if the results are to be allocated
+    first_out_slot: int
+
+    def result_type(self, dtype: Any, default: DType) -> DType:
+        """From `dtype=`, from `out`, or the operation's own."""
+        wanted = None if dtype is None else as_dtype(dtype)
+        if not self.outs:
+            return default if wanted is None else wanted
+        out = self.outs[0]
+        if wanted is not None and wanted != out.dtype:
+            raise TypeError(f"dtype is {wanted}, but {out.name} is {out.dtype}; give one of them, or make them agree")
+        return out.dtype
+
+    def output(self, shape: Shape, dtype: DType, index: int = 0) -> Tensor:
+        """The caller's array, checked, or the one that will be allocated."""
+        if not self.outs:
+            return Tensor.packed("the result", self.first_out_slot + index, dtype, shape)
+        out = self.outs[index]
+        if out.shape != shape:
+            raise ValueError(f"{out.name} has shape {out.shape}, but the result has shape {shape}; pass such an array")
+        if out.overlaps_itself():
+            raise ValueError(
+                f"{out.name} has strides {out.strides}, so some of its elements share memory; pass a copy of it"
+            )
+        return out
+
+
+class Epilogue(NamedTuple):
+    """What becomes of each sum: the formula, and its operands broadcast to the result's shape."""
+
+    formula: TypedFormula
+    operands: tuple[Tensor | Scalar, ...]
+
+    @classmethod
+    def of(cls, traced: TracedFormula | None, sums: DType, result: Tensor, *, is_type_given: bool) -> "Epilogue":
+        if traced is None:
+            if is_float(sums) and not is_float(result.dtype):
+                raise TypeError(
+                    f"{result.name} would be {result.dtype}, but the sums are {sums}; choose a type of the same kind, "
+                    "or pass an epilogue, whose value is rounded and saturated: `epilogue=lambda acc: acc`"
+                )
+            return cls(identity(sums), ())
+        formula = specialise(traced.trace, sums, traced.operands, result.dtype)
+        if formula.is_float and not is_float(result.dtype) and not is_type_given:
+            raise TypeError(
+                f"the operands are {result.dtype}, but the epilogue's value is a float; "
+                "say what the result should be with dtype= or out="
+            )
+        return cls(
+            formula, tuple(x.broadcast_to(result.shape) if isinstance(x, Tensor) else x for x in traced.operands)
+        )
+
+
+class Signature(NamedTuple):
+    """All of a call that its plan depends on."""
+
+    pose: Callable[..., Any]
+    options: tuple[Hashable, ...]
+    names: tuple[str, ...]
+    input_count: int
+    traces: tuple[Trace | None, ...]
+    layouts: tuple[Any, ...]
+
+    def posed(self, target: Target) -> Any:
+        """Checks the arguments, and returns what `pose` makes of them."""
+        out_slot = self.input_count + sum(trace.inputs - 1 for trace in self.traces if trace)
+        values = iter(
+            _read_layout(target, name, slot, layout, is_operand=self.input_count <= slot < out_slot)
+            for slot, (name, layout) in enumerate(zip(self.names, self.layouts, strict=False))
+        )
+        inputs: Any = tuple(next(values) for _ in range(self.input_count))
+        formulas = tuple(
+            TracedFormula(trace, tuple(next(values) for _ in range(trace.inputs - 1))) if trace else None
+            for trace in self.traces
+        )
+        outs: Any = tuple(values)
+        return self.pose(Request(inputs, formulas, outs, out_slot), *self.options)
+
+
+class Call(NamedTuple):
+    """`pose(request, *options)` turns the call into an operation's problem. Slots go to inputs, operands, then outs."""
+
+    pose: Callable[..., Any]
+    input_names: tuple[str, ...]
+    inputs: tuple[Array, ...]
+    formulas: tuple[BoundFormula | None, ...]
+    outs: tuple[Array, ...]
+    options: tuple[Hashable, ...] = ()
+    out_names: tuple[str, ...] = ("out",)
+
+    def values(self) -> tuple[Any, ...]:
+        return (*self.inputs, *(x for formula in self.formulas if formula for x in formula.operands), *self.outs)
+
+    def split(self, target: Target) -> tuple[Signature, list[Any]]:
+        """This runs at every call, so it only describes. What is wrong is found when the signature is first posed."""
+        names, values = self.input_names, self.inputs
+        traces: list[Trace | None] = []
+        for formula in self.formulas:
+            if formula is None:
+                traces.append(None)
+            else:
+                traces.append(formula.trace())
+                names, values = names + formula.names, values + formula.operands
+        array_type, address_of = target.xp.ndarray, target.address
+        layouts: list[Any] = []
+        words = []
+        for x in values + self.outs:
+            if isinstance(x, array_type):
+                address = address_of(x)
+                layouts.append((x.shape, x.strides, x.dtype, address % WIDEST_ACCESS if address >= 0 else None))
+                words.append(address)
+            else:
+                layouts.append(type(x))
+                words.append(x)
+        if target.chip.emulated:
+            _check_writable(self.out_names, self.outs)
+        signature = self.pose, self.options, names + self.out_names, len(self.inputs), tuple(traces), tuple(layouts)
+        return Signature._make(signature), words
+
+
+def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:
+    for name, out in zip(names, outs, strict=False):
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError(f"{name} is read-only; pass an array that can be written")
+
+
+def _read_layout(target: Target, name: str, slot: int, layout: Any, *, is_operand: bool) -> Tensor | Scalar:
+    if isinstance(layout, type):
+        if is_operand and layout in _SCALAR_TYPES:
+            return Scalar(name, slot, _SCALAR_TYPES[layout])
+        raise wrong_array(name, layout, emulated=target.chip.emulated)
+    shape, byte_strides, dtype, misalignment = layout
+    if misalignment is None:
+        raise ValueError(f"{name} is on another device than the call's first array; copy it there with cupy.asarray")
+    if len(shape) > MAX_DIMENSIONS:
+        raise ValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}, so merge some")
+    if dtype not in CPP_NAMES and (is_operand or dtype.kind != "c"):  # CuPy serves complex inputs
+        raise TypeError(f"{name} is of type {dtype}; convert it with .astype to a float, integer or bool type")
+    byte_strides = [0 if length == 1 else stride for length, stride in zip(shape, byte_strides, strict=True)]
+    if dtype in CPP_NAMES and any(offset % dtype.itemsize for offset in (misalignment, *byte_strides)):
+        raise MisalignedError(f"{name}'s elements do not start at multiples of their size; pass a copy of it")
+    strides = tuple(stride // dtype.itemsize for stride in byte_strides)
+    return Tensor(name, slot, dtype, shape, strides, misalignment & -misalignment or WIDEST_ACCESS)

@@ -1,0 +1,62 @@
+"""A problem's kernels, compiled and ready to launch on any arrays of the same layout."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ckcupy.runtime.launch import Launch, Words
+from ckcupy.runtime.target import Target
+from ckcupy.runtime.tensors import Tensor
+
+
+class Problem(Protocol):
+    """What an operation is asked to do, without addresses. It is hashable."""
+
+    @property
+    def reads(self) -> Sequence[Tensor]:
+        """Arrays of which any element may be needed for any result."""
+
+    @property
+    def operands(self) -> Sequence[Tensor]:
+        """Arrays of the result's shape, whose elements are each needed for one result."""
+
+    @property
+    def writes(self) -> Sequence[Tensor]: ...
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds, or elements."""
+
+
+class Hazards:
+    """Finds arrays whose memory a launch might overwrite before it has read them."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._pairs = [
+            (written, read, is_elementwise and _same_layout(written, read))
+            for written in problem.writes
+            for is_elementwise, group in ((False, problem.reads), (True, problem.operands))
+            for read in group
+            if written.size and read.size
+        ]
+
+    def first(self, words: Words) -> tuple[Tensor, Tensor] | None:
+        """An output and an input that may overlap. An operand that is exactly the output is no hazard."""
+        for written, read, may_be_same in self._pairs:
+            gap = words[read.slot] - words[written.slot]
+            if written.span[0] - read.span[1] < gap < written.span[1] - read.span[0] and not (may_be_same and gap == 0):
+                return written, read
+        return None
+
+
+class Plan:
+    def __init__(self, target: Target, problem: Problem, launches: Sequence[Launch]) -> None:
+        tensors = [*problem.reads, *problem.operands, *problem.writes]
+        self._launchers = [target.load(launch, tensors) for launch in launches]
+
+    def run(self, words: Words) -> None:
+        for launcher in self._launchers:
+            launcher(words)
+
+
+def _same_layout(a: Tensor, b: Tensor) -> bool:
+    return (a.shape, a.strides, a.dtype.itemsize) == (b.shape, b.strides, b.dtype.itemsize)

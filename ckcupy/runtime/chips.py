@@ -1,0 +1,54 @@
+"""What the package knows about a chip. A real card reports its own figures; these serve emulation and compiling."""
+
+import re
+from dataclasses import dataclass
+
+KB = 1024
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str  # as compilers spell it: "gfx90a", "sm_90"
+    lanes: int  # in a wave
+    units: int  # compute units, or multiprocessors
+    shared_bytes: int  # the most that one block can have
+    emulated: bool = False
+
+    @property
+    def is_amd(self) -> bool:
+        return self.name.startswith("gfx")
+
+    @property
+    def sm(self) -> int:
+        """NVIDIA's compute capability as one number, such as 90. It is 0 on AMD."""
+        return 0 if self.is_amd else int(self.name.removeprefix("sm_"))
+
+
+KNOWN_CHIPS = {
+    chip.name: chip
+    for chip in (
+        Chip("gfx908", 64, 120, 64 * KB),
+        Chip("gfx90a", 64, 104, 64 * KB),
+        Chip("gfx942", 64, 304, 64 * KB),
+        Chip("gfx950", 64, 256, 160 * KB),
+        Chip("gfx1030", 32, 40, 64 * KB),
+        Chip("gfx1100", 32, 48, 64 * KB),
+        Chip("gfx1201", 32, 32, 64 * KB),
+        Chip("sm_75", 32, 40, 64 * KB),
+        Chip("sm_80", 32, 108, 163 * KB),
+        Chip("sm_86", 32, 82, 99 * KB),
+        Chip("sm_89", 32, 128, 99 * KB),
+        Chip("sm_90", 32, 132, 227 * KB),
+    )
+}
+
+
+def named_chip(name: str) -> Chip:
+    """The chip of that name. An unknown AMD or NVIDIA chip gets figures that any of its maker's can meet."""
+    if known := KNOWN_CHIPS.get("sm_90" if name == "sm_90a" else name):
+        return known
+    if re.fullmatch(r"gfx[0-9a-f]{3,4}", name):
+        return Chip(name, 64 if len(name) == len("gfx900") else 32, 32, 64 * KB)
+    if re.fullmatch(r"sm_[0-9]{2,3}", name):
+        return Chip(name, 32, 32, 48 * KB)
+    raise ValueError(f"chip is {name!r}, which names no GPU; try one of {', '.join(KNOWN_CHIPS)}")

@@ -1,0 +1,108 @@
+"""The three compilers. None needs a GPU, except that hipRTC builds for the current one."""
+
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.errors import CompileError, SetupError
+
+
+class Compiler(ABC):
+    suffix: str  # of the binaries that it makes
+    version: str
+    options: list[str]
+
+    @abstractmethod
+    def compile(self, source: str) -> bytes: ...
+
+
+class _RuntimeCompiler(Compiler):
+    """CuPy reaches NVRTC and hipRTC through the same module."""
+
+    def __init__(self, name: str, remedy: str) -> None:
+        from cupy.cuda import nvrtc
+
+        self._nvrtc = nvrtc
+        try:
+            self.version = "{} {}.{}".format(name, *nvrtc.getVersion())
+        except (RuntimeError, OSError) as error:
+            raise SetupError(f"CuPy cannot load {name}, which compiles the kernels; {remedy} ({error})") from error
+
+    def compile(self, source: str) -> bytes:
+        return self.compile_with_log(source)[0]
+
+    def compile_with_log(self, source: str) -> tuple[bytes, str]:
+        nvrtc = self._nvrtc
+        program = nvrtc.createProgram(source, "ckcupy.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, self.options)
+            # CuPy takes the binary's last byte for the end of a string, and drops it.
+            return self._binary(program) + b"\0", nvrtc.getProgramLog(program)
+        except nvrtc.NVRTCError as error:
+            raise CompileError(f"{self.version}: {error}\n{nvrtc.getProgramLog(program)}") from None
+        finally:
+            nvrtc.destroyProgram(program)
+
+    @abstractmethod
+    def _binary(self, program: Any) -> bytes: ...
+
+
+class Nvrtc(_RuntimeCompiler):
+    suffix = ".cubin"
+
+    def __init__(self, chip: Chip) -> None:
+        super().__init__("NVRTC", "install the CUDA toolkit, or CuPy's `ctk` extra")
+        architecture = "sm_90a" if chip.sm == 90 else chip.name  # wgmma needs the "a"
+        self.options = [f"-arch={architecture}", "-std=c++17", "--diag-suppress=177", "--ptxas-options=-v"]
+
+    def _binary(self, program: Any) -> bytes:
+        return bytes(self._nvrtc.getCUBIN(program))
+
+
+class Hiprtc(_RuntimeCompiler):
+    suffix = ".hsaco"
+
+    def __init__(self, runtime_version: int) -> None:
+        super().__init__("hipRTC", "install ROCm")
+        self.version += f" (HIP {runtime_version})"  # hipRTC's own number is the same in many releases
+        self.options = ["-std=c++17", "-O3"]  # ROCm 5.0 takes no chip flag
+
+    def _binary(self, program: Any) -> bytes:
+        return bytes(self._nvrtc.getPTX(program))
+
+
+class HostCompiler(Compiler):
+    """The system's C++ compiler, for the emulator: `CXX`, with `CXXFLAGS` added."""
+
+    suffix = ".so"
+
+    def __init__(self, command: str, flags: str) -> None:
+        self._command = shlex.split(command)
+        # Fortified builds refuse to jump between stacks, as fibers do.
+        self.options = [
+            *("-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions"),
+            *("-fno-math-errno", "-U_FORTIFY_SOURCE", *shlex.split(flags)),
+        ]
+        try:
+            report = subprocess.run([*self._command, "--version"], capture_output=True, text=True, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise SetupError(
+                f"the emulator needs a C++17 compiler, but {command!r} does not run; "
+                "install one (apt install g++), or name yours in CXX"
+            ) from error
+        self.version = f"{report.stdout.partition(os.linesep)[0]} ({platform.machine()})"
+
+    def compile(self, source: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "kernel.so")
+            command = [*self._command, *self.options, "-x", "c++", "-", "-o", str(library)]
+            result = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", check=False)
+            if result.returncode:
+                raise CompileError(f"{self.version}:\n{result.stderr}")
+            return library.read_bytes()

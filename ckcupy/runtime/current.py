@@ -1,0 +1,105 @@
+"""Which target a call runs on: the emulator if it is switched on, else the GPU that holds the arrays."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from ckcupy.runtime.chips import named_chip
+from ckcupy.runtime.emulator import Emulator
+from ckcupy.runtime.errors import SetupError
+from ckcupy.runtime.host import is_cupy_array
+from ckcupy.runtime.target import Array, Target
+
+DEFAULT_EMULATED_CHIP = "gfx90a"
+
+_emulated: ContextVar[Target | None] = ContextVar("emulated", default=None)
+_targets: dict[str | int, Target] = {}  # by emulated chip, or by device number
+
+
+@contextlib.contextmanager
+def emulate(chip: str = DEFAULT_EMULATED_CHIP) -> Iterator[None]:
+    """Within the block, this thread's calls take and return NumPy arrays, and run `chip`'s kernels on the CPU.
+
+    The environment variable `CKCUPY_EMULATE=<chip>` does the same for a whole process.
+    """
+    token = _emulated.set(_emulator(chip))
+    try:
+        yield
+    finally:
+        _emulated.reset(token)
+
+
+def current_target() -> Target:
+    if emulator := _chosen_emulator():
+        return emulator
+    way_out = "or run on the CPU with `ck.emulate()` or CKCUPY_EMULATE=gfx90a"
+    try:
+        import cupy
+    except ImportError as error:
+        raise SetupError(
+            "CuPy cannot be imported; install ckcupy with the extra for your card (rocm, rocm7, cuda12, cuda13), "
+            + way_out
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        return _gpu(cupy.cuda.runtime.getDevice())
+    except RuntimeError as error:
+        raise SetupError(f"CuPy finds no GPU ({error}); check the driver, {way_out}") from error
+
+
+def target_of(name: str, array: Array) -> Target:
+    """The target for a call whose first array is this one."""
+    if emulator := _chosen_emulator():
+        return emulator
+    if is_cupy_array(array):
+        return _gpu(array.data.device_id)
+    raise wrong_array(name, type(array), emulated=False)
+
+
+def wrong_array(name: str, kind: type, *, emulated: bool) -> TypeError:
+    what = f"{name} is a {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")
+    if emulated:
+        return TypeError(f"{what}, but the emulator takes NumPy arrays; convert it with ck.asarray")
+    hint = ", or run on the CPU inside `with ck.emulate():`" if issubclass(kind, np.ndarray) else ""
+    return TypeError(f"{what}, not a CuPy array; move it to the GPU with ck.asarray{hint}")
+
+
+def asarray(x: Any, dtype: Any = None) -> Array:
+    """Returns the data as an array of the current target: CuPy's, or NumPy's while emulating."""
+    target = current_target()
+    if dtype is None:
+        return target.asarray(x)
+    return target.asarray(x.astype(dtype, copy=False) if is_cupy_array(x) else np.asarray(x, dtype))
+
+
+def release_graph_memory() -> None:
+    """Frees the workspace of all calls that were captured in graphs. Those graphs must not be launched again."""
+    if gpu := sys.modules.get("ckcupy.runtime.gpu"):
+        gpu.graph_memory.clear()
+
+
+def _chosen_emulator() -> Target | None:
+    if emulator := _emulated.get():
+        return emulator
+    chip = os.environ.get("CKCUPY_EMULATE")
+    try:
+        return _emulator(chip) if chip else None
+    except ValueError as error:
+        raise ValueError(f"CKCUPY_EMULATE: {error}") from None
+
+
+def _emulator(chip: str) -> Target:
+    return _targets.get(chip) or _targets.setdefault(chip, Emulator(named_chip(chip)))
+
+
+def _gpu(device: int) -> Target:
+    if device not in _targets:
+        from ckcupy.runtime.gpu import Gpu
+
+        _targets.setdefault(device, Gpu(device))
+    return _targets[device]

@@ -1,0 +1,47 @@
+"""The element types that kernels know, and NumPy's rules for them, extended to bfloat16."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype("bool")
+F16: DType = np.dtype("float16")
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+F32: DType = np.dtype("float32")
+F64: DType = np.dtype("float64")
+I32: DType = np.dtype("int32")
+I64: DType = np.dtype("int64")
+U64: DType = np.dtype("uint64")
+
+CPP_NAMES: dict[DType, str] = {
+    BOOL: "bool",
+    F16: "f16",
+    BF16: "bf16",
+    F32: "float",
+    F64: "double",
+    **{np.dtype(f"{sign}{size}"): f"{sign}{8 * size}" for sign in "iu" for size in (1, 2, 4, 8)},
+}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """Reads a `dtype=` argument."""
+    try:
+        known: DType = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"dtype is {dtype!r}, which is no NumPy type; pass one such as numpy.float32") from None
+    return known
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BF16
+
+
+def promote(first: DType, second: DType) -> DType:
+    """NumPy's promotion. bfloat16 stays itself beside types that it holds exactly, and is float32 beside others."""
+    if BF16 not in (first, second):
+        return np.promote_types(first, second)
+    other = second if first == BF16 else first
+    return BF16 if other == BF16 or other.itemsize == 1 else np.promote_types(F32, other)

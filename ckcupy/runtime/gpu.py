@@ -1,0 +1,105 @@
+"""An AMD or NVIDIA card, through CuPy. Importing this module imports CuPy."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from ckcupy.runtime.cache import compiled
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
+from ckcupy.runtime.dtypes import BF16, DType
+from ckcupy.runtime.launch import Launch, ParameterPacker, Words
+from ckcupy.runtime.target import Array, Launcher, Target
+from ckcupy.runtime.tensors import Shape, Tensor
+
+_SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
+
+# Scratch arrays that captured graphs point to. A graph holds no reference to the pool's memory, so this list does.
+graph_memory: list[Array] = []
+
+
+class Gpu(Target):
+    def __init__(self, device: int) -> None:
+        properties = runtime.getDeviceProperties(device)
+        if runtime.is_hip:
+            name, shared_bytes = properties["gcnArchName"].decode().partition(":")[0], properties["sharedMemPerBlock"]
+        else:
+            name, shared_bytes = "sm_{major}{minor}".format_map(properties), properties["sharedMemPerBlockOptin"]
+        self.chip = Chip(name, properties["warpSize"], properties["multiProcessorCount"], shared_bytes)
+        self.xp = cupy
+        self.title = properties["name"].decode()
+        self._device = device
+        self._cache_bytes = properties["l2CacheSize"]
+        self._binary_kind = properties["gcnArchName"].decode() if runtime.is_hip else name  # with AMD's feature flags
+        self._can_capture = not runtime.is_hip or cupy.__version__ >= "14"
+        self._kernels: dict[str, Any] = {}
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        return Hiprtc(runtime.runtimeGetVersion()) if runtime.is_hip else Nvrtc(self.chip)
+
+    def load(self, launch: Launch, tensors: Sequence[Tensor]) -> Launcher:
+        shared_bytes = 0 if runtime.is_hip else launch.shared_bytes  # AMD's kernels declare theirs
+        source = launch.source(self.chip)
+        if source not in self._kernels:
+            with self.activate():
+                path = compiled(source, self.compiler, self._binary_kind)
+                kernel = cupy.RawModule(path=str(path)).get_function(launch.program.entry)
+                if shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
+                    kernel.max_dynamic_shared_size_bytes = shared_bytes
+                self._kernels[source] = kernel.kernel
+        function, pack = self._kernels[source], ParameterPacker(launch.parameters).pack
+        grid, block = (launch.blocks,), (launch.program.threads,)
+
+        def launcher(words: Words) -> None:
+            function(grid, block, (pack(words),), shared_bytes)
+
+        return launcher
+
+    def check_size(self, work: int) -> None:
+        pass
+
+    def is_active(self) -> bool:
+        return bool(runtime.getDevice() == self._device)
+
+    @contextlib.contextmanager
+    def activate(self, stream: Any = None) -> Iterator[None]:
+        with cupy.cuda.Device(self._device), stream or contextlib.nullcontext():
+            yield
+
+    def address(self, array: Array) -> int:
+        memory = array.data
+        return memory.ptr if memory.device_id == self._device or not array.size else -1
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return cupy.ndarray(shape, dtype)
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        array = cupy.ndarray(shape, dtype)
+        if self._can_capture and cupy.cuda.get_current_stream().is_capturing():
+            graph_memory.append(array)
+        return array
+
+    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
+        return cupy.ndarray(shape, dtype, array.data, byte_strides)
+
+    def asarray(self, data: Any) -> Array:
+        if isinstance(data, np.ndarray) and data.dtype == BF16:  # CuPy 13 can hold bfloat16, but not upload it
+            return cupy.asarray(data.view(np.uint16)).view(BF16)
+        return cupy.asarray(data)
+
+    def mark_time(self) -> Any:
+        return cupy.cuda.get_current_stream().record(cupy.cuda.Event())
+
+    def milliseconds(self, start: Any, stop: Any) -> float:
+        stop.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, stop))
+
+    def flush_cache(self) -> None:
+        size = 2 * self._cache_bytes
+        cupy.cuda.alloc(size).memset_async(0, size)

@@ -1,0 +1,32 @@
+"""Telling CuPy's arrays from others, and fetching them, without importing CuPy for a user who has none."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckcupy.runtime.dtypes import BF16
+
+
+def is_cupy_array(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def asnumpy(x: Any) -> NDArray[Any]:
+    """Returns the array in host memory, waiting for the work that writes it. A NumPy array is returned as it is."""
+    if not is_cupy_array(x):
+        return np.asarray(x)
+    host: NDArray[Any] = x.view(np.uint16).get().view(BF16) if x.dtype == BF16 else x.get()  # CuPy 13 cannot copy bf16
+    return host
+
+
+def erfc(x: Any) -> Any:
+    """The complementary error function of a float array, which NumPy lacks."""
+    if is_cupy_array(x):
+        from cupyx.scipy import special
+
+        return special.erfc(x)
+    return np.vectorize(math.erfc, otypes=[x.dtype])(x)

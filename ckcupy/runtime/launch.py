@@ -1,0 +1,79 @@
+"""A kernel launch, described without addresses, and the packing of its one parameter struct at each call."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import F64
+from ckcupy.runtime.program import Program
+from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, MapEncoder, TensorMap
+from ckcupy.runtime.tensors import Scalar, round_up
+
+
+@dataclass(frozen=True)
+class Address:
+    slot: int
+
+
+# Nested tuples mirror the kernel's nested structs. Tensor maps come first; every other field is 8 bytes wide.
+Fields: TypeAlias = "int | bytes | Address | Scalar | TensorMap | tuple[Fields, ...]"
+Words: TypeAlias = Sequence[Any]
+
+UNUSED_MAP = bytes(MAP_BYTES)
+
+
+@dataclass(frozen=True)
+class Launch:
+    program: Program
+    blocks: int
+    shared_bytes: int
+    parameters: Fields
+
+    def source(self, chip: Chip) -> str:
+        return self.program.source(chip, _struct(self.parameters).size)
+
+
+class ParameterPacker:
+    def __init__(self, parameters: Fields) -> None:
+        self._fields = list(_flatten(parameters))
+        self._struct = _struct(parameters)
+        self._dtype = np.dtype([("bytes", "u1", self._struct.size)])
+        numbered = list(enumerate(self._fields))
+        self._words = [(at, field.slot) for at, field in numbered if isinstance(field, Address | Scalar)]
+        self._maps = [(at, field.slot, MapEncoder(field)) for at, field in numbered if isinstance(field, TensorMap)]
+
+    def pack(self, words: Words) -> Any:
+        """The struct, as the size-1 structured array that CuPy passes by value."""
+        fields = self._fields.copy()
+        for at, slot in self._words:
+            fields[at] = words[slot]
+        for at, slot, encoder in self._maps:
+            fields[at] = encoder.at(words[slot])
+        return np.frombuffer(self._struct.pack(*fields), self._dtype)
+
+
+def _flatten(fields: Fields) -> Iterator[Fields]:
+    if isinstance(fields, tuple):
+        for field in fields:
+            yield from _flatten(field)
+    else:
+        yield fields
+
+
+def _struct(parameters: Fields) -> struct.Struct:
+    codes = "=" + "".join(map(_code, _flatten(parameters)))
+    size = struct.calcsize(codes)
+    padding = round_up(size, MAP_ALIGNMENT) - size if "s" in codes else 0
+    return struct.Struct(f"{codes}{padding}x")
+
+
+def _code(field: Fields) -> str:
+    if isinstance(field, TensorMap | bytes):
+        return f"{MAP_BYTES}s"
+    if isinstance(field, Address):
+        return "Q"
+    return "d" if isinstance(field, Scalar) and field.dtype == F64 else "q"

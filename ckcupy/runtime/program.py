@@ -1,0 +1,86 @@
+"""Assembles a kernel's source, as one text, from the files in kernels/ and the few parts that Python generates."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import CPP_NAMES, DType
+
+_PACKAGE = Path(__file__).parent.parent
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"  # wheel, checkout
+
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+Definition = int | bool | str | DType
+
+
+@dataclass(frozen=True)
+class Program:
+    """One kernel. Its file defines `ck::Params` and `ck::run`, in terms of the names in `definitions` and `code`."""
+
+    entry: str  # the name that profilers show
+    file: str
+    threads: int
+    definitions: Mapping[str, Definition]  # a number becomes a constant; a dtype or a string, a type
+    headers: Sequence[str] = ()  # what the definitions and the code need
+    code: Sequence[str] = ()
+    blocks_per_unit: int = 1  # that the compiler must leave registers for
+    attributes: str = ""
+
+    def source(self, chip: Chip, parameter_bytes: int) -> str:
+        lines = [
+            f"#define CK_LANES {chip.lanes}",
+            *(["#define CK_EMULATOR", f"#define CK_EMULATED_SM {chip.sm}"] if chip.emulated else []),
+            *(f'#include "{header}"' for header in ("arch/arch.h", *self.headers)),
+            "// Generated for this kernel.",
+            "namespace ck {",
+            *(_define(name, value) for name, value in self.definitions.items()),
+            *self.code,
+            "}  // namespace ck",
+            f'#include "{self.file}"',
+            f'static_assert(sizeof(ck::Params) == {parameter_bytes}, "Python packs other parameters");',
+            f"CK_KERNEL({self.threads}, {self.blocks_per_unit}) {self.attributes}",
+            f"{self.entry}(CK_PARAMETER(ck::Params) params) {{ ck::run(params); }}\n",
+        ]
+        return inline_includes("\n".join(lines))
+
+
+def cpp(value: Definition) -> str:
+    """Spells a number, a truth value or an element type in C++."""
+    if isinstance(value, np.dtype):
+        return CPP_NAMES[value]
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def template(name: str, *arguments: Definition) -> str:
+    return f"{name}<{', '.join(map(cpp, arguments))}>"
+
+
+def inline_includes(text: str) -> str:
+    """Replaces each file's first `#include` by the file, so that the text alone says what is compiled."""
+    seen: set[str] = set()
+
+    def expand(match: re.Match[str]) -> str:
+        name = match[1]
+        if name in seen:
+            return ""
+        seen.add(name)
+        return f"// ---- {name}\n{_INCLUDE.sub(expand, _read(name))}"
+
+    return _INCLUDE.sub(expand, text)
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return (KERNELS / name).read_text(encoding="utf-8").replace("#pragma once\n", "")
+
+
+def _define(name: str, value: Definition) -> str:
+    if isinstance(value, int):
+        return f"constexpr {'bool' if isinstance(value, bool) else 'int'} {name} = {cpp(value)};"
+    return f"using {name} = {cpp(value)};"

@@ -1,0 +1,92 @@
+"""What a place to run kernels must offer. There are two kinds: a GPU, through CuPy, and the emulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.compilers import Compiler
+from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.launch import Launch, Words
+from ckcupy.runtime.tensors import Shape, Tensor
+
+Array: TypeAlias = Any  # a CuPy array, or a NumPy one on the emulator
+Launcher: TypeAlias = Callable[[Words], None]
+
+
+class Target(ABC):
+    chip: Chip
+    xp: ModuleType  # cupy or numpy
+    title: str
+
+    @property
+    @abstractmethod
+    def compiler(self) -> Compiler: ...
+
+    @abstractmethod
+    def load(self, launch: Launch, tensors: Sequence[Tensor]) -> Launcher:
+        """Compiles and loads a kernel, which may touch `tensors`. The launcher puts it on the current stream."""
+
+    @abstractmethod
+    def check_size(self, work: int) -> None:
+        """Refuses a call with more multiply-adds or elements than the target should attempt."""
+
+    @abstractmethod
+    def is_active(self) -> bool:
+        """Whether it is the current device."""
+
+    @abstractmethod
+    def activate(self, stream: Any = None) -> AbstractContextManager[Any]:
+        """Makes it the current device, and a given stream the current one."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int:
+        """Of the first element; negative if the array is on another device."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> Array: ...
+
+    @abstractmethod
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        """An array that is needed only until the work launched so far, and in this call, has run."""
+
+    @abstractmethod
+    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
+        """Another look at the memory that starts at the array's first element. Nothing is checked."""
+
+    @abstractmethod
+    def asarray(self, data: Any) -> Array: ...
+
+    @abstractmethod
+    def mark_time(self) -> Any:
+        """Notes when the work launched so far is done."""
+
+    @abstractmethod
+    def milliseconds(self, start: Any, stop: Any) -> float:
+        """Waits for the second mark, and gives the time between the two."""
+
+    @abstractmethod
+    def flush_cache(self) -> None: ...
+
+    def copy(self, to: Array, source: Array) -> None:
+        """Copies between arrays of one shape and type, bit for bit, however they are aligned."""
+        if to.size:
+            unit = self.xp.dtype(f"u{min(element_alignment(self, to), element_alignment(self, source))}")
+            count = to.itemsize // unit.itemsize
+            to, source = (self.view(x, (*x.shape, count), (*x.strides, unit.itemsize), unit) for x in (to, source))
+            to[...] = source
+
+    def scratch_copy(self, array: Array) -> Array:
+        copy = self.scratch(array.shape, array.dtype)
+        self.copy(copy, array)
+        return copy
+
+
+def element_alignment(target: Target, array: Array) -> int:
+    """The largest power of two, up to the element size and 8, that divides every element's address."""
+    bits = target.address(array) | array.itemsize | 8
+    for stride in array.strides:
+        bits |= stride
+    return int(bits & -bits)

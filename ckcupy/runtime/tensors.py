@@ -1,0 +1,88 @@
+"""Arrays and scalars as plans see them: everything but the address or the value, which each call supplies.
+
+A call's addresses and scalar values form one list, its *words*. A `slot` is a position in that list.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ckcupy.runtime.dtypes import DType
+
+WIDEST_ACCESS = 16  # bytes; no kernel cares for more alignment than this
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    slot: int
+    dtype: DType  # bool, int64 or float64
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    slot: int
+    dtype: DType
+    shape: Shape
+    strides: Shape  # in elements
+    alignment: int = WIDEST_ACCESS  # of the first element, in bytes
+
+    @classmethod
+    def packed(cls, name: str, slot: int, dtype: DType, shape: Shape) -> "Tensor":
+        """A new C-contiguous array."""
+        return cls(name, slot, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """The bytes from its lowest element to past its highest, counted from its first."""
+        if self.size == 0:
+            return 0, 0
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return below * self.dtype.itemsize, (above + 1) * self.dtype.itemsize
+
+    def broadcast_to(self, shape: Shape) -> "Tensor":
+        """Stretches it by NumPy's rules. Every axis of length 1 gets stride 0."""
+        added = len(shape) - self.ndim
+        if added < 0 or any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[added:], strict=True)):
+            raise ValueError(
+                f"{self.name} has shape {self.shape}, which does not broadcast to {shape}; "
+                "its last axes must match those, or have length 1"
+            )
+        strides = (0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(*[0] * added, *strides))
+
+    def with_new_axis(self, axis: int) -> "Tensor":
+        shape, strides = self.shape, self.strides
+        return replace(self, shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:]))
+
+    def overlaps_itself(self) -> bool:
+        """Whether steps along one axis, or two, lead back to the same element."""
+        axes = [(length, abs(stride)) for length, stride in zip(self.shape, self.strides, strict=True) if length > 1]
+        return self.size > 0 and (
+            any(stride == 0 for _, stride in axes)
+            or any(
+                math.lcm(stride, other_stride) < min(length * stride, other_length * other_stride)
+                for (length, stride), (other_length, other_stride) in itertools.combinations(axes, 2)
+            )
+        )
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size

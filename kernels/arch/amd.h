@@ -1,0 +1,59 @@
+// AMD chips, through hipRTC or plain clang. arch/arch.h describes the interface.
+#pragma once
+#include "core/types.h"
+
+#define CK_LIBM_F32(name) __ocml_##name##_f32
+#define CK_LIBM_F64(name) __ocml_##name##_f64
+#if defined(__HIPCC_RTC__)
+#define CK_LIBM_DECLARE(declaration)
+#else
+#define CK_LIBM_DECLARE(declaration) extern "C" __attribute__((device, const)) declaration;
+#endif
+
+namespace ck {
+
+CK_DEVICE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+CK_DEVICE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+CK_DEVICE int block_count() { return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x(); }
+CK_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / CK_LANES); }
+CK_DEVICE void check_global(const void*, int, int) {}
+
+CK_DEVICE void sync_block() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+template <int BYTES>
+CK_DEVICE char* shared_memory() {
+  __attribute__((shared, aligned(WIDEST_ACCESS))) static char lds[BYTES];
+  return lds;
+}
+
+// Declared so that code for other chips parses; it is never called here.
+constexpr bool HAS_ASYNC_COPY = false;
+__attribute__((device)) void copy_async(char* to, const void* from);
+__attribute__((device)) void commit_copies();
+template <int PENDING>
+__attribute__((device)) void wait_copies();
+template <bool TRANSPOSE>
+__attribute__((device)) Bits<16> load_matrices(const char* row);
+
+CK_DEVICE float to_float(f16 x) { return bit_cast<_Float16>(x); }
+CK_DEVICE f16 to_f16(float x) { return bit_cast<f16>(_Float16(x)); }
+CK_DEVICE bf16 to_bf16(float x) { return round_to_bf16(x); }
+CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
+CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
+
+CK_DEVICE float quick_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+CK_DEVICE float quick_gate(float x, float t) {
+  constexpr float LOG2_E = 1.44269504f;
+  return x * quick_reciprocal(1 + __builtin_exp2f(-2 * LOG2_E * t));
+}
+
+// The operand types of the matrix builtins.
+template <class T, int N>
+using NativeVector = T __attribute__((ext_vector_type(N)));
+
+}  // namespace ck

@@ -1,0 +1,31 @@
+// The one interface behind which the three targets differ. Each of the headers below defines:
+//
+//   thread_index, block_index, block_count    grids and blocks have one dimension
+//   wave_index                                known to the compiler to be the same in all lanes
+//   sync_block, shared_memory<BYTES>
+//   check_global                              sees every global access; only the emulator looks
+//   HAS_ASYNC_COPY                            and, if so, copy_async, commit_copies, wait_copies<PENDING>
+//   load_matrices<TRANSPOSE>                  NVIDIA's ldmatrix
+//   to_float, to_f16, to_bf16                 the last two for one value or a pair
+//   quick_reciprocal                          within one unit in the last place, for arguments near 1
+//   quick_gate                                an approximate x * sigmoid(2 t), for 16-bit and 8-bit results
+//   CK_LIBM_F32, CK_LIBM_F64, CK_LIBM_DECLARE the names of the accurate math functions
+//
+// Python defines CK_LANES, the width of a wave, and on the emulator CK_EMULATOR and CK_EMULATED_SM.
+#pragma once
+#include "core/types.h"
+
+#if defined(CK_EMULATOR)
+#include "arch/emulator.h"
+#elif defined(__HIP__)
+#include "arch/amd.h"
+#else
+#include "arch/nvidia.h"
+#endif
+
+namespace ck {
+
+constexpr int LANES = CK_LANES;
+CK_DEVICE int lane_index() { return u32(thread_index()) % LANES; }
+
+}  // namespace ck

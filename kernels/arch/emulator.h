@@ -1,0 +1,100 @@
+// Any chip, played by the CPU. arch/arch.h describes the interface.
+#pragma once
+#include "core/types.h"
+#include "arch/emulator_calls.h"
+
+#define CK_LIBM_F32(name) __builtin_##name##f
+#define CK_LIBM_F64(name) __builtin_##name
+#define CK_LIBM_DECLARE(declaration)
+
+namespace ck {
+
+inline int thread_index() { return ck_emulator_thread.thread; }
+inline int block_index() { return ck_emulator_thread.block; }
+inline int block_count() { return ck_emulator_thread.blocks; }
+inline int wave_index() { return thread_index() / CK_LANES; }
+inline void sync_block() { ck_emulator_sync_block(); }
+
+inline void check_global(const void* address, int bytes, int alignment) {
+  ck_emulator_check_global(address, bytes, alignment);
+}
+
+template <int BYTES>
+char* shared_memory() {
+  return ck_emulator_thread.shared;
+}
+
+constexpr bool HAS_ASYNC_COPY = CK_EMULATED_SM >= 80;
+inline void copy_async(char* to, const void* from) { ck_emulator_copy_async(to, from); }
+inline void commit_copies() { ck_emulator_commit_copies(); }
+
+template <int PENDING>
+void wait_copies() {
+  ck_emulator_wait_copies(PENDING);
+}
+
+template <class Board>
+Board& wave_board() {
+  static_assert(sizeof(Board) <= CK_EMULATOR_BOARD_BYTES, "too much for one meeting of a wave");
+  return *reinterpret_cast<Board*>(ck_emulator_board());
+}
+
+template <bool TRANSPOSE>
+Bits<16> load_matrices(const char* row) {
+  const int lane = thread_index() % CK_LANES;
+  auto& matrices = wave_board<u16[4][8][8]>();
+  __builtin_memcpy(matrices[lane / 8][lane % 8], row, 16);
+  ck_emulator_sync_wave();
+  Array<u16, 8> mine;
+  for (int i = 0; i < 8; ++i) {
+    const int down = lane / 4, across = lane % 4 * 2 + i % 2;
+    mine[i] = TRANSPOSE ? matrices[i / 2][across][down] : matrices[i / 2][down][across];
+  }
+  return bit_cast<Bits<16>>(mine);
+}
+
+// A matrix instruction: the lanes lay out A and B as `Mma` says that they hold them, then each computes its own sums.
+template <class Mma, class Sum, int A_COUNT, int B_COUNT, int SUM_COUNT>
+void emulate_mma(Array<Sum, SUM_COUNT>& sums, const Array<Sum, A_COUNT>& a, const Array<Sum, B_COUNT>& b) {
+  using A = typename Mma::A;
+  using B = typename Mma::B;
+  struct Matrices {
+    Sum a[A::ROWS][Mma::K], b[B::ROWS][Mma::K];
+  };
+  const int lane = thread_index() % CK_LANES;
+  Matrices& whole = wave_board<Matrices>();
+  for (int i = 0; i < A_COUNT; ++i) whole.a[A::row(lane, i)][A::k(lane, i)] = a[i];
+  for (int i = 0; i < B_COUNT; ++i) whole.b[B::row(lane, i)][B::k(lane, i)] = b[i];
+  ck_emulator_sync_wave();
+  for (int i = 0; i < SUM_COUNT; ++i) {
+    const Sum *row = whole.a[Mma::sum_row(lane, i)], *column = whole.b[Mma::sum_column(lane, i)];
+    Sum sum = sums[i];
+    for (int k = 0; k < Mma::K; ++k) sum += row[k] * column[k];
+    sums[i] = sum;
+  }
+}
+
+// f16 by hand, since not every host compiler has the type. Scaling by 2^112 moves between the two exponent biases.
+inline float to_float(f16 x) {
+  const u32 sign = u32(x.bits & 0x8000) << 16, rest = u32(x.bits & 0x7FFF) << 13;
+  const bool finite = (x.bits & 0x7C00) != 0x7C00;
+  return finite ? bit_cast<float>(sign | rest) * 0x1p112f : bit_cast<float>(sign | rest | 0x7F800000);
+}
+
+inline f16 to_f16(float x) {
+  const u16 sign = bit_cast<u32>(x) >> 16 & 0x8000;
+  const float size = __builtin_fabsf(x);
+  if (x != x) return {0x7FFF};
+  if (size >= 65520) return {u16(sign | 0x7C00)};
+  if (size < 0x1p-14f) return {u16(sign | int(__builtin_rintf(size * 0x1p24f)))};
+  const u32 bits = bit_cast<u32>(size * 0x1p-112f);
+  return {u16(sign | (bits + 0xFFF + (bits >> 13 & 1)) >> 13)};
+}
+
+inline bf16 to_bf16(float x) { return round_to_bf16(x); }
+inline Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
+inline Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
+inline float quick_reciprocal(float x) { return 1 / x; }
+inline float quick_gate(float x, float t) { return x / (1 + __builtin_expf(-2 * t)); }
+
+}  // namespace ck

@@ -1,0 +1,160 @@
+// Hopper's asynchronous machinery (sm_90a): barriers in shared memory, the tensor copy engine (TMA), warpgroup
+// matrix instructions (wgmma) and clusters. The emulator has none of this.
+#pragma once
+#include "arch/arch.h"
+
+#define CK_CLUSTER(blocks) __cluster_dims__(blocks, 1, 1)
+
+namespace ck {
+
+constexpr int GROUP_WAVES = 4, GROUP_THREADS = GROUP_WAVES * LANES;  // a warpgroup
+
+CK_DEVICE void sync_wave() { __syncwarp(); }
+
+// Orders no memory by itself: it is for after Barrier::publish, and for before leaving.
+CK_DEVICE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
+// Makes this thread's writes to shared memory visible to the copy engine.
+CK_DEVICE void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+template <int REGISTERS>
+CK_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+CK_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+// A turn that one warpgroup gives and another takes, on hardware barrier `id` (1 to 15).
+CK_DEVICE void give_turn(int id) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory"); }
+CK_DEVICE void take_turn(int id) { asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory"); }
+
+// A barrier that counts arrivals and copied bytes. Each time all have come, it starts a new phase.
+class Barrier {
+ public:
+  CK_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
+  }
+
+  // Makes initialised barriers visible to the cluster and to the copy engine.
+  static CK_DEVICE void publish() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    fence_for_copy_engine();
+  }
+
+  CK_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  CK_DEVICE void arrive_for_wave() {
+    sync_wave();
+    if (lane_index() == 0) arrive();
+  }
+
+  CK_DEVICE void arrive_and_expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  // Arrives at this barrier's twin in a block of the cluster.
+  CK_DEVICE void arrive_in(int block) {
+    u32 twin;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address()), "r"(block));
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
+  }
+
+  // Waits for the end of phase number `phase`; phase -1 is over from the start. Only the number's parity counts, so
+  // the caller must know that the phase before it has ended.
+  CK_DEVICE void wait(u32 phase) {
+    asm volatile(
+        "{ .reg .pred over;"
+        "  again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;"
+        "  @!over bra again; }" ::"r"(address()),
+        "r"(phase & 1)
+        : "memory");
+  }
+
+  CK_DEVICE u32 address() const { return shared_address(this); }
+
+ private:
+  u64 state;
+};
+
+// Describes a batch of matrices to the copy engine, which moves one box of it at a time. What a box holds outside the
+// matrices is loaded as zeros, and not stored.
+class alignas(64) TensorMap {
+ public:
+  struct Corner {
+    int inner, outer, batch;
+  };
+
+  CK_DEVICE void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
+
+  // With several SHARERS, the box lands in each of the cluster's blocks, and counts on each one's barrier.
+  template <int SHARERS = 1>
+  CK_DEVICE void load(char* to, Corner at, Barrier& landed) const {
+    if constexpr (SHARERS == 1) {
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(landed.address())
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+          " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(landed.address()), "h"(u16((1 << SHARERS) - 1))
+          : "memory");
+    }
+  }
+
+  CK_DEVICE void store(const char* from, Corner at) const {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+        "cp.async.bulk.commit_group;" ::"l"(this),
+        "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(shared_address(from))
+        : "memory");
+  }
+
+ private:
+  u64 words[16];
+};
+
+// Waits until all but this thread's last PENDING stores have read their shared memory.
+template <int PENDING>
+CK_DEVICE void wait_stores_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// The reverse of load_matrices.
+CK_DEVICE void store_matrices(char* row, const Bits<16>& m) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+               "r"(m.words[0]), "r"(m.words[1]), "r"(m.words[2]), "r"(m.words[3])
+               : "memory");
+}
+
+// Tells wgmma where an operand lies: in swizzled lines of 128 bytes, with 1024 bytes from one group of eight lines to
+// the next. When lines run along M or N, `panel_bytes` leads from one line's worth of M or N to the next.
+class MatrixDescriptor {
+ public:
+  CK_DEVICE MatrixDescriptor(const char* start, int panel_bytes)
+      : low((shared_address(start) & 0x3FFFF) / UNIT | panel_bytes / UNIT << 16) {}
+
+  CK_DEVICE u64 at(int byte_offset) const { return u64(HIGH) << 32 | low + byte_offset / UNIT; }
+
+ private:
+  static constexpr u32 UNIT = 16, SWIZZLE_128 = 1 << 30, HIGH = SWIZZLE_128 | 1024 / UNIT;
+  u32 low;
+};
+
+CK_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+CK_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+CK_DEVICE void wait_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// The compiler does not know that wgmma writes its sums late. This keeps their uses below the wait.
+CK_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+
+}  // namespace ck

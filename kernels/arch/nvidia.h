@@ -1,0 +1,102 @@
+// NVIDIA chips, through NVRTC. arch/arch.h describes the interface.
+#pragma once
+#include "core/types.h"
+
+#define CK_LIBM_F32(name) ::name##f
+#define CK_LIBM_F64(name) ::name
+#define CK_LIBM_DECLARE(declaration)
+
+namespace ck {
+
+CK_DEVICE int thread_index() { return threadIdx.x; }
+CK_DEVICE int block_index() { return blockIdx.x; }
+CK_DEVICE int block_count() { return gridDim.x; }
+CK_DEVICE int wave_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+CK_DEVICE void sync_block() { __syncthreads(); }
+CK_DEVICE void check_global(const void*, int, int) {}
+
+template <int BYTES>
+CK_DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char dynamic_shared[];
+  return dynamic_shared;
+}
+
+CK_DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
+
+// Starts copying 16 bytes to shared memory.
+CK_DEVICE void copy_async(char* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+}
+
+CK_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING>
+CK_DEVICE void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Reads four 8x8 matrices of 16-bit elements. Lane l points to row l % 8 of matrix l / 8.
+template <bool TRANSPOSE>
+CK_DEVICE Bits<16> load_matrices(const char* row) {
+  Bits<16> m;
+  if constexpr (TRANSPOSE) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.words[0]), "=r"(m.words[1]), "=r"(m.words[2]), "=r"(m.words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.words[0]), "=r"(m.words[1]), "=r"(m.words[2]), "=r"(m.words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+  return m;
+}
+
+CK_DEVICE float to_float(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+CK_DEVICE f16 to_f16(float x) {
+  f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+
+CK_DEVICE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+#if __CUDA_ARCH__ >= 800
+CK_DEVICE Array<f16, 2> to_f16(float x, float y) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(y));
+  return bit_cast<Array<f16, 2>>(pair);
+}
+
+CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(y));
+  return bit_cast<Array<bf16, 2>>(pair);
+}
+
+CK_DEVICE float quick_gate(float x, float t) {
+  float tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(t));
+  const float half = 0.5f * x;
+  return half * tanh + half;
+}
+#else
+CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
+CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {round_to_bf16(x), round_to_bf16(y)}; }
+CK_DEVICE float quick_gate(float x, float t) { return __fdividef(x, 1 + __expf(-2 * t)); }
+#endif
+
+CK_DEVICE bf16 to_bf16(float x) { return to_bf16(x, x)[0]; }
+
+}  // namespace ck

@@ -1,0 +1,26 @@
+// The keywords that each compiler spells in its own way. No standard, CUDA or HIP header is included anywhere:
+// the run-time compilers have none, and hipRTC's built-in one clashes with them.
+#pragma once
+
+#if defined(CK_EMULATOR)
+#define CK_DEVICE inline
+#define CK_KERNEL(threads, blocks_per_unit) extern "C" __attribute__((visibility("default"))) void
+#define CK_PARAMETER(type) const type&
+#define CK_UNROLL
+#define CK_ROLLED
+
+#elif defined(__HIP__)
+#define CK_DEVICE __attribute__((device, always_inline)) inline
+#define CK_KERNEL(threads, blocks_per_unit) \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
+#define CK_PARAMETER(type) const type
+#define CK_UNROLL _Pragma("unroll")
+#define CK_ROLLED _Pragma("unroll 1")
+
+#else
+#define CK_DEVICE __device__ __forceinline__
+#define CK_KERNEL(threads, blocks_per_unit) extern "C" __global__ __launch_bounds__(threads, blocks_per_unit) void
+#define CK_PARAMETER(type) const __grid_constant__ type
+#define CK_UNROLL _Pragma("unroll")
+#define CK_ROLLED _Pragma("unroll 1")
+#endif

@@ -1,0 +1,154 @@
+// The functions that formulas call, with NumPy's results for NaNs, signs and zero divisors.
+#pragma once
+#include "arch/arch.h"
+
+namespace ck::math {
+
+#define CK_UNARY(name)                                           \
+  CK_LIBM_DECLARE(float CK_LIBM_F32(name)(float))                \
+  CK_LIBM_DECLARE(double CK_LIBM_F64(name)(double))              \
+  CK_DEVICE float name(float x) { return CK_LIBM_F32(name)(x); } \
+  CK_DEVICE double name(double x) { return CK_LIBM_F64(name)(x); }
+#define CK_BINARY(name)                                                      \
+  CK_LIBM_DECLARE(float CK_LIBM_F32(name)(float, float))                     \
+  CK_LIBM_DECLARE(double CK_LIBM_F64(name)(double, double))                  \
+  CK_DEVICE float name(float x, float y) { return CK_LIBM_F32(name)(x, y); } \
+  CK_DEVICE double name(double x, double y) { return CK_LIBM_F64(name)(x, y); }
+
+// clang-format off
+CK_UNARY(exp) CK_UNARY(exp2) CK_UNARY(expm1) CK_UNARY(log) CK_UNARY(log2) CK_UNARY(log10) CK_UNARY(log1p)
+CK_UNARY(sin) CK_UNARY(cos) CK_UNARY(tan) CK_UNARY(asin) CK_UNARY(acos) CK_UNARY(atan)
+CK_UNARY(sinh) CK_UNARY(cosh) CK_UNARY(tanh) CK_UNARY(asinh) CK_UNARY(acosh) CK_UNARY(atanh)
+CK_UNARY(sqrt) CK_UNARY(cbrt) CK_UNARY(erf) CK_UNARY(erfc)
+CK_UNARY(fabs) CK_UNARY(floor) CK_UNARY(ceil) CK_UNARY(trunc) CK_UNARY(rint)
+CK_BINARY(pow) CK_BINARY(atan2) CK_BINARY(hypot) CK_BINARY(fmod) CK_BINARY(copysign)
+#undef CK_UNARY
+#undef CK_BINARY
+    // clang-format on
+
+    CK_DEVICE float infinity() {
+  return bit_cast<float>(0x7F800000u);
+}
+CK_DEVICE float not_a_number() { return bit_cast<float>(0x7FC00000u); }
+
+template <class T>
+CK_DEVICE T maximum(T x, T y) {
+  return x > y || x != x ? x : y;
+}
+
+template <class T>
+CK_DEVICE T minimum(T x, T y) {
+  return x < y || x != x ? x : y;
+}
+
+template <class T>
+CK_DEVICE T absolute(T x) {
+  if constexpr (IS_FLOAT<T>) {
+    return fabs(x);
+  } else {
+    return x > T(0) ? x : T(0 - u64(x));
+  }
+}
+
+template <class T>
+CK_DEVICE T sign(T x) {
+  return x > T(0) ? T(1) : x == T(0) ? T(0) : x != x ? x : T(-1);
+}
+
+// The remainder with the dividend's sign.
+template <class T>
+CK_DEVICE T truncated_remainder(T x, T y) {
+  if constexpr (IS_FLOAT<T>) {
+    return fmod(x, y);
+  } else {
+    return y == 0 || (y < 1 && y == T(-1)) ? 0 : x % y;  // the least integer over -1 would trap
+  }
+}
+
+template <class T>
+CK_DEVICE bool has_wrong_sign(T remainder, T divisor) {
+  return remainder != 0 && (remainder > 0) != (divisor > 0);
+}
+
+// The remainder with the divisor's sign.
+template <class T>
+CK_DEVICE T floored_remainder(T x, T y) {
+  const T rest = truncated_remainder(x, y);
+  return has_wrong_sign(rest, y) ? rest + y : rest;
+}
+
+template <class T>
+CK_DEVICE T floor_divide(T x, T y) {
+  const T rest = truncated_remainder(x, y);
+  if constexpr (IS_FLOAT<T>) {
+    return y == 0 ? x / y : rint((x - rest) / y) - T(has_wrong_sign(rest, y));
+  } else {
+    return y == 0 ? 0 : y < 1 && y == T(-1) ? T(0 - u64(x)) : x / y - has_wrong_sign(rest, y);
+  }
+}
+
+// An integer's negative power is truncated toward zero.
+template <class T>
+CK_DEVICE T power(T x, T y) {
+  if constexpr (IS_FLOAT<T>) {
+    return pow(x, y);
+  } else {
+    if (y < 1 && y != 0 && absolute(x) != 1) return 0;
+    u64 product = 1;
+    for (u64 base = x, exponent = y; exponent; exponent /= 2, base *= base) product *= exponent % 2 ? base : 1;
+    return product;
+  }
+}
+
+template <class T>
+CK_DEVICE T shift_left(T x, T y) {
+  return u64(y) < 64 ? T(u64(x) << y) : 0;
+}
+
+template <class T>
+CK_DEVICE T shift_right(T x, T y) {
+  return u64(y) < 64 ? x >> y : x >> 63 >> 1;
+}
+
+template <class T>
+CK_DEVICE T logaddexp(T x, T y) {
+  return maximum(x, y) + log1p(x == y ? T(1) : exp(-fabs(x - y)));
+}
+
+// The activations. QUICK ones, for 16-bit and 8-bit results, may err by 2^-10 * max(1, |x|).
+
+// x * sigmoid(2 t), in a form that neither overflows nor cancels.
+template <bool QUICK, class T>
+CK_DEVICE T gate(T x, T t) {
+  if constexpr (QUICK && SAME<T, float>) {
+    return quick_gate(x, t);
+  } else {
+    const T small = exp(-2 * fabs(t));
+    if constexpr (SAME<T, float>) return x * ((t < 0 ? small : 1) * quick_reciprocal(1 + small));
+    return x * ((t < 0 ? small : 1) / (1 + small));
+  }
+}
+
+template <bool QUICK, class T>
+CK_DEVICE T sigmoid(T x) {
+  return gate<QUICK>(T(1), T(0.5) * x);
+}
+
+template <bool QUICK, class T>
+CK_DEVICE T silu(T x) {
+  return gate<QUICK>(x, T(0.5) * x);
+}
+
+template <bool QUICK, class T>
+CK_DEVICE T fast_gelu(T x) {
+  constexpr double ROOT_TWO_OVER_PI = 0.7978845608028654, CUBIC = 0.044715;
+  return gate<QUICK>(x, x * (T(ROOT_TWO_OVER_PI) + T(ROOT_TWO_OVER_PI * CUBIC) * (x * x)));
+}
+
+template <class T>
+CK_DEVICE T gelu(T x) {
+  constexpr double ROOT_HALF = 0.7071067811865476;
+  return T(0.5) * x * erfc(T(-ROOT_HALF) * x);
+}
+
+}  // namespace ck::math

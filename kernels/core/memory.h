@@ -1,0 +1,43 @@
+// Reads and writes of whole values, in as few accesses as their size allows. Addresses must be aligned to match.
+#pragma once
+#include "arch/arch.h"
+
+namespace ck {
+
+template <class T>
+CK_DEVICE bool is_aligned_for(const void* address) {
+  return reinterpret_cast<u64>(address) % alignof(Bits<sizeof(T)>) == 0;
+}
+
+// Layouts in shared memory are swizzled: made of shifts and exclusive ors, and permuting within 128 bytes. So the
+// offset of two positions added, if their indices have no bit in common, follows from the offsets of each. When the
+// second is a constant, most of it folds into the instruction, which saves a register for each access.
+CK_DEVICE u32 add_swizzled(u32 offset, u32 constant) {
+  constexpr u32 PERMUTED = 127;
+  return (offset ^ (constant & PERMUTED)) + (constant & ~PERMUTED);
+}
+
+template <class T>
+CK_DEVICE T load_shared(const void* from) {
+  const Bits<sizeof(T)> bits = *static_cast<const Bits<sizeof(T)>*>(from);
+  return bit_cast<T>(bits);
+}
+
+template <class T>
+CK_DEVICE void store_shared(void* to, const T& value) {
+  *static_cast<Bits<sizeof(T)>*>(to) = bit_cast<Bits<sizeof(T)>>(value);
+}
+
+template <class T>
+CK_DEVICE T load_global(const void* from) {
+  check_global(from, sizeof(T), alignof(Bits<sizeof(T)>));
+  return load_shared<T>(from);
+}
+
+template <class T>
+CK_DEVICE void store_global(void* to, const T& value) {
+  check_global(to, sizeof(T), alignof(Bits<sizeof(T)>));
+  store_shared(to, value);
+}
+
+}  // namespace ck

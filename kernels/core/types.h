@@ -1,0 +1,93 @@
+// Numbers, small arrays and the few traits that the kernels need.
+#pragma once
+#include "arch/prelude.h"
+
+namespace ck {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+// The 16-bit floats are for storage only: arithmetic is done on float.
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+template <class A, class B>
+constexpr bool SAME = false;
+template <class A>
+constexpr bool SAME<A, A> = true;
+
+template <class T>
+constexpr bool IS_HALF = SAME<T, f16> || SAME<T, bf16>;
+template <class T>
+constexpr bool IS_FLOAT = IS_HALF<T> || SAME<T, float> || SAME<T, double>;
+
+template <bool CONDITION, class Then, class Else>
+struct Choice {
+  using Type = Then;
+};
+template <class Then, class Else>
+struct Choice<false, Then, Else> {
+  using Type = Else;
+};
+template <bool CONDITION, class Then, class Else>
+using Either = typename Choice<CONDITION, Then, Else>::Type;
+
+template <class... Types>
+struct List {};
+
+// Stays in registers as long as every index is known at compile time.
+template <class T, int N>
+struct Array {
+  T items[N];
+  CK_DEVICE T& operator[](int i) { return items[i]; }
+  CK_DEVICE const T& operator[](int i) const { return items[i]; }
+};
+
+// Untyped data, aligned so that it moves in the widest accesses there are.
+constexpr int WIDEST_ACCESS = 16;
+template <int BYTES>
+struct alignas(BYTES < WIDEST_ACCESS ? BYTES : WIDEST_ACCESS) Bits {
+  using Word = Either<BYTES == 1, u8, Either<BYTES == 2, u16, u32>>;
+  Word words[BYTES / sizeof(Word)];
+};
+
+template <class To, class From>
+CK_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");
+  union {
+    From from;
+    To to;
+  } both = {from};
+  return both.to;
+}
+
+template <class T>
+CK_DEVICE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <int N, class T>
+CK_DEVICE Array<T, N> repeat(T value) {
+  Array<T, N> values;
+  CK_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = value;
+  return values;
+}
+
+// Rounds to nearest even, on chips with no instruction for it.
+CK_DEVICE bf16 round_to_bf16(float x) {
+  const u32 bits = bit_cast<u32>(x);
+  return {u16(x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+}
+
+}  // namespace ck

@@ -1,0 +1,156 @@
+// The Hopper kernel's epilogue: a consumer turns its sums into results, a piece at a time, and leaves them in slots.
+#pragma once
+#include "gemm/hopper/layout.h"
+
+namespace ck {
+
+using Sums = Array<Sum, TILE_N / 2>[OWN_SLABS];
+
+// A thread's share of a piece is pairs of neighbours: in two rows, 8 apart, at every eighth column.
+constexpr int PAIRS = PIECE_COLUMNS / 4;
+template <class T>
+using Share = Array<T, 2 * PAIRS>;
+template <class T>
+using Pair = Array<T, 2>;
+
+CK_DEVICE u32 first_wave_row() { return u32(thread_index()) % GROUP_THREADS / LANES * WAVE_ROWS; }
+CK_DEVICE u32 pair_row(int pair) { return first_wave_row() + u32(lane_index()) / 4 + pair % 2 * 8; }
+CK_DEVICE u32 pair_column(int pair) { return u32(lane_index()) % 4 * 2 + pair / 2 * 8; }
+
+CK_DEVICE u32 pair_offset(int pair) {
+  return add_swizzled(slot_offset(pair_row(0), pair_column(0)), slot_offset(pair % 2 * 8, pair / 2 * 8));
+}
+
+template <class T, class Read>
+CK_DEVICE Share<T> gather(Read read_pair) {
+  Array<Pair<T>, PAIRS> pairs;
+  CK_UNROLL
+  for (int pair = 0; pair < PAIRS; ++pair) pairs[pair] = read_pair(pair);
+  return bit_cast<Share<T>>(pairs);
+}
+
+// 16-bit elements move four pairs at a time, as matrices. This is the line of one of them that a lane points to.
+CK_DEVICE u32 matrix_line(int quad) {
+  const u32 lane = lane_index();
+  return add_swizzled(slot_offset(first_wave_row() + lane % 16, lane / 16 * 8), slot_offset(0, quad * 16));
+}
+
+template <class T>
+CK_DEVICE Share<T> read_slot(const char* slot) {
+  if constexpr (sizeof(T) == 2) {
+    Array<Bits<16>, PAIRS / 4> quads;
+    CK_UNROLL
+    for (int quad = 0; quad < PAIRS / 4; ++quad) quads[quad] = load_matrices<false>(slot + matrix_line(quad));
+    return bit_cast<Share<T>>(quads);
+  } else {
+    return gather<T>([&](int pair) { return load_shared<Pair<T>>(slot + pair_offset(pair)); });
+  }
+}
+
+template <class T>
+CK_DEVICE void write_slot(char* slot, const Share<T>& share) {
+  if constexpr (sizeof(T) == 2) {
+    const auto quads = bit_cast<Array<Bits<16>, PAIRS / 4>>(share);
+    CK_UNROLL
+    for (int quad = 0; quad < PAIRS / 4; ++quad) store_matrices(slot + matrix_line(quad), quads[quad]);
+  } else {
+    const auto pairs = bit_cast<Array<Pair<T>, PAIRS>>(share);
+    CK_UNROLL
+    for (int i = 0; i < PAIRS; ++i) store_shared(slot + pair_offset(i), pairs[i]);
+  }
+}
+
+// For results that the copy engine cannot address, each wave stores its own rows of the slot.
+CK_DEVICE void copy_out(const EpilogueParams<Operands>& params, const char* slot, Position corner) {
+  const View& view = params.result();
+  const u32 top = first_wave_row();
+  const int rows = lesser(int(params.extent.rows - corner.row - top), WAVE_ROWS);
+  const int columns = lesser(int(params.extent.columns - corner.column), PIECE_COLUMNS);
+  sync_wave();
+  CK_ROLLED
+  for (int column = lane_index(); column < columns; column += LANES) {
+    Result* to = view.at<Result>(corner.batch, corner.row + top, corner.column + column);
+#pragma unroll 4
+    for (int row = 0; row < rows; ++row, to += view.row_stride) {
+      store_global(to, load_shared<Result>(slot + slot_offset(top + row, column)));
+    }
+  }
+}
+
+struct Piece {
+  Position in_tile, corner;
+  char* slot;
+  const char* vectors;
+};
+
+template <class Op>
+CK_DEVICE Share<typename Op::Value> read_operand(const EpilogueParams<Operands>& params, const Piece& piece) {
+  using Stored = typename Op::Stored;
+  using Value = typename Op::Value;
+  const View& view = params.operand(Op::INDEX);
+  const Value* const vector = reinterpret_cast<const Value*>(piece.vectors + Op::SHARED_OFFSET);
+  const Position corner = piece.corner;
+
+  if constexpr (Op::ROUTE == Route::SCALAR) {
+    return repeat<2 * PAIRS>(Op::scalar(view));
+  } else if constexpr (Op::ROUTE == Route::STAGED) {
+    return convert_all<Value>(read_slot<Stored>(piece.slot));
+  } else if constexpr (Op::ROUTE == Route::ROW) {
+    const Value* const first = vector + int(piece.in_tile.column);
+    return gather<Value>([&](int pair) { return load_shared<Pair<Value>>(first + pair_column(pair)); });
+  } else if constexpr (Op::ROUTE == Route::COLUMN) {
+    return gather<Value>([&](int pair) { return repeat<2>(vector[int(piece.in_tile.row) + pair_row(pair)]); });
+  } else {
+    const u32 last_row = params.extent.rows - 1, last_column = params.extent.columns - 1;
+    return gather<Value>([&](int pair) {
+      const u32 row = u32(corner.row) + pair_row(pair), column = u32(corner.column) + pair_column(pair);
+      const Stored* const line = view.at<Stored>(corner.batch, lesser(row, last_row), 0);
+      if constexpr (Op::ROUTE == Route::PAIRS) {
+        return convert_all<Value>(load_global<Pair<Stored>>(line + lesser(column, last_column - 1)));
+      } else {
+        const auto read = [&](u32 at) {
+          return load_global<Stored>(line + lesser(at, last_column) * view.column_stride);
+        };
+        return convert_all<Value>(Pair<Stored>{read(column), read(column + 1)});
+      }
+    });
+  }
+}
+
+template <class... Ops>
+CK_DEVICE void finish_piece(const EpilogueParams<List<Ops...>>& params, const Piece& piece, const Share<Sum>& sums) {
+  write_slot(piece.slot, apply_formula<Result>(Formula{}, sums, read_operand<Ops>(params, piece)...));
+  if (!TMA_STORE) copy_out(params, piece.slot, piece.corner);
+  fence_for_copy_engine();
+}
+
+constexpr int OWN_PIECES = TILE_PIECES / MEMBERS;
+
+// Picking by comparison keeps the sums in registers, even if `own` is not known at compile time.
+CK_DEVICE Share<Sum> pick_sums(const Sums& sums, int own) {
+  Share<Sum> share;
+  CK_UNROLL
+  for (int piece = 0; piece < OWN_PIECES; ++piece) {
+    if (piece != own && piece > 0) continue;
+    CK_UNROLL
+    for (int i = 0; i < 2 * PAIRS; ++i) share[i] = sums[piece % OWN_SLABS][piece / OWN_SLABS * 2 * PAIRS + i];
+  }
+  return share;
+}
+
+CK_DEVICE void store_sums(const Params& params, Shared& shared, const Sums& sums, Position tile, u32 turn, u32 member) {
+  const u32 first_barrier = turn % TEAMS * TILE_PIECES;
+  if (HAS_VECTORS) shared.vectors_full[turn % 2].wait(turn / 2);
+#pragma unroll(UNROLL_PIECES ? OWN_PIECES : 1)
+  for (int own = 0; own < OWN_PIECES; ++own) {
+    const u32 piece = own * MEMBERS + member;
+    char* const slot = shared.slots[(turn * TILE_PIECES + piece) % SLOTS];
+    shared.filled.barriers[first_barrier + piece].wait(turn / TEAMS);
+    finish_piece(params.epilogue, {piece_corner({}, piece), piece_corner(tile, piece), slot, shared.vectors[turn % 2]},
+                 pick_sums(sums, own));
+    shared.finished.barriers[first_barrier + piece].arrive_for_wave();
+  }
+  if (HAS_VECTORS) shared.vectors_empty[turn % 2].arrive_for_wave();
+}
+
+}  // namespace ck

@@ -1,0 +1,142 @@
+// The portable GEMM, for every chip and type: a block computes a tile, and each of its waves a part of that tile.
+//
+// The operands pass through a ring of STAGES buffers in shared memory. While one K step is multiplied, the step
+// STAGES - 1 ahead is on its way into the buffer that was just vacated. A step is multiplied in slices of the
+// instruction's depth, and each slice's fragments are read while the slice before it is multiplied.
+//
+// Who waits for whom: all waves meet once a step, before its last slice. By then each has read all it needs of this
+// step, whose buffer is thus free, and has landed its share of the next. The epilogue reuses the ring's memory.
+//
+// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, SHARED_BYTES; Mma, the matrix instruction;
+// LoaderA, LoaderB and Scheduler; and the epilogue's Sum, Result, Operands and Formula.
+#include "gemm/portable/store.h"
+
+namespace ck {
+
+struct Params {
+  LoaderA::Params a;
+  LoaderB::Params b;
+  Scheduler::Params schedule;
+  EpilogueParams<Operands> epilogue;
+};
+
+constexpr int WAVES_ACROSS = TILE_N / WAVE_N, SLICES = TILE_K / Mma::K;
+constexpr int MMAS_DOWN = WAVE_M / Mma::M, MMAS_ACROSS = WAVE_N / Mma::N;
+constexpr int A_BYTES = LoaderA::Tile::BYTES, STAGE_BYTES = A_BYTES + LoaderB::Tile::BYTES;
+static_assert(SLICES % 2 == 0, "two sets of fragments take turns");
+static_assert(STAGES * STAGE_BYTES <= SHARED_BYTES && TILE_M / WAVE_M * WAVES_ACROSS * sizeof(Strip) <= SHARED_BYTES);
+
+using Sums = Mma::Sums[MMAS_DOWN][MMAS_ACROSS];
+
+CK_DEVICE int wave_row() { return u32(thread_index()) / LANES / WAVES_ACROSS * WAVE_M; }
+CK_DEVICE int wave_column() { return u32(thread_index()) / LANES % WAVES_ACROSS * WAVE_N; }
+
+struct Slice {
+  Fragments<Mma::A, LoaderA::Tile, MMAS_DOWN> a;
+  Fragments<Mma::B, LoaderB::Tile, MMAS_ACROSS> b;
+
+  CK_DEVICE void read(const char* stage, int slice) {
+    a.read(stage, wave_row(), slice * Mma::K);
+    b.read(stage + A_BYTES, wave_column(), slice * Mma::K);
+  }
+
+  CK_DEVICE void multiply(Sums& sums) const {
+    CK_UNROLL
+    for (int m = 0; m < MMAS_DOWN; ++m) {
+      CK_UNROLL
+      for (int n = 0; n < MMAS_ACROSS; ++n) Mma::multiply_add(sums[m][n], a.items[m], b.items[n]);
+    }
+  }
+};
+
+class Pipeline {
+ public:
+  CK_DEVICE Pipeline(const Params& params, char* ring, const Work& work)
+      : a(params.a, work.batch, i64(work.tile_row) * TILE_M, work.k_begin),
+        b(params.b, work.batch, i64(work.tile_column) * TILE_N, work.k_begin),
+        ring(ring) {}
+
+  // The last step goes first: it is the only one that needs bounds checks, and here they are out of the loop.
+  CK_DEVICE void fill(const Work& work) {
+    CK_ROLLED
+    for (int step = 1; step < STAGES - 1; ++step) {
+      if (step < work.steps()) {
+        fetch(step * STAGE_BYTES);
+        deposit(step * STAGE_BYTES);
+      }
+      commit();
+    }
+    const int ahead = work.steps() - lesser(work.steps(), STAGES - 1);
+    a.load_last(ring, work.k_end - 1, ahead);
+    b.load_last(ring + A_BYTES, work.k_end - 1, ahead);
+    sync_block();
+    slices[0].read(ring, 0);
+  }
+
+  template <bool REFILL>
+  CK_DEVICE void multiply_step(Sums& sums) {
+    if constexpr (REFILL) fetch(vacant);
+    commit();
+    CK_UNROLL
+    for (int slice = 0; slice < SLICES; ++slice) {
+      if (slice == SLICES - 1) {
+        if constexpr (REFILL) deposit(vacant);
+        advance();
+      }
+      slices[(slice + 1) % 2].read(ring + current, (slice + 1) % SLICES);
+      slices[slice % 2].multiply(sums);
+    }
+  }
+
+ private:
+  CK_DEVICE void fetch(u32 stage) {
+    a.fetch(ring + stage);
+    b.fetch(ring + stage + A_BYTES);
+  }
+
+  CK_DEVICE void deposit(u32 stage) {
+    a.deposit(ring + stage);
+    b.deposit(ring + stage + A_BYTES);
+  }
+
+  static CK_DEVICE void commit() {
+    if constexpr (HAS_ASYNC_COPY) commit_copies();
+  }
+
+  CK_DEVICE void advance() {
+    if constexpr (HAS_ASYNC_COPY) wait_copies<STAGES - 2>();
+    sync_block();
+    vacant = current;
+    current = current == LAST_STAGE ? 0 : current + STAGE_BYTES;
+  }
+
+  static constexpr u32 LAST_STAGE = (STAGES - 1) * STAGE_BYTES;
+  LoaderA a;
+  LoaderB b;
+  char* const ring;
+  u32 current = 0, vacant = LAST_STAGE;  // offsets in the ring
+  Slice slices[2];
+};
+
+CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Sums& sums) {
+  Pipeline pipeline(params, shared, work);
+  pipeline.fill(work);
+  int left = work.steps();
+  CK_ROLLED
+  for (; left >= STAGES; --left) pipeline.multiply_step<true>(sums);
+  CK_ROLLED
+  for (; left > 0; --left) pipeline.multiply_step<false>(sums);
+}
+
+CK_DEVICE void run(const Params& params) {
+  char* const shared = shared_memory<SHARED_BYTES>();
+  Scheduler scheduler(params.schedule, block_index(), block_count());
+  for (Work work; scheduler.next(work); sync_block()) {
+    Sums sums = {};
+    if (work.steps() > 0) multiply(params, shared, work, sums);
+    const i64 row = i64(work.tile_row) * TILE_M + wave_row(), column = i64(work.tile_column) * TILE_N + wave_column();
+    store_sums(params.epilogue, shared, {work.batch, row, column}, sums);
+  }
+}
+
+}  // namespace ck

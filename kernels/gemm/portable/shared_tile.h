@@ -1,0 +1,80 @@
+// One operand's tile in shared memory (LDS), and how a wave reads its fragments from it.
+#pragma once
+#include "core/memory.h"
+
+namespace ck {
+
+// ROWS x DEPTH elements, kept in lines that run the way the operand runs in global memory: along K if K_MAJOR.
+// A line's 16-byte chunks are permuted, so that the same chunk of eight neighbouring lines covers all the banks.
+template <class Element_, int ROWS_, int DEPTH_, bool K_MAJOR_>
+struct SharedTile {
+  using Element = Element_;
+  static constexpr bool K_MAJOR = K_MAJOR_;
+  static constexpr int ROWS = ROWS_, DEPTH = DEPTH_, BYTES = ROWS * DEPTH * sizeof(Element);
+  static constexpr int CHUNK = WIDEST_ACCESS / sizeof(Element);
+  static constexpr int LINES = K_MAJOR ? ROWS : DEPTH, LINE_CHUNKS = (K_MAJOR ? DEPTH : ROWS) / CHUNK;
+
+  static CK_DEVICE u32 chunk_offset(u32 line, u32 chunk) {
+    constexpr u32 BANK_CHUNKS = 8, PERIOD = lesser<u32>(LINE_CHUNKS, BANK_CHUNKS);
+    return (line * LINE_CHUNKS + (chunk ^ line / (BANK_CHUNKS / PERIOD) % PERIOD)) * WIDEST_ACCESS;
+  }
+
+  static CK_DEVICE u32 offset(u32 row, u32 k) {
+    const u32 line = K_MAJOR ? row : k, along = K_MAJOR ? k : row;
+    return chunk_offset(line, along / CHUNK) + along % CHUNK * sizeof(Element);
+  }
+};
+
+// A lane's share of COUNT instructions' A or B operands, which lie one below the other in a tile. `Side` is the
+// instruction's layout for that operand.
+template <class Side, class Tile, int COUNT>
+struct Fragments {
+  using Element = typename Tile::Element;
+  using Fragment = Bits<Side::COUNT * sizeof(Element)>;
+  Array<Fragment, COUNT> items;
+
+  // `row` is the wave's first, and `k` a constant.
+  CK_DEVICE void read(const char* tile, u32 row, u32 k) {
+    if constexpr (Side::IN_MATRICES) {
+      read_matrices(tile, row, k);
+    } else {
+      read_elements(tile, row, k);
+    }
+  }
+
+ private:
+  CK_DEVICE void read_elements(const char* tile, u32 row, u32 k) {
+    constexpr int RUN = Tile::K_MAJOR ? Side::K_RUN : 1;
+    using Run = Bits<RUN * sizeof(Element)>;
+    const u32 first = Tile::offset(row + Side::row(lane_index(), 0), Side::k(lane_index(), 0));
+    CK_UNROLL
+    for (int fragment = 0; fragment < COUNT; ++fragment) {
+      Array<Run, Side::COUNT / RUN> runs;
+      CK_UNROLL
+      for (int i = 0; i < Side::COUNT; i += RUN) {
+        const u32 further = Tile::offset(fragment * Side::ROWS + Side::row(0, i), k + Side::k(0, i));
+        runs[i / RUN] = load_shared<Run>(tile + add_swizzled(first, further));
+      }
+      items[fragment] = bit_cast<Fragment>(runs);
+    }
+  }
+
+  // Each register is an 8x8 matrix that starts at lane 0's element, and one instruction reads four of them.
+  CK_DEVICE void read_matrices(const char* tile, u32 row, u32 k) {
+    constexpr int AT_ONCE = 16 / sizeof(Fragment);
+    const u32 slot = u32(lane_index()) / 8 * 2, line = u32(lane_index()) % 8;
+    const u32 matrix_row = row + slot / Side::COUNT * Side::ROWS + Side::row(0, slot % Side::COUNT);
+    const u32 matrix_k = Side::k(0, slot % Side::COUNT);
+    const u32 first =
+        Tile::K_MAJOR ? Tile::offset(matrix_row + line, matrix_k) : Tile::offset(matrix_row, matrix_k + line);
+    Array<Bits<16>, COUNT / AT_ONCE> matrices;
+    CK_UNROLL
+    for (int i = 0; i < COUNT; i += AT_ONCE) {
+      matrices[i / AT_ONCE] =
+          load_matrices<!Tile::K_MAJOR>(tile + add_swizzled(first, Tile::offset(i * Side::ROWS, k)));
+    }
+    items = bit_cast<Array<Fragment, COUNT>>(matrices);
+  }
+};
+
+}  // namespace ck
