@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,6 +32,11 @@ class Formula:
         names = self._names.get(form) or self._names.setdefault(form, self._name_operands(*form))
         values = tuple(map(_plain_operand, names, (*operands, *named.values())))
         return BoundFormula(self, names, values, form[1])
+
+    def __reduce__(self) -> Any:
+        """A decorated function's name now means the formula, so it is the formula that is pickled by name."""
+        is_decorated = getattr(sys.modules.get(self.__module__), self.__name__, None) is self
+        return self.__name__ if is_decorated else (type(self), (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<ckcupy formula {self.__name__}>"

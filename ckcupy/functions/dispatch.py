@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, ParamSpec
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
 from ckcupy.ops.call import Call, MisalignedError, Signature
 from ckcupy.ops.plan import Hazards, Plan, Problem
-from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.current import target_of
 from ckcupy.runtime.target import Array, Target, element_alignment
 from ckcupy.runtime.tensors import Tensor
@@ -22,16 +21,6 @@ class Task(NamedTuple):
     operation: type[DeviceOperation[Any]]
     problem: Problem
     results: tuple[Tensor, ...]
-
-    def ranked(self, chip: Chip) -> list[DeviceOperation[Any]]:
-        return sorted(self.operation.instances_for(chip), key=lambda instance: instance.estimate(self.problem, chip))
-
-    def choose(self, instance: Any, chip: Chip) -> DeviceOperation[Any]:
-        """The instance that the caller named, or else the fastest, by the cost model, that does not decline."""
-        if instance is not None:
-            return self.operation.named(instance, chip)
-        ranked = self.ranked(chip)
-        return next((choice for choice in ranked if not choice.objection(self.problem, chip)), ranked[-1])
 
 
 class Delegated(NamedTuple):
@@ -70,6 +59,10 @@ def _execute(call: Call, instance: Any) -> Any:
         prepared = _prepare(target, signature, instance)
     except MisalignedError:
         return _execute_on_copies(target, call, instance)
+    except TypeError:
+        prepared = None
+    if prepared is None:  # an argument that cannot be a cache key has not been looked at yet
+        prepared = _prepare.__wrapped__(target, signature, instance)
     if isinstance(prepared, Delegated):
         out = call.outs[0] if call.outs else None
         return getattr(target.xp, prepared.function)(*call.inputs, out=out, **prepared.options)
@@ -89,7 +82,7 @@ def _prepare(target: Target, signature: Signature, instance: Any) -> _Prepared |
     task = signature.posed(target)
     if isinstance(task, Delegated):
         return task
-    plan = task.choose(instance, target.chip).plan(task.problem, target)
+    plan = task.operation.choose(task.problem, target.chip, instance).plan(task.problem, target)
     return _Prepared(plan, Hazards(task.problem), task.results)
 
 

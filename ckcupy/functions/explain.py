@@ -34,10 +34,10 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         return Explanation(f"{target.xp.__name__}.{task.function}", task.reason, {})
 
     chip = target.chip
-    chosen = task.choose(instance, chip)
+    chosen = task.operation.choose(task.problem, chip, instance)
     chosen.require_support(task.problem, chip)
     if instance is not None:
         return Explanation(chosen.name, f"named by the caller, on {target.title}", {})
-    faster = itertools.takewhile(lambda other: other is not chosen, task.ranked(chip))
+    faster = itertools.takewhile(lambda other: other is not chosen, task.operation.ranked(task.problem, chip))
     declined = {other.name: other.objection(task.problem, chip) for other in faster}
     return Explanation(chosen.name, f"the cost model's choice, on {target.title}", declined)

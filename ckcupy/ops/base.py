@@ -92,6 +92,19 @@ class DeviceOperation(ABC, Generic[P]):
         return list(cls.instances_for(current_target().chip))
 
     @classmethod
+    def ranked(cls: type[Self], problem: P, chip: Chip) -> list[Self]:
+        """The instances, fastest first by the cost model, whether or not they decline."""
+        return sorted(cls.instances_for(chip), key=lambda instance: instance.estimate(problem, chip))
+
+    @classmethod
+    def choose(cls: type[Self], problem: P, chip: Chip, instance: Any = None) -> Self:
+        """The instance that the caller named, or else the fastest that does not decline."""
+        if instance is not None:
+            return cls.named(instance, chip)
+        ranked = cls.ranked(problem, chip)
+        return next((choice for choice in ranked if not choice.objection(problem, chip)), ranked[-1])
+
+    @classmethod
     def named(cls: type[Self], name: Any, chip: Chip) -> Self:
         """Reads an `instance=` argument: a name, or an instance itself."""
         if isinstance(name, cls):

@@ -22,7 +22,7 @@ def matmul(
     has_float64 = np.dtype(np.float64) in (a.dtype, b.dtype, np.dtype(dtype))
     epsilon = float(np.finfo(np.float64 if has_float64 else np.float32).eps)
     with np.errstate(all="ignore"):
-        if a.dtype.kind in "biu" and b.dtype.kind in "biu":
+        if a.dtype.kind in "biu" and b.dtype.kind in "biu" and np.result_type(a, b).kind != "f":
             estimate = Estimate(_integer_product(a, b), 0.0, epsilon)
         else:
             a, b = a.astype(np.float64), b.astype(np.float64)

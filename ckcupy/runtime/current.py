@@ -49,7 +49,7 @@ def current_target() -> Target:
         cupy.cuda.runtime.getDeviceCount()
         return _gpu(cupy.cuda.runtime.getDevice())
     except RuntimeError as error:
-        raise SetupError(f"CuPy finds no GPU ({error}); check the driver, {way_out}") from error
+        raise SetupError(f"CuPy finds no GPU ({str(error).partition(':')[0]}); check the driver, {way_out}") from error
 
 
 def target_of(name: str, array: Array) -> Target:

@@ -20,7 +20,8 @@
 
 namespace ck {
 
-constexpr int COURIER_REGISTERS = 24, CONSUMER_REGISTERS = 240;
+constexpr bool MANY_SUMS = sizeof(Sums) / sizeof(Sum) > 128;
+constexpr int COURIER_REGISTERS = MANY_SUMS ? 24 : 40, CONSUMER_REGISTERS = MANY_SUMS ? 240 : 232;
 static_assert(GROUP_THREADS * (COURIER_REGISTERS + CONSUMERS * CONSUMER_REGISTERS) <= 65536);
 
 constexpr int FIRST_TURN_BARRIER = 1;  // barrier 0 is sync_block's

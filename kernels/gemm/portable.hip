@@ -21,12 +21,9 @@ struct Params {
 };
 
 constexpr int WAVES_ACROSS = TILE_N / WAVE_N, SLICES = TILE_K / Mma::K;
-constexpr int MMAS_DOWN = WAVE_M / Mma::M, MMAS_ACROSS = WAVE_N / Mma::N;
 constexpr int A_BYTES = LoaderA::Tile::BYTES, STAGE_BYTES = A_BYTES + LoaderB::Tile::BYTES;
 static_assert(SLICES % 2 == 0, "two sets of fragments take turns");
 static_assert(STAGES * STAGE_BYTES <= SHARED_BYTES && TILE_M / WAVE_M * WAVES_ACROSS * sizeof(Strip) <= SHARED_BYTES);
-
-using Sums = Mma::Sums[MMAS_DOWN][MMAS_ACROSS];
 
 CK_DEVICE int wave_row() { return u32(thread_index()) / LANES / WAVES_ACROSS * WAVE_M; }
 CK_DEVICE int wave_column() { return u32(thread_index()) / LANES % WAVES_ACROSS * WAVE_N; }

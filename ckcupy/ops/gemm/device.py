@@ -31,9 +31,15 @@ _HOPPER = """
     pingpong_64x128x64_stages7_cluster1      pingpong_64x64x64_stages8_cluster1
     cooperative_128x256x64_stages4_cluster2  cooperative_128x128x64_stages5_cluster1
 """
-_NVIDIA = "mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_64x64x32_stages4_waves2x2"
-_AMD = "mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_64x64x32_stages2_waves2x2"
-_ANY_CHIP = "fma_128x128x16_stages2_waves2x4  fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2"
+_NVIDIA = """
+    mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_64x64x32_stages4_waves2x2
+    fma_128x128x16_stages2_waves2x4
+"""
+_AMD = """
+    mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_64x64x32_stages2_waves2x2
+    fma_128x64x16_stages2_waves2x2
+"""
+_ANY_CHIP = "fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2"
 
 
 class DeviceGemm(DeviceOperation[GemmProblem]):

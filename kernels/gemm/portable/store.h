@@ -5,6 +5,9 @@
 
 namespace ck {
 
+constexpr int MMAS_DOWN = WAVE_M / Mma::M, MMAS_ACROSS = WAVE_N / Mma::N;
+using Sums = Mma::Sums[MMAS_DOWN][MMAS_ACROSS];
+
 constexpr int RUN = sizeof(Result) <= 2 ? 8 : 4;
 constexpr int STRIP_PITCH = WAVE_N + WIDEST_ACCESS / sizeof(Sum);  // padded, to spread a column over the banks
 using Strip = Sum[Mma::M][STRIP_PITCH];
@@ -47,10 +50,10 @@ CK_DEVICE void finish_run(const EpilogueParams<List<Ops...>>& params, Position a
   store_run(params.result(), params.extent, at, results);
 }
 
-CK_DEVICE void write_strip(Strip& strip, const Mma::Sums (&sums)[WAVE_N / Mma::N]) {
+CK_DEVICE void write_strip(Strip& strip, const Mma::Sums (&sums)[MMAS_ACROSS]) {
   const int lane = lane_index();
   CK_UNROLL
-  for (int n = 0; n < WAVE_N / Mma::N; ++n) {
+  for (int n = 0; n < MMAS_ACROSS; ++n) {
     CK_UNROLL
     for (int i = 0; i < Mma::SUM_COUNT; ++i) {
       strip[Mma::sum_row(lane, i)][n * Mma::N + Mma::sum_column(lane, i)] = sums[n][i];
@@ -70,16 +73,17 @@ CK_DEVICE void finish_strip(const EpilogueParams<Operands>& params, const Strip&
 }
 
 // Finishes a wave's part of a tile, which starts at `corner`. The loop stays rolled so that the formula is compiled
-// once; picking the strip by comparison keeps the sums in registers all the same.
-CK_DEVICE void store_sums(const EpilogueParams<Operands>& params, char* shared, Position corner,
-                          const Mma::Sums (&sums)[WAVE_M / Mma::M][WAVE_N / Mma::N]) {
+// once; moving each strip's sums up to the top in turn keeps them in registers all the same.
+CK_DEVICE void store_sums(const EpilogueParams<Operands>& params, char* shared, Position corner, Sums& sums) {
   Strip& strip = reinterpret_cast<Strip*>(shared)[wave_index()];
   CK_ROLLED
-  for (int pass = 0; pass < WAVE_M / Mma::M; ++pass, corner.row += Mma::M) {
+  for (int pass = 0; pass < MMAS_DOWN; ++pass, corner.row += Mma::M) {
     sync_block();
+    write_strip(strip, sums[0]);
     CK_UNROLL
-    for (int m = 0; m < WAVE_M / Mma::M; ++m) {
-      if (m == pass) write_strip(strip, sums[m]);
+    for (int m = 1; m < MMAS_DOWN; ++m) {
+      CK_UNROLL
+      for (int n = 0; n < MMAS_ACROSS; ++n) sums[m - 1][n] = sums[m][n];
     }
     sync_block();
     finish_strip(params, strip, corner);

@@ -1,0 +1,5 @@
+import sys
+
+from ckcupy.cli.main import main
+
+sys.exit(main())

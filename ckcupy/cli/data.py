@@ -1,0 +1,30 @@
+"""The data that commands fill their tensors with. It is the same in every run."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckcupy.cli.command import Parameter
+from ckcupy.runtime.dtypes import DType, is_float
+
+INIT = Parameter("init", help="0: zeros; 1: integers from -5 to 4; any other: uniform fractions")
+
+UNIT, CENTRED = (0.0, 1.0), (-0.5, 0.5)
+
+
+class Filler:
+    def __init__(self, init: int) -> None:
+        self._init = init
+        self._random = np.random.default_rng(0)
+
+    def __call__(
+        self, shape: int | tuple[int, ...], dtype: DType, interval: tuple[float, float] = UNIT
+    ) -> NDArray[Any]:
+        """Integer types get integers even where fractions are asked for, as those would all round to 0."""
+        if self._init == 0:
+            return np.zeros(shape, dtype)
+        if self._init == 1 or not is_float(dtype):
+            return self._random.integers(-5, 5, shape, np.int8).astype(dtype)
+        low, high = interval
+        return (self._random.random(shape, np.float32) * (high - low) + low).astype(dtype)

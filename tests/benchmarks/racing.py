@@ -1,0 +1,111 @@
+"""Times ckcupy against its peers. docs/performance.md describes the method."""
+
+import random
+import statistics
+import time
+
+import cupy
+
+ROUNDS = 15
+ROUND_MICROSECONDS = 2000  # that one contender's turn should last, at least
+GRAPH_BELOW_MICROSECONDS = 100
+
+_spin = cupy.RawKernel(
+    'extern "C" __global__ void spin(long long cycles) { for (cycles += clock64(); clock64() < cycles;); }', "spin"
+)
+
+
+def rotation(make_inputs):
+    """Sets of inputs that together exceed twice the L2 cache."""
+    first = make_inputs()
+    size = sum(x.nbytes for x in first)
+    return [first, *(make_inputs() for _ in range(2 * cupy.cuda.Device().attributes["L2CacheSize"] // size))]
+
+
+class Contender:
+    """`calls` has one function for each set of inputs. A turn makes each call, perhaps several times."""
+
+    def __init__(self, calls, *, can_be_captured=True):
+        self.calls, self.can_be_captured = calls, can_be_captured
+        self.times = []
+        self._passes, self._host_seconds, self._graph = 1, 0.0, None
+
+    def warm_up(self):
+        """Returns the microseconds of a call, roughly."""
+        self._issue()
+        self._measure_host()
+        microseconds = self.turn()
+        self._passes = max(1, min(round(ROUND_MICROSECONDS / microseconds), 64) // len(self.calls))
+        self._measure_host()
+        return microseconds
+
+    def capture(self):
+        if self.can_be_captured:
+            stream = cupy.cuda.get_current_stream()
+            stream.begin_capture()
+            self._issue()
+            self._graph, self._host_seconds = stream.end_capture(), 1e-4
+            self.turn()
+
+    def turn(self):
+        """Microseconds a call. The calls queue up behind a kernel that only waits, so no host time is counted."""
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        kilohertz = cupy.cuda.Device().attributes["ClockRate"]
+        _spin((1,), (1,), (cupy.int64(min(1.5 * self._host_seconds, 0.02) * kilohertz * 1000),))
+        start.record()
+        self._graph.launch() if self._graph else self._issue()
+        stop.record()
+        stop.synchronize()
+        return cupy.cuda.get_elapsed_time(start, stop) * 1000 / (self._passes * len(self.calls))
+
+    @property
+    def median(self):
+        return statistics.median(self.times)
+
+    def _issue(self):
+        for call in self.calls * self._passes:
+            call()
+
+    def _measure_host(self):
+        cupy.cuda.get_current_stream().synchronize()
+        began = time.perf_counter()
+        self._issue()
+        self._host_seconds = time.perf_counter() - began
+
+
+class HostContender(Contender):
+    """Counts the time that Python takes to make a call, not the device's."""
+
+    CALLS = 200
+
+    def capture(self):
+        pass
+
+    def turn(self):
+        cupy.cuda.get_current_stream().synchronize()
+        began = time.perf_counter()
+        for call in self.calls * self.CALLS:
+            call()
+        return (time.perf_counter() - began) * 1e6 / (self.CALLS * len(self.calls))
+
+
+class Race:
+    """Rounds in which every contender has a turn, in shuffled order. The first contender is ckcupy."""
+
+    def __init__(self, contenders):
+        self.contenders = contenders
+        self._random = random.Random(0)
+        rough = {name: contender.warm_up() for name, contender in contenders.items()}
+        fastest = min(rough.values())
+        self._slow = [name for name in list(rough)[1:] if rough[name] > 10 * fastest]  # three turns tell enough
+        if fastest < GRAPH_BELOW_MICROSECONDS:
+            for contender in contenders.values():
+                contender.capture()
+
+    def round(self):
+        """Returns ckcupy's seconds for a call."""
+        for name in self._random.sample(list(self.contenders), len(self.contenders)):
+            contender = self.contenders[name]
+            if name not in self._slow or len(contender.times) < 3:
+                contender.times.append(contender.turn())
+        return next(iter(self.contenders.values())).times[-1] / 1e6

@@ -1,0 +1,58 @@
+"""Fixtures that say where a test runs. `pytest -m gpu` runs the GPU's share alone."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ckcupy as ck
+from ckcupy.runtime.current import current_target
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+os.environ.pop("CKCUPY_EMULATE", None)
+
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def enter(name):
+    if name != "gpu":
+        with ck.emulate(name):
+            yield current_target()
+        return
+    try:
+        target = current_target()
+    except ck.SetupError:
+        pytest.skip("no GPU")
+    yield target
+    target.xp.cuda.Device().synchronize()
+    target.xp.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture(params=["gfx90a", "sm_80", GPU])
+def target(request):
+    """Both wave sizes and both makers' matrix instructions on the emulator, and the GPU."""
+    yield from enter(request.param)
+
+
+@pytest.fixture(params=["gfx90a", GPU])
+def either(request):
+    """The emulator and the GPU, for what does not depend on the chip."""
+    yield from enter(request.param)
+
+
+@pytest.fixture
+def emulator():
+    yield from enter("gfx90a")
+
+
+@pytest.fixture(params=[GPU])
+def gpu(request):
+    yield from enter(request.param)
+
+
+@pytest.fixture
+def hopper(gpu):
+    if gpu.chip.sm != 90:
+        pytest.skip("no Hopper GPU")
+    return gpu

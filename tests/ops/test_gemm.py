@@ -1,0 +1,156 @@
+"""DeviceGemm: every instance, its arguments, its names and its timing."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import ckcupy as ck
+from ckcupy import reference
+from ckcupy.runtime.chips import KNOWN_CHIPS
+from ckcupy.runtime.dtypes import BF16
+from tests.support import COLUMNS, PACKED, Layout, Placed, assert_equal, assert_matches, check_matmul, place, sample
+
+ROWS_16, COLUMNS_16 = Layout(pitch=16), Layout(order=(1, 0), pitch=16)
+MOST_INSTANCES = max(len(ck.DeviceGemm.instances_for(chip)) for chip in KNOWN_CHIPS.values())
+
+
+@pytest.fixture(params=range(MOST_INSTANCES))
+def op(request, target):
+    instances = ck.DeviceGemm.instances()
+    return instances[request.param] if request.param < len(instances) else pytest.skip("this chip has fewer")
+
+
+@pytest.mark.parametrize("layout", [ROWS_16, COLUMNS_16], ids=["mk,kn", "km,nk"])
+def test_every_instance_on_ragged_shapes(op, layout):
+    """The depths leave the pipeline part full, just full, and going round."""
+    for m, n, k in [(264, 200, 8), (72, 264, 72), (136, 40, 128), (8, 8, 584), (67, 69, 71)]:
+        operands = [sample(n), sample((m, n))]
+        arranged = [layout, layout, ROWS_16, PACKED, ROWS_16]
+        check_matmul(
+            sample((m, k)), sample((k, n)), ck.epilogues.add_add_fastgelu, operands, layouts=arranged, instance=op
+        )
+
+
+@ck.epilogue
+def everything(acc, row, column, staged, pairs, strided, mask, scale):
+    return np.where(mask, acc * column + row, staged * scale) + pairs - strided
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8], ids=["f16", "bf16", "f32", "i8"])
+@pytest.mark.parametrize("out_layout", [ROWS_16, Layout(offset=1), COLUMNS_16], ids=["rows", "misaligned", "columns"])
+@pytest.mark.parametrize("method", ["pingpong", "cooperative"])
+def test_hopper_takes_any_mix_of_operands(hopper, method, out_layout, dtype):
+    m, n, k, element = 2203, 2202, 136, BF16 if dtype == BF16 else np.float16
+    full = [sample((m, n), kind, seed) for seed, kind in enumerate([dtype, "f4", "f2", bool])]
+    operands = [sample(n, "f4"), sample((m, 1), "f2"), *full, 0.5]
+    arranged = [ROWS_16, COLUMNS_16, out_layout, PACKED, PACKED, ROWS_16, PACKED, COLUMNS]
+    op = ck.DeviceGemm(method=method, tile=(128, 128, 64), stages=4, cluster=2)
+    a, b = sample((m, k), element), sample((k, n), element)
+    check_matmul(a, b, everything, operands, dtype=dtype, layouts=arranged, instance=op)
+
+
+def test_blocks_that_take_many_tiles(gpu):
+    m, n, k = 4100, 3080, 200
+    a, b, c = (sample(shape, "i1") % 4 for shape in [(m, k), (k, n), (m, n)])
+    expected = a.astype("f4") @ b.astype("f4") + c
+    a, b, c = (ck.asarray(x.astype("f2")) for x in (a, b, c))
+    for op in ck.DeviceGemm.instances():
+        if op.method != "fma":
+            assert_equal(ck.matmul(a, b, epilogue=ck.epilogues.bias(c), instance=op), expected)
+
+
+def test_flat_buffers(either):
+    m, n, k, lda, ldb, lde = 20, 24, 16, 32, 24, 40
+    a, b, bias, residual = sample(k * lda), sample(n * ldb), sample(n), sample(m * 28)
+    e = ck.asarray(np.full(m * lde, np.nan, "f2"))
+    formula = ck.epilogues.bias_add
+    argument = ck.DeviceGemm.make_argument(
+        *(place(a), place(b), e),
+        shape=(m, n, k),
+        strides=(lda, ldb, lde),
+        layouts=("col", "col", "row"),
+        epilogue=formula(place(bias), place(residual)),
+        operand_strides=(0, 28),
+    )
+    assert ck.DeviceGemm.instances()[-1].run(argument) == 0.0
+    matrices = a.reshape(k, lda)[:, :m].T, b.reshape(n, ldb)[:, :k].T
+    expected = reference.gemm.matmul(*matrices, "f2", formula.__wrapped__, [bias, residual.reshape(m, 28)[:, :n]])
+    rows = ck.asnumpy(e).reshape(m, lde)
+    assert_matches(rows[:, :n], expected)
+    assert np.isnan(rows[:, n:]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"shape": (4, 4, 5)}, ValueError, "a has 16 elements, but 4x5 .* needs 20"),
+        ({"shape": (4, 4, 4), "strides": (4, 3, 4)}, ValueError, "b's stride is 3, but its rows have 4"),
+        ({"shape": (4, 4, 4), "strides": (4, 4, 5)}, ValueError, "e has 16 elements"),
+        ({"shape": (4, 4, 4), "layouts": ("row", "diagonal", "row")}, ValueError, "'row' or 'col'"),
+        ({"shape": (4, 4)}, ValueError, "3 integers"),
+        ({"strides": (4, 4, 4)}, TypeError, "give shape="),
+    ],
+)
+def test_flat_buffers_are_checked(emulator, options, error, message):
+    with pytest.raises(error, match=message):
+        ck.DeviceGemm.make_argument(sample(16), sample(16), sample(16), **options)
+
+
+def test_declining_gives_a_reason(either):
+    a, out = place(sample((8, 8), "f4")), Placed.blank((8, 8), "f4")
+    op, argument = ck.DeviceGemm(method="mma"), ck.DeviceGemm.make_argument(a, a, out.array)
+    support = op.is_supported_argument(argument)
+    assert not support
+    assert "float32" in support.reason
+    for attempt in (op.run, op.source, lambda _: ck.matmul(a, a, out.array, instance=op.name)):
+        with pytest.raises(ck.UnsupportedArgumentError, match=support.reason):
+            attempt(argument)
+    assert out.is_blank()
+    assert "e may overlap a" in op.is_supported_argument(ck.DeviceGemm.make_argument(a, a, a)).reason
+
+
+def test_a_timed_run_leaves_what_one_run_would(either):
+    a, e = (ck.asarray(np.ones((8, 8), "f2")) for _ in "ae")
+    argument = ck.DeviceGemm.make_argument(a, a, e, epilogue=ck.epilogues.bilinear(e, 1, 2))
+    assert ck.DeviceGemm().run(argument, ck.StreamConfig(time_kernel=True, warmup=2, repeat=3)) > 0
+    assert_equal(e, 10)
+
+
+@pytest.mark.parametrize("chip", KNOWN_CHIPS.values(), ids=KNOWN_CHIPS)
+def test_names_rebuild_their_instances(chip):
+    instances = ck.DeviceGemm.instances_for(chip)
+    assert len(set(instances)) == len(instances)
+    assert [ck.DeviceGemm.named(op.name, chip) for op in instances] == pickle.loads(pickle.dumps(list(instances)))
+
+
+def test_a_tuning_of_ones_own(target):
+    op = ck.DeviceGemm(tile=(32, 64, 64), stages=3, waves=(1, 2))
+    assert op not in ck.DeviceGemm.instances()
+    check_matmul(sample((70, 200)), sample((200, 72)), instance=op.name)
+
+
+@pytest.mark.parametrize(
+    ("tuning", "message"),
+    [
+        ({"method": "magic"}, "method is 'magic'"),
+        ({"stages": 1}, "2 to 16 stages"),
+        ({"tile": (96, 64, 32)}, "powers of two"),
+        ({"method": "pingpong", "tile": (128, 256, 64)}, "at most 24576"),
+        ({"method": "mma", "cluster": 2}, "takes no cluster"),
+    ],
+)
+def test_impossible_tunings_are_refused(tuning, message):
+    with pytest.raises(ValueError, match=message):
+        ck.DeviceGemm(**tuning)
+
+
+def test_source_is_whole_and_holds_no_name_of_the_users(emulator):
+    @ck.epilogue
+    def secret(acc, hidden):
+        return np.exp(acc) + hidden
+
+    a = sample((8, 8))
+    source = ck.DeviceGemm().source(ck.DeviceGemm.make_argument(a, a, a.copy(), epilogue=secret(a)))
+    assert "math::exp(x0)" in source
+    assert not any(word in source for word in ("secret", "hidden", "#include"))

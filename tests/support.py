@@ -1,0 +1,127 @@
+"""Arrays in awkward places, comparisons with the reference, and new processes."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+import ckcupy as ck
+from ckcupy import reference
+from ckcupy.runtime.current import current_target
+from ckcupy.runtime.dtypes import is_float
+
+ROOT = Path(__file__).parent.parent
+GAP = 0xFF  # a NaN in every float type
+
+
+def ar(*shape, dtype=np.float16):
+    return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+
+
+def sample(shape, dtype=np.float16, seed=0):
+    random, dtype = np.random.default_rng([seed, *np.atleast_1d(shape).astype(int)]), np.dtype(dtype)
+    if is_float(dtype):
+        return np.asarray(random.standard_normal(shape)).astype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(random.random(shape) < 0.3)
+    return np.asarray(random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
+
+
+@dataclass(frozen=True)
+class Layout:
+    order: tuple = ()  # the axes, outermost first; the default is C order
+    steps: tuple = ()  # for each axis, as in a slice
+    pitch: int = 1  # the innermost axis is padded to a multiple of this
+    offset: int = 0  # elements from an aligned address
+
+
+PACKED, COLUMNS = Layout(), Layout(order=(1, 0))
+
+
+def layouts(rank):
+    orders = st.permutations(range(rank)).map(tuple)
+    steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, 2, -3])] * rank)
+    aligned = st.builds(Layout, order=orders, pitch=st.sampled_from([1, 16]))
+    return aligned | st.builds(Layout, orders, steps, st.sampled_from([1, 16]), st.sampled_from([0, 1, 2]))
+
+
+class Placed:
+    """Values on the current target, as `array`: a view, in a given layout, of a buffer that has NaNs in its gaps."""
+
+    def __init__(self, values, layout=PACKED):
+        target, size = current_target(), values.itemsize
+        strides, first, span = [0] * values.ndim, layout.offset, 1
+        for depth, axis in enumerate(reversed(layout.order or range(values.ndim))):
+            length, step = max(values.shape[axis], 1), layout.steps[axis] if layout.steps else 1
+            strides[axis] = span * step * size
+            first += (length - 1) * span * -step if step < 0 else 0
+            span *= length * abs(step)
+            span += -span % layout.pitch if depth == 0 else 0
+        self._view = lambda buffer: np.ndarray(values.shape, values.dtype, buffer, first * size, strides)
+        host = np.full((layout.offset + span + 16) * size, GAP, np.uint8)
+        self._view(host)[...] = values
+        self._buffer = ck.asarray(host)
+        self.array = target.view(self._buffer[first * size :], values.shape, tuple(strides), values.dtype)
+
+    @classmethod
+    def blank(cls, shape, dtype, layout=PACKED):
+        return cls(np.broadcast_to(np.full(np.dtype(dtype).itemsize, GAP, np.uint8).view(dtype)[0], shape), layout)
+
+    def get(self):
+        """The values, once it is sure that nothing has been written between or around them."""
+        host = ck.asnumpy(self._buffer).copy()
+        view = self._view(host)
+        values = view.copy()
+        view.view(f"u{view.itemsize}")[...] = 256**view.itemsize - 1
+        assert (host == GAP).all(), "a gap was written to"
+        return values
+
+    def is_blank(self):
+        return bool((ck.asnumpy(self._buffer) == GAP).all())
+
+
+def place(values, layout=PACKED):
+    return Placed(values, layout).array if isinstance(values, np.ndarray) else values
+
+
+def assert_matches(result, expected):
+    result = ck.asnumpy(result)
+    assert result.shape == np.broadcast_shapes(expected.value.shape, result.shape)
+    assert result.dtype == expected.value.dtype
+    found = expected.compare(result)
+    assert found.wrong == 0, found
+
+
+def assert_equal(result, expected):
+    np.testing.assert_array_equal(ck.asnumpy(result).astype(np.float64), np.asarray(expected, np.float64))
+
+
+def check_matmul(a, b, formula=None, operands=(), *, dtype=None, layouts=(), instance=None):
+    """Runs host arrays through ck.matmul, in the layouts given for a, b, the result and the operands."""
+    layouts = [*layouts, *[PACKED] * (3 + len(operands))]
+    dtype = dtype or a.dtype
+    expected = reference.gemm.matmul(a, b, dtype, formula and formula.__wrapped__, operands)
+    out = Placed.blank(np.matmul(np.empty(a.shape, "i1"), np.empty(b.shape, "i1")).shape, dtype, layouts[2])
+    epilogue = formula and formula(*map(place, operands, layouts[3:]))
+    ck.matmul(place(a, layouts[0]), place(b, layouts[1]), out.array, epilogue=epilogue, instance=instance)
+    assert_matches(out.get(), expected)
+
+
+def start_python(*arguments, **environment):
+    """A new process, on the current target unless `environment` says otherwise."""
+    chip = current_target().chip
+    inherited = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "CKCUPY_EMULATE": chip.name * chip.emulated}
+    settings = {**inherited, **{name: str(value) for name, value in environment.items()}}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=settings, **pipes)
+
+
+def finish(process, status=0):
+    """The process's output and its messages."""
+    output, messages = process.communicate(timeout=300)
+    assert process.returncode == status, messages
+    return output, messages
