@@ -33,6 +33,7 @@ def stream():
     if not cupy.cuda.is_available():
         pytest.skip("the benchmarks need a GPU")
     with cupy.cuda.Stream(non_blocking=True) as stream:
+        cupy.random.seed(0)
         yield stream
 
 

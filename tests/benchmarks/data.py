@@ -2,11 +2,9 @@
 
 import cupy
 
-_random = cupy.random.RandomState(0)
-
 
 def normal(shape, dtype=cupy.float16, scale=1.0):
-    values = _random.standard_normal(shape, cupy.float32)
+    values = cupy.random.standard_normal(shape, cupy.float32)
     values *= scale
     return values.astype(dtype, copy=False)
 

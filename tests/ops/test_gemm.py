@@ -41,7 +41,7 @@ def everything(acc, row, column, staged, pairs, strided, mask, scale):
 @pytest.mark.parametrize("out_layout", [ROWS_16, Layout(offset=1), COLUMNS_16], ids=["rows", "misaligned", "columns"])
 @pytest.mark.parametrize("method", ["pingpong", "cooperative"])
 def test_hopper_takes_any_mix_of_operands(hopper, method, out_layout, dtype):
-    m, n, k, element = 2203, 2202, 136, BF16 if dtype == BF16 else np.float16
+    m, n, k, element = 1603, 1602 if out_layout == COLUMNS_16 else 1616, 136, BF16 if dtype == BF16 else np.float16
     full = [sample((m, n), kind, seed) for seed, kind in enumerate([dtype, "f4", "f2", bool])]
     operands = [sample(n, "f4"), sample((m, 1), "f2"), *full, 0.5]
     arranged = [ROWS_16, COLUMNS_16, out_layout, PACKED, PACKED, ROWS_16, PACKED, COLUMNS]

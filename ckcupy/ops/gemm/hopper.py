@@ -23,7 +23,7 @@ BAND_ROWS = 2048
 RATE = 2048  # multiply-adds of one multiprocessor in a cycle
 START_LATENCY = 4000
 PIECE_LATENCY = 250
-L2_BYTES_PER_CYCLE = 36  # for each multiprocessor, when all are loading
+L2_BYTES_PER_CYCLE = 64  # for each multiprocessor, when all are loading
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,9 @@ class _Epilogue:
 
     def __init__(self, loop: HopperLoop, problem: GemmProblem, chip: Chip) -> None:
         self._loop, self._problem = loop, problem
-        self.stored = None if _map_objection(problem.e) else problem.e
+        # The copy engine stores whole 16-byte chunks, and would write past a row that ends inside one.
+        has_whole_chunks = problem.n * problem.e.dtype.itemsize % WIDEST_ACCESS == 0
+        self.stored = problem.e if has_whole_chunks and not _map_objection(problem.e) else None
         self.staged: Matrix | None = None
         self.vector_bytes = 0
         operands = zip(problem.formula_operands, problem.formula.inputs[1:], strict=True)
