@@ -4,10 +4,31 @@ from ckcupy import epilogues
 from ckcupy.epilogues import activations
 from ckcupy.epilogues.formula import epilogue
 from ckcupy.epilogues.tracer import TraceError
+from ckcupy.functions.copies import ascontiguousarray, copyto
 from ckcupy.functions.explain import explain
 from ckcupy.functions.matmul import dot, matmul
+from ckcupy.functions.pooling import avg_pool2d, max_pool2d
+from ckcupy.functions.reductions import (
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    nanmax,
+    nanmin,
+    nansum,
+    prod,
+    reduce,
+    std,
+    sum,
+    var,
+    vector_norm,
+)
 from ckcupy.ops.base import UnsupportedArgumentError
+from ckcupy.ops.copy import DevicePermute, DeviceTileCopy
 from ckcupy.ops.gemm import DeviceGemm
+from ckcupy.ops.pool import DevicePool2dFwd
+from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.runtime.current import asarray, emulate, release_graph_memory
 from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 from ckcupy.runtime.host import asnumpy
@@ -18,14 +39,23 @@ __version__ = "0.1.0"
 __all__ = [
     "CompileError",
     "DeviceGemm",
+    "DevicePermute",
+    "DevicePool2dFwd",
+    "DeviceReduce",
+    "DeviceTileCopy",
     "EmulationError",
     "SetupError",
     "StreamConfig",
     "TraceError",
     "UnsupportedArgumentError",
     "activations",
+    "argmax",
+    "argmin",
     "asarray",
+    "ascontiguousarray",
     "asnumpy",
+    "avg_pool2d",
+    "copyto",
     "dot",
     "emulate",
     "epilogue",
@@ -33,6 +63,19 @@ __all__ = [
     "explain",
     "launch_and_time_kernel",
     "matmul",
+    "max",
+    "max_pool2d",
+    "mean",
+    "min",
+    "nanmax",
+    "nanmin",
+    "nansum",
+    "prod",
+    "reduce",
     "release_graph_memory",
+    "std",
+    "sum",
     "time",
+    "var",
+    "vector_norm",
 ]

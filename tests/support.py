@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.runtime.current import current_target
-from ckcupy.runtime.dtypes import is_float
+from ckcupy.runtime.dtypes import BF16, is_float
 
 ROOT = Path(__file__).parent.parent
+DTYPES = ["f2", "f4", BF16, "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?"]
 GAP = 0xFF  # a NaN in every float type
 
 
@@ -40,6 +41,12 @@ class Layout:
 
 
 PACKED, COLUMNS = Layout(), Layout(order=(1, 0))
+
+
+def shapes(least_rank, most_rank):
+    lengths = st.sampled_from([8, 3, 1, 64, 2, 37, 5, 264, 16, 1031, 7, 0])
+    ranks = st.sampled_from([2, 3, *range(least_rank, most_rank + 1)])
+    return ranks.flatmap(lambda rank: st.tuples(*[lengths] * rank)).filter(lambda x: np.prod(np.maximum(x, 1)) < 10**5)
 
 
 def layouts(rank):

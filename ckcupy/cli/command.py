@@ -1,7 +1,7 @@
 """How a command is declared: a name, its arguments with their help, and a function to run."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 
@@ -44,10 +44,13 @@ def size(name: str, help: str) -> Parameter:
     return Parameter(name, help=help, type=at_least(1))
 
 
+def numbered(meanings: Iterable[str]) -> str:
+    return "; ".join(f"{number}: {meaning}" for number, meaning in enumerate(meanings))
+
+
 def code(name: str, meanings: Sequence[str]) -> Parameter:
     """A number that stands for one of several choices."""
-    help = "; ".join(f"{number}: {meaning}" for number, meaning in enumerate(meanings))
-    return Parameter(name, help=help, choices=range(len(meanings)), metavar=name)
+    return Parameter(name, help=numbered(meanings), choices=range(len(meanings)), metavar=name)
 
 
 def all_or_none(options: argparse.Namespace, names: Sequence[str], defaults: Sequence[int]) -> None:

@@ -13,6 +13,11 @@ INIT = Parameter("init", help="0: zeros; 1: integers from -5 to 4; any other: un
 UNIT, CENTRED = (0.0, 1.0), (-0.5, 0.5)
 
 
+def poison(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """What an output holds before a run."""
+    return np.full(shape, np.nan if is_float(dtype) else -99, dtype)
+
+
 class Filler:
     def __init__(self, init: int) -> None:
         self._init = init

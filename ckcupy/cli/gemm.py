@@ -8,13 +8,13 @@ import numpy as np
 
 from ckcupy import epilogues, reference
 from ckcupy.cli.command import LOG, REPEAT, TIME, VERIFY, Command, Parameter, UsageError, all_or_none, code, size
-from ckcupy.cli.data import CENTRED, INIT, UNIT, Filler
+from ckcupy.cli.data import CENTRED, INIT, UNIT, Filler, poison
 from ckcupy.cli.profiler import Job, profiler, run_example
 from ckcupy.epilogues.formula import Formula
 from ckcupy.ops.gemm import DeviceGemm
 from ckcupy.ops.gemm.buffers import elements_spanned, leading_stride, matrix_in
 from ckcupy.runtime.current import current_target
-from ckcupy.runtime.dtypes import BF16, F16, F32, DType, is_float
+from ckcupy.runtime.dtypes import BF16, F16, F32, DType
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.target import Array
 
@@ -58,7 +58,6 @@ def product_job(
 
     a, b, e = matrix("A", (m, k), a_layout), matrix("B", (k, n), b_layout, CENTRED), matrix(result, (m, n))
     operands = [matrix(name, (m, n)) for name in addends]
-    poison = target.asarray(np.full((m, n), np.nan if is_float(dtype) else -99, dtype))
 
     def expected() -> list[reference.Expected]:
         function = formula.__wrapped__ if formula else None
@@ -69,7 +68,7 @@ def product_job(
         DeviceGemm.make_argument(a, b, e, epilogue=formula(*operands) if formula else None),
         inputs={"A": a, "B": b, **dict(zip(addends, operands, strict=True))},
         outputs={result: e},
-        reset=lambda: target.copy(e, poison),
+        first_contents={result: poison((m, n), dtype)},
         expected=expected,
         bytes=dtype.itemsize * (m * k + k * n + m * n + sum(m * n if x.strides[0] else n for x in operands)),
         flop=2 * m * n * k,

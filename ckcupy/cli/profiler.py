@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ckcupy.cli.command import Command, Parameter
@@ -25,12 +26,14 @@ class Job:
     argument: Argument[Any]
     inputs: Mapping[str, Array]
     outputs: Mapping[str, Array]
-    reset: Callable[[], object]  # gives the outputs their first contents, so that no instance inherits a right answer
+    first_contents: Mapping[str, NDArray[Any]]  # of the outputs at each run, so that none inherits a right answer
     expected: Callable[[], Sequence[Expected]]  # for each output
     bytes: int
     flop: int = 0
     time_width: int = 0  # to which an instance's time is right-aligned
     lists_declined: bool = False
+    names_instance: bool = True
+    names_best: bool = True
 
 
 @dataclass
@@ -60,7 +63,7 @@ def profiler(
         by_model = [op.name for op in job.operation.ranked(argument.problem, argument.target.chip)]
         best = min(usable, key=lambda each: (each.milliseconds, by_model.index(each.instance)), default=None)
         if best:
-            print(f"Best Perf: {best.figures(job)}, {best.instance}")
+            print(f"Best Perf: {best.figures(job)}" + f", {best.instance}" * job.names_best)
         if options.json:
             _write_json(options, job, measurements, best)
         return int(best is None or any(each.wrong_elements for each in measurements))
@@ -92,11 +95,15 @@ def measure(job: Job, instances: Sequence[DeviceOperation[Any]], options: argpar
         measurements.append(measurement)
         if not measurement.declined:
             _time(job, op, stream_config(options, emulated=argument.target.chip.emulated), measurement)
-            _verify(job, expected, measurement)
+            if expected:
+                results = zip(job.outputs.items(), expected, strict=True)
+                measurement.wrong_elements = sum(verify(name, asnumpy(x), answer) for (name, x), answer in results)
             if logs:
                 _log(job.outputs)
         elif job.lists_declined:
             tqdm.write(f"{op.name} does not support this problem")
+    if getattr(options, "dump", False):
+        _dump(job, expected or job.expected())
     return measurements
 
 
@@ -108,23 +115,29 @@ def stream_config(options: argparse.Namespace, *, emulated: bool) -> StreamConfi
 
 
 def _time(job: Job, op: DeviceOperation[Any], config: StreamConfig, measurement: Measurement) -> None:
-    job.reset()
+    target = job.argument.target
+    for name, contents in job.first_contents.items():
+        target.copy(job.outputs[name], target.asarray(contents))
     measurement.milliseconds = milliseconds = op.run(job.argument, config)
     if milliseconds:
         measurement.tflops, measurement.gb_per_s = job.flop / 1e9 / milliseconds, job.bytes / 1e6 / milliseconds
-    tqdm.write(f"Perf: {measurement.figures(job, job.time_width)}, {op.name}")
+    tqdm.write(f"Perf: {measurement.figures(job, job.time_width)}" + f", {op.name}" * job.names_instance)
 
 
-def _verify(job: Job, expected: Sequence[Expected], measurement: Measurement) -> None:
-    for (name, output), answer in zip(job.outputs.items(), expected, strict=False):
-        found = answer.compare(asnumpy(output))
-        measurement.wrong_elements = (measurement.wrong_elements or 0) + found.wrong
-        tqdm.write(f"error: {found.total_difference:.6g}")
-        tqdm.write(f"max_diff: {found.max_difference:.6g}, {found.reference:.6g}, {found.result:.6g}")
-        if found.wrong:
-            tqdm.write(
-                f"WRONG: {found.wrong} elements of {name}, the worst at {found.position}, {measurement.instance}"
-            )
+def verify(name: str, result: NDArray[Any], expected: Expected) -> int:
+    """Prints how far a result is from the reference, and returns how many of its elements are wrong."""
+    found = expected.compare(result)
+    tqdm.write(f"error: {found.total_difference:.6g}")
+    tqdm.write(f"max_diff: {found.max_difference:.6g}, {found.reference:.6g}, {found.result:.6g}")
+    if found.wrong:
+        tqdm.write(f"WRONG: {found.wrong} elements of {name}, the worst at {found.position}")
+    return found.wrong
+
+
+def _dump(job: Job, expected: Sequence[Expected]) -> None:
+    references = {f"{name}_host": answer.value for name, answer in zip(job.outputs, expected, strict=True)}
+    for name, tensor in {**job.inputs, **job.outputs, **references}.items():
+        asnumpy(tensor).tofile(f"dump_{name}.bin")
 
 
 def _progress(items: Any, title: str, count: int) -> Any:

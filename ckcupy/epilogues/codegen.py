@@ -39,16 +39,14 @@ def identity(dtype: DType) -> TypedFormula:
 
 def specialise(trace: Trace, first: DType, operands: Sequence[Tensor | Scalar], output: DType) -> TypedFormula:
     """Types a formula of a value of type `first`. For an integer `output` it rounds to nearest even, and saturates."""
-    writer = _Writer(F64 if first.itemsize == 8 or output == F64 else F32, quick=output.itemsize <= 2)
-    inputs = [writer.enter(first), *(writer.enter(x.dtype, is_weak=isinstance(x, Scalar)) for x in operands)]
-    for operation, *arguments in trace.steps:
-        writer.step(operation, arguments)
-    result = writer.term(trace.result)
-    if output.kind in "iu":
-        dtype, code = output, f"saturate<{cpp(output)}>({result.code})"
-    else:
-        dtype, code = result.dtype, result.code
-    return TypedFormula(tuple(inputs), dtype, is_float(result.dtype), writer.cost, (*writer.lines, f"return {code};"))
+    real = F64 if first.itemsize == 8 or output == F64 else F32
+    writer = _Writer(real, quick=output.itemsize <= 2)
+    return writer.write(trace, first, operands, output if output.kind in "iu" else None)
+
+
+def specialise_term(trace: Trace, first: DType, operands: Sequence[Tensor | Scalar], real: DType) -> TypedFormula:
+    """Types a formula whose value is not a result but goes on to be summed, with floats of type `real`."""
+    return _Writer(real, quick=False).write(trace, first, operands, None)
 
 
 class _Term(NamedTuple):
@@ -67,6 +65,18 @@ class _Writer:
         self._values: list[_Term] = []
         self.lines: list[str] = []
         self.cost = 0
+
+    def write(
+        self, trace: Trace, first: DType, operands: Sequence[Tensor | Scalar], bounds: DType | None
+    ) -> TypedFormula:
+        inputs = self.enter(first), *(self.enter(x.dtype, is_weak=isinstance(x, Scalar)) for x in operands)
+        for operation, *arguments in trace.steps:
+            self.step(operation, arguments)
+        result = self.term(trace.result)
+        dtype, code = (
+            (result.dtype, result.code) if bounds is None else (bounds, f"saturate<{cpp(bounds)}>({result.code})")
+        )
+        return TypedFormula(inputs, dtype, is_float(result.dtype), self.cost, (*self.lines, f"return {code};"))
 
     def enter(self, dtype: DType, *, is_weak: bool = False) -> DType:
         self._values.append(_Term(f"x{len(self._values)}", self._widened(dtype), is_weak))

@@ -85,9 +85,9 @@ def epilogue(function: Callable[..., Any]) -> Formula:
     return Formula(function)
 
 
-def bind(formula: Any) -> BoundFormula:
+def bind(formula: Any) -> BoundFormula | None:
     """Reads an `epilogue=` argument. A function or formula that takes no operands may be passed as it is."""
-    if isinstance(formula, BoundFormula):
+    if formula is None or isinstance(formula, BoundFormula):
         return formula
     return (formula if isinstance(formula, Formula) else Formula(formula))()
 

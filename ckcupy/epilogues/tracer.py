@@ -27,6 +27,20 @@ class Trace(NamedTuple):
     steps: tuple[Step, ...]
     result: Reference
 
+    def then(self, other: "Trace") -> "Trace":
+        """`other` of this one's result. The operands are this one's, then the other's."""
+
+        def own(x: Any) -> Any:
+            return x + other.inputs - 1 if isinstance(x, int) and x >= self.inputs else x
+
+        def others(x: Any) -> Any:
+            if not isinstance(x, int):
+                return x
+            return x + self.inputs - 1 + len(self.steps) * (x >= other.inputs) if x else own(self.result)
+
+        steps = *(tuple(map(own, step)) for step in self.steps), *(tuple(map(others, step)) for step in other.steps)
+        return Trace(self.inputs + other.inputs - 1, steps, others(other.result))
+
 
 class TraceError(TypeError):
     """A formula did something that cannot be turned into a kernel."""

@@ -2,13 +2,13 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec
 
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
 from ckcupy.ops.call import Call, MisalignedError, Signature
 from ckcupy.ops.plan import Hazards, Plan, Problem
-from ckcupy.runtime.current import target_of
 from ckcupy.runtime.target import Array, Target, element_alignment
 from ckcupy.runtime.tensors import Tensor
 
@@ -29,6 +29,13 @@ class Delegated(NamedTuple):
     function: str
     reason: str
     options: dict[str, Any]
+    arrange: Callable[..., tuple[Any, ...]] | None = None  # the inputs, then the outs, as its positional arguments
+
+    def run(self, target: Target, call: Call) -> Any:
+        function = operator.attrgetter(self.function)(target.xp)
+        if self.arrange:
+            return function(*self.arrange(*call.inputs, *call.outs), **self.options)
+        return function(*call.inputs, **({"out": call.outs[0]} if call.outs else {}), **self.options)
 
 
 class _Prepared(NamedTuple):
@@ -50,7 +57,7 @@ def drop_in(describe: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parame
 
 
 def _execute(call: Call, instance: Any) -> Any:
-    target = target_of(call.input_names[0], call.inputs[0])
+    target = call.target()
     if not target.is_active():
         with target.activate():
             return _execute(call, instance)
@@ -64,8 +71,7 @@ def _execute(call: Call, instance: Any) -> Any:
     if prepared is None:  # an argument that cannot be a cache key has not been looked at yet
         prepared = _prepare.__wrapped__(target, signature, instance)
     if isinstance(prepared, Delegated):
-        out = call.outs[0] if call.outs else None
-        return getattr(target.xp, prepared.function)(*call.inputs, out=out, **prepared.options)
+        return prepared.run(target, call)
 
     outs = call.outs
     if not outs:
@@ -74,7 +80,7 @@ def _execute(call: Call, instance: Any) -> Any:
     elif prepared.hazards.first(words):
         return _execute_on_copies(target, call, instance)
     prepared.plan.run(words)
-    return outs[0] if len(outs) == 1 else outs
+    return _returned(call, outs)
 
 
 @functools.lru_cache(PLANS_KEPT)
@@ -107,4 +113,8 @@ def _execute_on_copies(target: Target, call: Call, instance: Any) -> Any:
     result = _execute(with_aligned_arrays(target, call._replace(outs=stand_ins), target.scratch_copy), instance)
     for out, stand_in in zip(call.outs, stand_ins, strict=True):
         target.copy(out, stand_in)
-    return result if not call.outs else call.outs[0] if len(call.outs) == 1 else call.outs
+    return _returned(call, call.outs) if call.outs else result
+
+
+def _returned(call: Call, outs: tuple[Array, ...]) -> Any:
+    return None if not call.returns_outs else outs[0] if len(outs) == 1 else outs

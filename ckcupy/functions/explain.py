@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckcupy.functions.dispatch import Delegated, with_aligned_arrays
-from ckcupy.runtime.current import target_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     if not hasattr(fn, "describe"):
         raise TypeError(f"fn is {fn!r}; pass one of ckcupy's functions, such as ck.matmul, and then its arguments")
     call, instance = fn.describe(*args, **kwargs)
-    target = target_of(call.input_names[0], call.inputs[0])
+    target = call.target()
     call = with_aligned_arrays(target, call, lambda x: target.empty(x.shape, x.dtype))
     task = call.split(target)[0].posed(target)
     if isinstance(task, Delegated):

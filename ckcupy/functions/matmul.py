@@ -23,8 +23,7 @@ def matmul(
         epilogue: A formula for each element, such as `ck.epilogues.bias_relu(b)`; see `ck.epilogue`.
         instance: A `DeviceGemm`, or the name of one, to use instead of the cost model's choice.
     """
-    formula = None if epilogue is None else bind(epilogue)
-    return Call(_pose_matmul, ("a", "b"), (a, b), (formula,), () if out is None else (out,), (dtype,)), instance
+    return Call(_pose_matmul, ("a", "b"), (a, b), (bind(epilogue),), () if out is None else (out,), (dtype,)), instance
 
 
 @drop_in
@@ -32,8 +31,7 @@ def dot(
     a: Array, b: Array, out: Array = None, *, dtype: Any = None, epilogue: Any = None, instance: Any = None
 ) -> tuple[Call, Any]:
     """As `cupy.dot`, for arrays of up to two dimensions. It takes `ck.matmul`'s arguments."""
-    formula = None if epilogue is None else bind(epilogue)
-    return Call(_pose_dot, ("a", "b"), (a, b), (formula,), () if out is None else (out,), (dtype,)), instance
+    return Call(_pose_dot, ("a", "b"), (a, b), (bind(epilogue),), () if out is None else (out,), (dtype,)), instance
 
 
 def _pose_matmul(request: Request, dtype: Any) -> Task | Delegated:

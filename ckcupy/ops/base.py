@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
+from ckcupy.ops import names
 from ckcupy.ops.call import Call
 from ckcupy.ops.plan import Hazards, Plan, Problem
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.current import current_target, target_of
+from ckcupy.runtime.current import current_target
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.timing import StreamConfig, run_and_time
@@ -46,7 +47,7 @@ class Argument(Generic[P]):
 
     @classmethod
     def of(cls, call: Call) -> "Argument[Any]":
-        target = target_of(call.input_names[0], call.inputs[0])
+        target = call.target()
         signature, words = call.split(target)
         return cls(target, signature.posed(target), call.values(), words)
 
@@ -60,16 +61,12 @@ class DeviceOperation(ABC, Generic[P]):
     """An object is one instance: one tuning of the operation's kernels. Its name rebuilds it in any process."""
 
     problem_type: ClassVar[type]
+    spelling: ClassVar[names.Spelling]  # of the tuning, whose parts are attributes
 
-    @property
-    @abstractmethod
+    @functools.cached_property
     def name(self) -> str:
         """Spells out the tuning. Any function's `instance=` takes it."""
-
-    @classmethod
-    @abstractmethod
-    def parse(cls: type[Self], name: str) -> Self | None:
-        """The instance of that name, if it has the form of one."""
+        return names.spell(type(self).__name__, self.spelling, vars(self))
 
     @classmethod
     @abstractmethod
@@ -111,7 +108,8 @@ class DeviceOperation(ABC, Generic[P]):
             return name
         if not isinstance(name, str):
             raise TypeError(f"instance is {name!r}; pass a {cls.__name__}, or the name of one")
-        if instance := cls.parse(name):
+        tuning = names.read(cls.__name__, cls.spelling, name)
+        if tuning and (instance := cls(**tuning)).name == name:
             return instance
         nearest = difflib.get_close_matches(name, [known.name for known in cls.instances_for(chip)], cutoff=0)
         raise ValueError(f"instance is {name!r}, which names no {cls.__name__}; the nearest are {', '.join(nearest)}")

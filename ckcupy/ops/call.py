@@ -1,5 +1,6 @@
 """Splits a call in two: a signature, from which a plan is made once, and the words that change from call to call."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,9 +9,9 @@ import numpy as np
 
 from ckcupy.epilogues.codegen import TypedFormula, identity, specialise
 from ckcupy.epilogues.formula import BoundFormula
-from ckcupy.epilogues.tracer import Trace
-from ckcupy.runtime.current import wrong_array
-from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, DType, as_dtype, is_float
+from ckcupy.epilogues.tracer import Trace, trace
+from ckcupy.runtime.current import target_of, wrong_array
+from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, DType, as_dtype, is_float, require_kernel_type
 from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
@@ -25,6 +26,14 @@ class MisalignedError(ValueError):
 class TracedFormula(NamedTuple):
     trace: Trace
     operands: tuple[Tensor | Scalar, ...]
+
+
+def chained(*formulas: TracedFormula | Callable[[Any], Any] | None) -> TracedFormula | None:
+    """One formula that applies each in turn. A plain function has no operands, and None does nothing."""
+    parts = [x if isinstance(x, TracedFormula) else TracedFormula(trace(x, 1), ()) for x in formulas if x]
+    if not parts:
+        return None
+    return TracedFormula(functools.reduce(Trace.then, (x.trace for x in parts)), sum((x.operands for x in parts), ()))
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,22 @@ class Request:
             )
         return out
 
+    def index_output(self, shape: Shape, index: int, dtype: DType = I64, *, largest: int) -> Tensor:
+        out = self.output(shape, dtype, index)
+        if out.dtype.kind not in "iu" or np.iinfo(out.dtype).max < largest:
+            raise TypeError(f"{out.name} would be {out.dtype}, which cannot hold indices up to {largest}; use int64")
+        return out
+
 
 class Epilogue(NamedTuple):
     """What becomes of each sum: the formula, and its operands broadcast to the result's shape."""
 
     formula: TypedFormula
     operands: tuple[Tensor | Scalar, ...]
+
+    @property
+    def arrays(self) -> tuple[Tensor, ...]:
+        return tuple(x for x in self.operands if isinstance(x, Tensor))
 
     @classmethod
     def of(cls, traced: TracedFormula | None, sums: DType, result: Tensor, *, is_type_given: bool) -> "Epilogue":
@@ -98,15 +117,14 @@ class Signature(NamedTuple):
 
     def posed(self, target: Target) -> Any:
         """Checks the arguments, and returns what `pose` makes of them."""
-        out_slot = self.input_count + sum(trace.inputs - 1 for trace in self.traces if trace)
+        out_slot = self.input_count + sum(x.inputs - 1 for x in self.traces if x)
         values = iter(
             _read_layout(target, name, slot, layout, is_operand=self.input_count <= slot < out_slot)
             for slot, (name, layout) in enumerate(zip(self.names, self.layouts, strict=False))
         )
         inputs: Any = tuple(next(values) for _ in range(self.input_count))
         formulas = tuple(
-            TracedFormula(trace, tuple(next(values) for _ in range(trace.inputs - 1))) if trace else None
-            for trace in self.traces
+            TracedFormula(x, tuple(next(values) for _ in range(x.inputs - 1))) if x else None for x in self.traces
         )
         outs: Any = tuple(values)
         return self.pose(Request(inputs, formulas, outs, out_slot), *self.options)
@@ -122,6 +140,10 @@ class Call(NamedTuple):
     outs: tuple[Array, ...]
     options: tuple[Hashable, ...] = ()
     out_names: tuple[str, ...] = ("out",)
+    returns_outs: bool = True
+
+    def target(self) -> Target:
+        return target_of(self.input_names[0], self.inputs[0])
 
     def values(self) -> tuple[Any, ...]:
         return (*self.inputs, *(x for formula in self.formulas if formula for x in formula.operands), *self.outs)
@@ -153,6 +175,15 @@ class Call(NamedTuple):
         return Signature._make(signature), words
 
 
+def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, ...]]:
+    """Reads `out=` as a call's `outs` and `out_names`. Where indices are returned too, it is a pair."""
+    if not is_pair:
+        return (() if out is None else (out,)), ("out",)
+    if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
+        raise TypeError(f"out is a {type(out).__name__}, but with return_indices it must be a pair: (values, indices)")
+    return tuple(out or ()), ("out[0]", "out[1]")
+
+
 def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:
     for name, out in zip(names, outs, strict=False):
         if isinstance(out, np.ndarray) and not out.flags.writeable:
@@ -169,8 +200,8 @@ def _read_layout(target: Target, name: str, slot: int, layout: Any, *, is_operan
         raise ValueError(f"{name} is on another device than the call's first array; copy it there with cupy.asarray")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}, so merge some")
-    if dtype not in CPP_NAMES and (is_operand or dtype.kind != "c"):  # CuPy serves complex inputs
-        raise TypeError(f"{name} is of type {dtype}; convert it with .astype to a float, integer or bool type")
+    if is_operand or dtype.kind != "c":  # CuPy serves complex inputs
+        require_kernel_type(name, dtype)
     byte_strides = [0 if length == 1 else stride for length, stride in zip(shape, byte_strides, strict=True)]
     if dtype in CPP_NAMES and any(offset % dtype.itemsize for offset in (misalignment, *byte_strides)):
         raise MisalignedError(f"{name}'s elements do not start at multiples of their size; pass a copy of it")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.launch import Launch, Words
 from ckcupy.runtime.target import Target
 from ckcupy.runtime.tensors import Tensor
@@ -50,10 +51,15 @@ class Hazards:
 
 class Plan:
     def __init__(self, target: Target, problem: Problem, launches: Sequence[Launch]) -> None:
-        tensors = [*problem.reads, *problem.operands, *problem.writes]
+        self._target = target
+        self._workspace = [tensor for launch in launches for tensor in launch.workspace][::-1]
+        tensors = [*problem.reads, *problem.operands, *problem.writes, *self._workspace]
         self._launchers = [target.load(launch, tensors) for launch in launches]
 
     def run(self, words: Words) -> None:
+        if self._workspace:
+            arrays = [self._target.scratch((x.span[1],), BYTE) for x in self._workspace]
+            words = [*words, *map(self._target.address, arrays)]
         for launcher in self._launchers:
             launcher(words)
 

@@ -8,6 +8,7 @@ import numpy as np
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype("bool")
+BYTE: DType = np.dtype("uint8")
 F16: DType = np.dtype("float16")
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype("float32")
@@ -33,6 +34,11 @@ def as_dtype(dtype: Any) -> DType:
     except TypeError:
         raise TypeError(f"dtype is {dtype!r}, which is no NumPy type; pass one such as numpy.float32") from None
     return known
+
+
+def require_kernel_type(name: str, dtype: DType) -> None:
+    if dtype not in CPP_NAMES:
+        raise TypeError(f"{name} is of type {dtype}, which no kernel has; use a float, integer or bool type")
 
 
 def is_float(dtype: DType) -> bool:

@@ -7,13 +7,14 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
+from cupy.cuda import get_current_stream, runtime
 
 from ckcupy.runtime.cache import compiled
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
+from ckcupy.runtime.driver import EarlyLauncher, has_bindings
 from ckcupy.runtime.dtypes import BF16, DType
-from ckcupy.runtime.launch import Launch, ParameterPacker, Words
+from ckcupy.runtime.launch import Launch, ParameterPacker
 from ckcupy.runtime.target import Array, Launcher, Target
 from ckcupy.runtime.tensors import Shape, Tensor
 
@@ -54,12 +55,12 @@ class Gpu(Target):
                     kernel.max_dynamic_shared_size_bytes = shared_bytes
                 self._kernels[source] = kernel.kernel
         function, pack = self._kernels[source], ParameterPacker(launch.parameters).pack
+        if self.chip.sm >= 90 and has_bindings():
+            start = EarlyLauncher(function.ptr, launch.blocks, launch.program.threads, shared_bytes).launch
+            return lambda words: start(pack(words), get_current_stream().ptr)
         grid, block = (launch.blocks,), (launch.program.threads,)
-
-        def launcher(words: Words) -> None:
-            function(grid, block, (pack(words),), shared_bytes)
-
-        return launcher
+        struct = np.dtype([("bytes", "u1", launch.parameter_bytes)])  # CuPy passes an array of one of these by value
+        return lambda words: function(grid, block, (np.frombuffer(pack(words), struct),), shared_bytes)
 
     def check_size(self, work: int) -> None:
         pass
@@ -81,7 +82,7 @@ class Gpu(Target):
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         array = cupy.ndarray(shape, dtype)
-        if self._can_capture and cupy.cuda.get_current_stream().is_capturing():
+        if self._can_capture and get_current_stream().is_capturing():
             graph_memory.append(array)
         return array
 
@@ -94,7 +95,7 @@ class Gpu(Target):
         return cupy.asarray(data)
 
     def mark_time(self) -> Any:
-        return cupy.cuda.get_current_stream().record(cupy.cuda.Event())
+        return get_current_stream().record(cupy.cuda.Event())
 
     def milliseconds(self, start: Any, stop: Any) -> float:
         stop.synchronize()

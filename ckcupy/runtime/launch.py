@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.driver import MapEncoder
 from ckcupy.runtime.dtypes import F64
 from ckcupy.runtime.program import Program
-from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, MapEncoder, TensorMap
-from ckcupy.runtime.tensors import Scalar, round_up
+from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, TensorMap
+from ckcupy.runtime.tensors import Scalar, Tensor, round_up
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Address:
 
 
 # Nested tuples mirror the kernel's nested structs. Tensor maps come first; every other field is 8 bytes wide.
-Fields: TypeAlias = "int | bytes | Address | Scalar | TensorMap | tuple[Fields, ...]"
+Fields: TypeAlias = "float | bytes | Address | Scalar | TensorMap | tuple[Fields, ...]"
 Words: TypeAlias = Sequence[Any]
 
 UNUSED_MAP = bytes(MAP_BYTES)
@@ -32,28 +31,31 @@ class Launch:
     blocks: int
     shared_bytes: int
     parameters: Fields
+    workspace: tuple[Tensor, ...] = ()  # which it writes for a later launch, in slots -1, -2 and so on
+
+    @property
+    def parameter_bytes(self) -> int:
+        return _struct(self.parameters).size
 
     def source(self, chip: Chip) -> str:
-        return self.program.source(chip, _struct(self.parameters).size)
+        return self.program.source(chip, self.parameter_bytes)
 
 
 class ParameterPacker:
     def __init__(self, parameters: Fields) -> None:
         self._fields = list(_flatten(parameters))
         self._struct = _struct(parameters)
-        self._dtype = np.dtype([("bytes", "u1", self._struct.size)])
         numbered = list(enumerate(self._fields))
         self._words = [(at, field.slot) for at, field in numbered if isinstance(field, Address | Scalar)]
         self._maps = [(at, field.slot, MapEncoder(field)) for at, field in numbered if isinstance(field, TensorMap)]
 
-    def pack(self, words: Words) -> Any:
-        """The struct, as the size-1 structured array that CuPy passes by value."""
+    def pack(self, words: Words) -> bytes:
         fields = self._fields.copy()
         for at, slot in self._words:
             fields[at] = words[slot]
         for at, slot, encoder in self._maps:
             fields[at] = encoder.at(words[slot])
-        return np.frombuffer(self._struct.pack(*fields), self._dtype)
+        return self._struct.pack(*fields)
 
 
 def _flatten(fields: Fields) -> Iterator[Fields]:
@@ -76,4 +78,4 @@ def _code(field: Fields) -> str:
         return f"{MAP_BYTES}s"
     if isinstance(field, Address):
         return "Q"
-    return "d" if isinstance(field, Scalar) and field.dtype == F64 else "q"
+    return "d" if isinstance(field, float) or (isinstance(field, Scalar) and field.dtype == F64) else "q"

@@ -15,6 +15,7 @@ _PACKAGE = Path(__file__).parent.parent
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"  # wheel, checkout
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_STRUCT = re.compile(r"^struct (\w+) {", re.MULTILINE)  # generated ones, which a definition may name
 
 Definition = int | bool | str | DType
 
@@ -39,6 +40,7 @@ class Program:
             *(f'#include "{header}"' for header in ("arch/arch.h", *self.headers)),
             "// Generated for this kernel.",
             "namespace ck {",
+            *(f"struct {name};" for name in _STRUCT.findall("\n".join(self.code))),
             *(_define(name, value) for name, value in self.definitions.items()),
             *self.code,
             "}  // namespace ck",

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.dtypes import BOOL, I64, DType
 
 WIDEST_ACCESS = 16  # bytes; no kernel cares for more alignment than this
 
@@ -20,6 +20,11 @@ class Scalar:
     name: str
     slot: int
     dtype: DType  # bool, int64 or float64
+
+    @property
+    def stored_type(self) -> DType:
+        """In a kernel's parameters, where every field is 8 bytes wide."""
+        return I64 if self.dtype == BOOL else self.dtype
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,9 @@ class Tensor:
     def with_new_axis(self, axis: int) -> "Tensor":
         shape, strides = self.shape, self.strides
         return replace(self, shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:]))
+
+    def permuted(self, order: Shape) -> "Tensor":
+        return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
 
     def overlaps_itself(self) -> bool:
         """Whether steps along one axis, or two, lead back to the same element."""

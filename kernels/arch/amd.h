@@ -17,6 +17,16 @@ CK_DEVICE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
 CK_DEVICE int block_count() { return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x(); }
 CK_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / CK_LANES); }
 CK_DEVICE void check_global(const void*, int, int) {}
+CK_DEVICE void await_earlier_work() {}
+
+CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
+  return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
+}
+
+template <class T>
+CK_DEVICE void add_atomically(T* to, T value) {
+  __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
+}
 
 CK_DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -45,6 +55,8 @@ CK_DEVICE bf16 to_bf16(float x) { return round_to_bf16(x); }
 CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
 
+CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
+CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE float quick_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 
 CK_DEVICE float quick_gate(float x, float t) {

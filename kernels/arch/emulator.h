@@ -15,6 +15,14 @@ inline int block_count() { return ck_emulator_thread.blocks; }
 inline int wave_index() { return thread_index() / CK_LANES; }
 inline void sync_block() { ck_emulator_sync_block(); }
 
+inline void await_earlier_work() {}
+
+template <class T>
+void add_atomically(T* to, T value) {
+  ck_emulator_check_global(to, sizeof value, sizeof value);
+  *to += value;
+}
+
 inline void check_global(const void* address, int bytes, int alignment) {
   ck_emulator_check_global(address, bytes, alignment);
 }
@@ -37,6 +45,14 @@ template <class Board>
 Board& wave_board() {
   static_assert(sizeof(Board) <= CK_EMULATOR_BOARD_BYTES, "too much for one meeting of a wave");
   return *reinterpret_cast<Board*>(ck_emulator_board());
+}
+
+inline u32 exchange_lanes(u32 word, int mask) {
+  const int lane = thread_index() % CK_LANES;
+  auto& words = wave_board<u32[CK_LANES]>();
+  words[lane] = word;
+  ck_emulator_sync_wave();
+  return words[lane ^ mask];
 }
 
 template <bool TRANSPOSE>
@@ -94,6 +110,8 @@ inline f16 to_f16(float x) {
 inline bf16 to_bf16(float x) { return round_to_bf16(x); }
 inline Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 inline Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
+inline float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
+inline float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 inline float quick_reciprocal(float x) { return 1 / x; }
 inline float quick_gate(float x, float t) { return x / (1 + __builtin_expf(-2 * t)); }
 

@@ -15,6 +15,21 @@ CK_DEVICE int wave_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 CK_DEVICE void sync_block() { __syncthreads(); }
 CK_DEVICE void check_global(const void*, int, int) {}
 
+// From sm_90 on, a kernel is started while the one before it drains. This waits for that one, and lets the next start.
+CK_DEVICE void await_earlier_work() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// The word of the lane whose number differs from this one's in the bits of `mask`.
+CK_DEVICE u32 exchange_lanes(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+
+template <class T>
+CK_DEVICE void add_atomically(T* to, T value) {
+  atomicAdd(to, value);
+}
+
 template <int BYTES>
 CK_DEVICE char* shared_memory() {
   extern __shared__ __align__(1024) char dynamic_shared[];
@@ -73,6 +88,16 @@ CK_DEVICE float quick_reciprocal(float x) {
 }
 
 #if __CUDA_ARCH__ >= 800
+CK_DEVICE float larger_or_nan(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+CK_DEVICE float smaller_or_nan(float x, float y) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
 CK_DEVICE Array<f16, 2> to_f16(float x, float y) {
   u32 pair;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(y));
@@ -92,6 +117,8 @@ CK_DEVICE float quick_gate(float x, float t) {
   return half * tanh + half;
 }
 #else
+CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
+CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {round_to_bf16(x), round_to_bf16(y)}; }
 CK_DEVICE float quick_gate(float x, float t) { return __fdividef(x, 1 + __expf(-2 * t)); }

@@ -68,6 +68,15 @@ CK_DEVICE Array<To, N> convert_all(const Array<From, N>& from) {
   return to;
 }
 
+// A formula on each element of some arrays, with its values converted.
+template <class Result, class Formula, int N, class... Values>
+CK_DEVICE Array<Result, N> apply_formula(Formula formula, const Array<Values, N>&... inputs) {
+  Array<decltype(formula(inputs[0]...)), N> values;
+  CK_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = formula(inputs[i]...);
+  return convert_all<Result>(values);
+}
+
 // How a formula's value becomes an integer: it rounds to nearest even, and saturates.
 template <class To, class From>
 CK_DEVICE To saturate(From x) {

@@ -41,6 +41,9 @@ CK_DEVICE T minimum(T x, T y) {
   return x < y || x != x ? x : y;
 }
 
+CK_DEVICE float maximum(float x, float y) { return larger_or_nan(x, y); }
+CK_DEVICE float minimum(float x, float y) { return smaller_or_nan(x, y); }
+
 template <class T>
 CK_DEVICE T absolute(T x) {
   if constexpr (IS_FLOAT<T>) {

@@ -1,4 +1,4 @@
-// The part of an epilogue that both main loops share: the operands' descriptions, and the formula on each element.
+// The part of an epilogue that both main loops share: the descriptions of its operands.
 #pragma once
 #include "core/convert.h"
 #include "core/memory.h"
@@ -44,14 +44,5 @@ struct EpilogueParams<List<Each...>> {
   CK_DEVICE const View& result() const { return views[0]; }
   CK_DEVICE const View& operand(int index) const { return views[1 + index]; }
 };
-
-template <class Result, class Formula, class Sum, int N, class... Values>
-CK_DEVICE Array<Result, N> apply_formula(Formula formula, const Array<Sum, N>& sums,
-                                         const Array<Values, N>&... operands) {
-  Array<decltype(formula(sums[0], operands[0]...)), N> values;
-  CK_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = formula(sums[i], operands[i]...);
-  return convert_all<Result>(values);
-}
 
 }  // namespace ck

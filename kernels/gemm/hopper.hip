@@ -103,6 +103,7 @@ CK_DEVICE void run(const Params& params) {
   if (thread_index() == GROUP_THREADS) LoaderA::prefetch(params.a), LoaderB::prefetch(params.b);
   if (thread_index() == 0) init_barriers(shared);
   CLUSTER > 1 ? meet_cluster() : sync_block();
+  await_earlier_work();
 
   if (wave < GROUP_WAVES) {
     shrink_registers<COURIER_REGISTERS>();

@@ -127,6 +127,7 @@ CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Su
 
 CK_DEVICE void run(const Params& params) {
   char* const shared = shared_memory<SHARED_BYTES>();
+  await_earlier_work();
   Scheduler scheduler(params.schedule, block_index(), block_count());
   for (Work work; scheduler.next(work); sync_block()) {
     Sums sums = {};

@@ -54,3 +54,24 @@ def test_other_types_loaders_and_formulas(emulator, toolchain, dtype, layout):
     assert compiled(
         toolchain, ck.DeviceGemm.choose(argument.problem, named_chip(toolchain.partition("-")[0])), argument
     )
+
+
+def memory_bound_cases():
+    x, image = sample((64, 1031)), sample((2, 16, 16, 64))
+    row, column, pooled = np.empty(1031, "f4"), np.empty(64, "f2"), np.empty((2, 7, 7, 64), "f2")
+    reduce, pool, permute = ck.DeviceReduce, ck.DevicePool2dFwd, ck.DevicePermute
+    yield reduce(method="threadwise"), reduce.make_argument(x[:4], row, "mean", 0, beta=1)
+    yield reduce(method="blockwise"), reduce.make_argument(x, (column, column.astype("i8")), "max", 1)
+    yield reduce(method="multiblock_two_call"), reduce.make_argument(image, column, "absmax", (0, 1, 2))
+    yield reduce(method="multiblock_atomic"), reduce.make_argument(x, row, "sum", 0)
+    yield pool(), pool.make_argument(image, (pooled, pooled.astype("i8")), 3, stride=2)
+    yield pool(), pool.make_argument(image, pooled, 3, stride=2, op="avg")
+    for op in permute.instances():
+        yield op, permute.make_argument(image.T, np.empty(image.shape[::-1], BF16))
+    yield ck.DeviceTileCopy(), ck.DeviceTileCopy.make_argument(x, x.copy())
+
+
+@pytest.mark.parametrize("toolchain", TOOLCHAINS)
+def test_reductions_pooling_and_copies(emulator, toolchain):
+    for op, argument in memory_bound_cases():
+        assert {build.spilled_bytes for build in compiled(toolchain, op, argument)} == {0}, op

@@ -1,7 +1,5 @@
 """DeviceGemm: every instance, its arguments, its names and its timing."""
 
-import pickle
-
 import numpy as np
 import pytest
 
@@ -117,13 +115,6 @@ def test_a_timed_run_leaves_what_one_run_would(either):
     assert_equal(e, 10)
 
 
-@pytest.mark.parametrize("chip", KNOWN_CHIPS.values(), ids=KNOWN_CHIPS)
-def test_names_rebuild_their_instances(chip):
-    instances = ck.DeviceGemm.instances_for(chip)
-    assert len(set(instances)) == len(instances)
-    assert [ck.DeviceGemm.named(op.name, chip) for op in instances] == pickle.loads(pickle.dumps(list(instances)))
-
-
 def test_a_tuning_of_ones_own(target):
     op = ck.DeviceGemm(tile=(32, 64, 64), stages=3, waves=(1, 2))
     assert op not in ck.DeviceGemm.instances()
@@ -134,7 +125,7 @@ def test_a_tuning_of_ones_own(target):
     ("tuning", "message"),
     [
         ({"method": "magic"}, "method is 'magic'"),
-        ({"stages": 1}, "2 to 16 stages"),
+        ({"stages": 1}, "stages is 1; it must be one of 2, 3"),
         ({"tile": (96, 64, 32)}, "powers of two"),
         ({"method": "pingpong", "tile": (128, 256, 64)}, "at most 24576"),
         ({"method": "mma", "cluster": 2}, "takes no cluster"),

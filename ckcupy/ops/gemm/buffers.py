@@ -1,23 +1,11 @@
 """Composable Kernel's way to give a matrix: a flat buffer, a layout and a leading stride."""
 
-import operator
 from collections.abc import Sequence
-from typing import Any
 
 from ckcupy.runtime.current import target_of, wrong_array
 from ckcupy.runtime.target import Array
 
 LAYOUTS = "row", "col"
-
-
-def integers(name: str, values: Any, count: int) -> tuple[int, ...]:
-    try:
-        numbers = tuple(map(operator.index, values))
-    except TypeError:
-        raise TypeError(f"{name} is {values!r}; it must be {count} integers") from None
-    if len(numbers) != count:
-        raise ValueError(f"{name} is {values!r}; it must be {count} integers")
-    return numbers
 
 
 def leading_stride(name: str, shape: Sequence[int], layout: str, stride: int, *, may_repeat: bool = False) -> int:

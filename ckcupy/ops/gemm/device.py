@@ -1,14 +1,14 @@
 """DeviceGemm: its tunings, their names, and its arguments."""
 
-import re
 from collections.abc import Sequence
-from functools import cache, cached_property
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar
 
 from ckcupy.epilogues.formula import bind
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.call import Call, Request
-from ckcupy.ops.gemm.buffers import LAYOUTS, integers, leading_stride, matrix_in
+from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.ops.gemm.buffers import LAYOUTS, leading_stride, matrix_in
 from ckcupy.ops.gemm.hopper import HopperLoop
 from ckcupy.ops.gemm.parts import Tile
 from ckcupy.ops.gemm.portable import PortableLoop
@@ -19,11 +19,6 @@ from ckcupy.runtime.target import Array
 
 METHODS = "pingpong", "cooperative", "mma", "fma"
 MAX_STAGES = 16
-
-_NAME = re.compile(
-    rf"DeviceGemm_(?P<method>{'|'.join(METHODS)})_(?P<tile>\d+x\d+x\d+)_stages(?P<stages>\d+)"
-    r"_(?:cluster(?P<cluster>\d+)|waves(?P<waves>\d+x\d+))"
-)
 
 _HOPPER = """
     pingpong_128x192x64_stages4_cluster2     pingpong_128x192x64_stages4_cluster1
@@ -56,6 +51,7 @@ class DeviceGemm(DeviceOperation[GemmProblem]):
     """
 
     problem_type = GemmProblem
+    spelling: ClassVar = {"method": "", "tile": "", "stages": "stages", "cluster": "cluster", "waves": "waves"}
 
     def __init__(
         self,
@@ -66,39 +62,19 @@ class DeviceGemm(DeviceOperation[GemmProblem]):
         waves: Sequence[int] | None = None,
         cluster: int | None = None,
     ) -> None:
-        self.tile, self.stages, self.method = Tile(*integers("tile", tile, 3)), stages, method
-        if method not in METHODS:
-            raise ValueError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
-        if stages not in range(2, MAX_STAGES + 1) or min(self.tile) < 1:
-            raise ValueError(
-                f"tile is {tile} and stages is {stages}; give positive sizes, and 2 to {MAX_STAGES} stages"
-            )
+        self.method, self.tile = one_of("method", method, METHODS), Tile(*integers("tile", tile, 3))
+        self.stages = one_of("stages", stages, range(2, MAX_STAGES + 1))
         is_portable = method in ("mma", "fma")
         if (cluster if is_portable else waves) is not None:
             raise ValueError(f"method {method!r} takes no {'cluster' if is_portable else 'waves'}; leave it out")
+        self.waves = self.cluster = None
         self._loop: PortableLoop | HopperLoop
         if is_portable:
-            down, across = integers("waves", waves or (2, 2), 2)
-            self._loop = PortableLoop(self.tile, int(stages), (down, across), uses_matrix_instruction=method == "mma")
+            self.waves = positive_pair("waves", waves or (2, 2))
+            self._loop = PortableLoop(self.tile, self.stages, self.waves, uses_matrix_instruction=method == "mma")
         else:
-            teams = 2 if method == "pingpong" else 1
-            self._loop = HopperLoop(self.tile, int(stages), 1 if cluster is None else cluster, teams)
-
-    @cached_property
-    def name(self) -> str:
-        loop = self._loop
-        last = f"cluster{loop.cluster:d}" if isinstance(loop, HopperLoop) else "waves{}x{}".format(*loop.waves)
-        return f"DeviceGemm_{self.method}_{'x'.join(map(str, self.tile))}_stages{loop.stages}_{last}"
-
-    @classmethod
-    def parse(cls, name: str) -> "DeviceGemm | None":
-        if not (match := _NAME.fullmatch(name)):
-            return None
-        tile, waves = (
-            [int(size) for size in text.split("x")] if text else None for text in match.group("tile", "waves")
-        )
-        cluster = int(match["cluster"]) if match["cluster"] else None
-        return cls(tile=tile or (), stages=int(match["stages"]), method=match["method"], waves=waves, cluster=cluster)
+            self.cluster = one_of("cluster", 1 if cluster is None else cluster, (1, 2))
+            self._loop = HopperLoop(self.tile, self.stages, self.cluster, teams=2 if method == "pingpong" else 1)
 
     @classmethod
     @cache
@@ -127,7 +103,7 @@ class DeviceGemm(DeviceOperation[GemmProblem]):
         how many elements apart those lie (-1, the default, for packed). With `operand_strides`, one for each array
         that the epilogue was given, those are flat buffers too, in e's layout; a stride of 0 repeats one row or column.
         """
-        formula = None if epilogue is None else bind(epilogue)
+        formula = bind(epilogue)
         if shape is not None:
             m, n, k = integers("shape", shape, 3)
             layouts = tuple(layouts or ["row"] * 3)

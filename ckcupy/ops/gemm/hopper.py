@@ -6,10 +6,11 @@ from ckcupy.ops.gemm.instructions import MATRIX_ELEMENTS, WGMMA_K, wgmma_wrapper
 from ckcupy.ops.gemm.parts import Route, Schedule, Tile, epilogue_definitions, epilogue_parameters
 from ckcupy.ops.gemm.problem import GemmProblem, Matrix
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.driver import has_bindings
 from ckcupy.runtime.dtypes import F32
 from ckcupy.runtime.launch import UNUSED_MAP, Launch
 from ckcupy.runtime.program import Program, template
-from ckcupy.runtime.tensor_map import TensorMap, can_encode_maps
+from ckcupy.runtime.tensor_map import TensorMap
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, ceil_div, round_up
 
 THREADS, CONSUMERS, GROUP_THREADS = 384, 2, 128
@@ -41,8 +42,6 @@ class HopperLoop:
                 f"tile is {tuple(self.tile)}; this method needs M of {least} or {2 * least}, N of 64, 128, 192 or 256, "
                 f"K of {TILE_K}, and M * N of at most {MAX_SUMS * GROUP_THREADS * self.members}"
             )
-        if self.cluster not in (1, 2):
-            raise ValueError(f"cluster is {self.cluster}; it must be 1 or 2")
 
     @property
     def members(self) -> int:
@@ -58,7 +57,7 @@ class HopperLoop:
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
         if not self.runs_on(chip):
             return f"it needs a real sm_90, not {'the emulator' if chip.emulated else chip.name}"
-        if not can_encode_maps():
+        if not has_bindings():
             return "it needs the cuda-bindings package, which is not installed"
         a, b = problem.reads
         if a.dtype != b.dtype or a.dtype not in MATRIX_ELEMENTS or problem.sums != F32:

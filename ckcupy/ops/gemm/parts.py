@@ -45,10 +45,10 @@ class Route(NamedTuple):
 
 
 def epilogue_definitions(problem: GemmProblem, routes: Sequence[Route]) -> dict[str, Definition]:
-    described = zip(problem.formula_operands, problem.formula.inputs[1:], routes, strict=True)
+    types = [x.stored_type if isinstance(x, Scalar) else x.dtype for x in problem.formula_operands]
     operands = [
-        template("Operand", index, _stored_type(operand), value, f"Route::{route.name}", route.shared_offset)
-        for index, (operand, value, route) in enumerate(described)
+        template("Operand", index, stored, value, f"Route::{route.name}", route.shared_offset)
+        for index, (stored, value, route) in enumerate(zip(types, problem.formula.inputs[1:], routes, strict=True))
     ]
     return {"Sum": problem.sums, "Result": problem.e.dtype, "Operands": template("List", *operands)}
 
@@ -57,7 +57,3 @@ def epilogue_parameters(problem: GemmProblem) -> Fields:
     """As `EpilogueParams` in kernels/gemm/epilogue.h."""
     operands = (x.view if isinstance(x, Matrix) else (x, 0, 0, 0) for x in problem.formula_operands)
     return (problem.m, problem.n), problem.e.view, *operands
-
-
-def _stored_type(operand: Matrix | Scalar) -> Definition:
-    return "i64" if isinstance(operand, Scalar) and operand.dtype.kind == "b" else operand.dtype

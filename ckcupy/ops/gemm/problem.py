@@ -5,7 +5,7 @@ from typing import Any
 
 from ckcupy.epilogues.codegen import TypedFormula
 from ckcupy.ops.call import Epilogue, Request
-from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F32, F64, I32, I64, U64, DType, is_float, promote
+from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, promote, require_kernel_type
 from ckcupy.runtime.launch import Address, Fields
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Tensor
 
@@ -140,9 +140,8 @@ def _check_shapes(a: Tensor, b: Tensor) -> None:
 
 
 def _check_types(element: DType, result: Tensor, *, has_formula: bool) -> None:
-    for what, dtype in (("the operands are", element), (f"{result.name} would be", result.dtype)):
-        if dtype not in CPP_NAMES:
-            raise TypeError(f"{what} {dtype}, which no kernel has; use a float, integer or bool type")
+    require_kernel_type("a or b", element)
+    require_kernel_type(result.name, result.dtype)
     if result.dtype == BOOL and element != BOOL and not has_formula:
         raise TypeError(f"{result.name} would be bool, but the operands are {element}; pass an epilogue that compares")
 

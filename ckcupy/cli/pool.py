@@ -1,0 +1,75 @@
+"""The pooling example."""
+
+import argparse
+import math
+
+import numpy as np
+
+from ckcupy import reference
+from ckcupy.cli.command import REPEAT, VERIFY, Command, Parameter, all_or_none, at_least, size
+from ckcupy.cli.data import INIT, Filler, poison
+from ckcupy.cli.profiler import Job, run_example
+from ckcupy.ops.pool import DevicePool2dFwd
+from ckcupy.ops.windows import Window
+from ckcupy.runtime.current import current_target
+from ckcupy.runtime.dtypes import F16
+
+SIZES = {
+    "N": "images",
+    "C": "channels",
+    "Y": "rows of the window",
+    "X": "columns of the window",
+    "Hi": "rows of an image",
+    "Wi": "columns of an image",
+    "Sy": "the stride down",
+    "Sx": "the stride across",
+}
+PADS = {"LPy": "padding above", "LPx": "padding on the left", "RPy": "padding below", "RPx": "padding on the right"}
+
+
+def run(options: argparse.Namespace) -> int:
+    target = current_target()
+    all_or_none(options, [*SIZES, *PADS], [2 if target.chip.emulated else 128, 192, 3, 3, 71, 71, 2, 2, 1, 1, 1, 1])
+    shape, window, stride = (
+        (options.N, options.Hi, options.Wi, options.C),
+        (options.Y, options.X),
+        (options.Sy, options.Sx),
+    )
+    padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
+    rows, columns = (Window.of(window, stride, 1, padding).sweep(side, shape[1 + side]).outputs for side in (0, 1))
+    out_shape = options.N, rows, columns, options.C
+    target.check_size(max(math.prod(shape), math.prod(out_shape) * math.prod(window)))
+    host = Filler(options.init)(shape, F16, (-5.0, 5.0))
+    x, out = target.asarray(host), target.empty(out_shape, F16)
+
+    def expected() -> list[reference.Expected]:
+        images = [reference.reduce.pool(image[None], "max", F16, window, stride, padding).value for image in host]
+        return [reference.Expected(reference.Estimate(np.concatenate(images), 0.0, 0.0), F16)]
+
+    job = Job(
+        DevicePool2dFwd,
+        DevicePool2dFwd.make_argument(x, out, window, stride=stride, padding=padding),
+        inputs={"in": x},
+        outputs={"out": out},
+        first_contents={"out": poison(out_shape, F16)},
+        expected=expected,
+        bytes=x.nbytes + out.nbytes,
+        flop=2 * out.size * math.prod(window),
+        names_instance=False,
+    )
+    return run_example(job, options)
+
+
+EXAMPLES = [
+    Command(
+        "pool2d",
+        "Maximum pooling of f16 NHWC images. Give the first three arguments, or all. "
+        "The defaults are 128 192 3 3 71 71 2 2 1 1 1 1, with fewer images on the emulator.",
+        [
+            *(VERIFY, INIT, REPEAT),
+            *(size(name, help).optional() for name, help in SIZES.items()),
+            *(Parameter(name, help=help, type=at_least(0)).optional() for name, help in PADS.items()),
+        ],
+        run,
+    )
+]

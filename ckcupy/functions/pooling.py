@@ -1,0 +1,73 @@
+"""Pooling, by PyTorch's arithmetic."""
+
+from typing import Any
+
+from ckcupy.functions.dispatch import Task, drop_in
+from ckcupy.ops.call import Call, Request
+from ckcupy.ops.pool import DevicePool2dFwd
+from ckcupy.ops.pool.problem import Pooling, describe_pool, pose_pool
+from ckcupy.runtime.target import Array
+
+
+@drop_in
+def max_pool2d(
+    x: Array,
+    window: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    layout: str = "NHWC",
+    return_indices: bool = False,
+    out: Any = None,
+    dtype: Any = None,
+    epilogue: Any = None,
+    instance: Any = None,
+) -> tuple[Call, Any]:
+    """The largest element of each window. A NaN wins, and padding never does.
+
+    Args:
+        x: Images, with any strides.
+        window, stride, dilation: Each a number, or (rows, columns). The stride is the window's size by default.
+        padding: A number, (rows, columns), ((top, bottom), (left, right)), "same" or "valid".
+        ceil_mode: Whether a last window may overhang the padded image.
+        layout: The order of the axes, "NHWC" or "NCHW".
+        return_indices: Return `(values, indices)`, and take that pair as `out`. An index is `row * W + column`.
+        out, dtype, epilogue, instance: As for `ck.matmul`.
+    """
+    options = {"dilation": dilation, "return_indices": return_indices, "dtype": dtype, "epilogue": epilogue}
+    call = describe_pool(
+        _pose, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
+    )
+    return call, instance
+
+
+@drop_in
+def avg_pool2d(
+    x: Array,
+    window: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    layout: str = "NHWC",
+    count_include_pad: bool = True,
+    out: Array = None,
+    dtype: Any = None,
+    epilogue: Any = None,
+    instance: Any = None,
+) -> tuple[Call, Any]:
+    """The mean of each window, with `ck.max_pool2d`'s arguments.
+
+    Padding counts as zeros if `count_include_pad`, and otherwise not at all. An overhang of `ceil_mode` never counts.
+    """
+    options = {"op": "avg", "count_include_pad": count_include_pad, "dtype": dtype, "epilogue": epilogue}
+    call = describe_pool(
+        _pose, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
+    )
+    return call, instance
+
+
+def _pose(request: Request, options: Pooling) -> Task:
+    return Task(DevicePool2dFwd, *pose_pool(request, options))

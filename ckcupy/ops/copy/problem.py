@@ -1,0 +1,46 @@
+"""A copy as the kernels see it: destination = formula(source, operands), all of one shape."""
+
+from dataclasses import dataclass, replace
+
+from ckcupy.epilogues.codegen import TypedFormula, identity
+from ckcupy.ops.call import Epilogue, TracedFormula
+from ckcupy.ops.strided import Operand
+from ckcupy.runtime.dtypes import F32, is_float, require_kernel_type
+from ckcupy.runtime.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class CopyProblem:
+    destination: Tensor
+    inputs: tuple[Operand, ...]  # the source, then the formula's operands
+    formula: TypedFormula
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return ()
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return tuple(x for x in self.inputs if isinstance(x, Tensor))
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.destination,)
+
+    @property
+    def work(self) -> int:
+        return self.destination.size
+
+
+def pose_copy(source: Tensor, destination: Tensor, traced: TracedFormula | None) -> CopyProblem:
+    """With no formula, elements are converted as by `astype`."""
+    for x in (source, destination):
+        require_kernel_type(x.name, x.dtype)
+    while source.ndim > destination.ndim and source.shape[0] == 1:
+        source = replace(source, shape=source.shape[1:], strides=source.strides[1:])
+    source = source.broadcast_to(destination.shape)
+    if traced is None:
+        return CopyProblem(destination, (source,), identity(source.dtype))
+    entering = F32 if is_float(source.dtype) and source.dtype.itemsize < F32.itemsize else source.dtype
+    formula, operands = Epilogue.of(traced, entering, destination, is_type_given=True)
+    return CopyProblem(destination, (source, *operands), formula)

@@ -1,0 +1,133 @@
+"""Cuts a copy into patches or tiles. Columns run the way that the destination is contiguous, and rows the source."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ckcupy.ops.copy.problem import CopyProblem
+from ckcupy.ops.strided import Access, Axis, Operand, axes_of, merged
+from ckcupy.runtime.launch import Fields
+from ckcupy.runtime.program import Definition, template
+from ckcupy.runtime.tensors import WIDEST_ACCESS
+
+DESTINATION, LINE_BYTES = 0, 128
+ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
+MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
+MAX_PATCH_BYTES, MAX_RUN_BYTES = 128, 64
+PATCHES_ACROSS = 8
+TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An item is `down` x `across` elements. Both are pieces of axes, which are `rows` and `columns` long."""
+
+    down: Axis
+    across: Axis
+    rows: int
+    columns: int
+    axes: list[Axis]
+
+
+class Sides:
+    """A copy's axes: `columns`, along which the destination runs; `rows`, the best other one; and the `rest`."""
+
+    def __init__(self, problem: CopyProblem) -> None:
+        self.tensors: list[Operand] = [problem.destination, *problem.inputs]
+        source = max(problem.operands, key=lambda x: x.span[1] - x.span[0], default=problem.destination)
+        self.source = 1 + problem.inputs.index(source) if problem.operands else DESTINATION
+        self._sizes = problem.destination.dtype.itemsize, source.dtype.itemsize
+        padded = [*self.tensors, None, None]
+        columns, *rest = merged(axes_of(problem.destination.shape, padded), DESTINATION, len(padded))
+
+        def in_source(axis: Axis) -> float:
+            return abs(axis.strides[self.source]) or math.inf
+
+        self.is_transposing = any(in_source(axis) < in_source(columns) < math.inf for axis in rest)
+        # If both run the same way but not for long, the rows are the destination's next axis, and the source's follows.
+        self._is_shuffling = bool(rest) and not self.is_transposing and columns.length * min(self._sizes) < LINE_BYTES
+        rows = min(rest, key=in_source) if self.is_transposing else rest[0] if self._is_shuffling else None
+        self.rest = sorted((axis for axis in rest if axis is not rows), key=in_source if rows else lambda _: 0)
+        self.columns = _counting(columns, COLUMN)
+        self.rows = _counting(rows or Axis(1, (0,) * len(padded)), ROW)
+
+    def in_runs(self) -> Tiling:
+        """Patches of one row."""
+        destination, source = self._sizes
+        widest = min(WIDEST_ACCESS // destination, MAX_RUN_BYTES // source)
+        others = [self.rows, *self.rest]
+        is_long = self.columns.length * destination >= LINE_BYTES
+        candidate = self.columns.split(widest if is_long else math.gcd(widest, self.columns.length))[0]
+        across, runs = self.columns.split(Access.of(self.tensors[DESTINATION], DESTINATION, candidate, others).width)
+        axes = [runs, *self.rest]
+        if self._is_shuffling and self.rest:
+            near, far = self.rows.split(min(self.rows.length, 2 * LINE_BYTES // (self.columns.length * destination)))
+            axes = [runs, near, self.rest[0], far, *self.rest[1:]]
+        elif self.rows.length > 1:
+            axes = [runs, self.rows, *self.rest]
+        return Tiling(self.rows.split(1)[0], across, self.rows.length, self.columns.length, axes)
+
+    def in_patches(self) -> Tiling:
+        """Neighbouring lanes take a line's worth of patches across, and then go down."""
+        destination, source = self._sizes
+        width, height = (
+            side.length if side.length <= MAX_SHORT_SIDE else min(WIDEST_ACCESS // size, MAX_SHORT_SIDE)
+            for side, size in ((self.columns, destination), (self.rows, source))
+        )
+        while width * height * max(self._sizes) > 2 * MAX_PATCH_BYTES:
+            width, height = (width, -(-height // 2)) if height >= width else (-(-width // 2), height)
+        (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
+        near, far = columns.split(min(columns.length, 32 if rows.length == 1 else PATCHES_ACROSS))
+        axes = [axis for axis in (near, rows, far) if axis.length > 1] + self.rest or [near]
+        return Tiling(down, across, self.rows.length, self.columns.length, axes)
+
+    def in_tiles(self) -> Tiling:
+        area = min(MAX_TILE_ELEMENTS, TILE_BYTES // self.tensors[1].dtype.itemsize)
+        width, height = (min(TILE_SIDE, 1 << (side.length - 1).bit_length()) for side in (self.columns, self.rows))
+        width, height = (width, area // width) if width <= height else (area // height, height)
+        (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
+        return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])
+
+
+@dataclass(frozen=True)
+class PatchAccess:
+    """As `PatchStream` and `PatchTensor` in kernels/copy/patch.h."""
+
+    runs: Access
+    line_step: int
+    is_down: bool
+    is_joined: bool
+
+    @classmethod
+    def of(cls, tensor: Operand, number: int, tiling: Tiling) -> "PatchAccess":
+        down, across = (abs(axis.strides[number]) for axis in (tiling.down, tiling.across))
+        is_down = number != DESTINATION and tiling.down.length > 1 and 0 < down < across
+        run, lines = (tiling.down, tiling.across) if is_down else (tiling.across, tiling.down)
+        runs = Access.of(tensor, number, run, tiling.axes)
+        is_joined = runs.step == 1 and lines.strides[number] == run.length
+        return cls(
+            replace(runs, run=run.length * lines.length) if is_joined else runs,
+            lines.strides[number] if lines.length > 1 else 0,
+            is_down,
+            is_joined,
+        )
+
+    @property
+    def _aligned(self) -> Access:
+        return self.runs if self.is_joined else replace(self.runs, strides=(*self.runs.strides, self.line_step))
+
+    @property
+    def bytes_at_once(self) -> int:
+        return self._aligned.width * self.runs.tensor.dtype.itemsize
+
+    def stream(self, index: int, value: Definition, tiling: Tiling) -> str:
+        runs = self._aligned.stream(index, value)
+        return template("PatchStream", runs, tiling.down.length, tiling.across.length, self.is_down, self.is_joined)
+
+    def fields(self) -> Fields:
+        return self.runs.fields(self.line_step)
+
+
+def _counting(axis: Axis, counter: int) -> Axis:
+    strides = list(axis.strides)
+    strides[counter] = 1
+    return Axis(axis.length, tuple(strides))

@@ -1,0 +1,33 @@
+"""An instance's name: its class, then each part of its tuning, as in `DeviceGemm_mma_128x128x32_stages2_waves2x2`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+# For each of a constructor's keywords, in order, the word that comes before its value. "method" is itself a word.
+Spelling = Mapping[str, str]
+
+_NUMBERS = r"\d+(?:x\d+)*"
+
+
+def spell(class_name: str, spelling: Spelling, tuning: Mapping[str, Any]) -> str:
+    """Parts that are None are left out."""
+    parts = (prefix + _text(tuning[key]) for key, prefix in spelling.items() if tuning[key] is not None)
+    return "_".join([class_name, *parts])
+
+
+def read(class_name: str, spelling: Spelling, name: str) -> dict[str, Any] | None:
+    """The constructor's keywords, if the name has that class's form."""
+    parts = (
+        f"(?:_{prefix}(?P<{key}>{'[a-z_]+?' if key == 'method' else _NUMBERS}))?" for key, prefix in spelling.items()
+    )
+    match = re.fullmatch(class_name + "".join(parts), name)
+    return {key: _value(text) for key, text in match.groupdict().items() if text} if match else None
+
+
+def _text(value: Any) -> str:
+    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _value(text: str) -> Any:
+    return text if not text[0].isdigit() else tuple(map(int, text.split("x"))) if "x" in text else int(text)

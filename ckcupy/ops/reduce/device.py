@@ -1,0 +1,121 @@
+"""DeviceReduce: Composable Kernel's four methods."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from ckcupy.ops.base import Argument, DeviceOperation
+from ckcupy.ops.call import Request
+from ckcupy.ops.checks import one_of
+from ckcupy.ops.reduce.geometry import Geometry, Walk, arrangements
+from ckcupy.ops.reduce.launches import Reducer
+from ckcupy.ops.reduce.problem import ReduceProblem, Reduction, describe_reduce, pose_reduce
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import F32, F64
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.target import Array
+
+METHODS = "threadwise", "blockwise", "multiblock_atomic", "multiblock_two_call"
+WORKSPACE_SHARE, FREE_WORKSPACE_BYTES = 0.009, 10**6  # it stays under this share of the input, or this size
+BLOCKS_PER_UNIT = 1, 2, 4, 8, 16, 32  # that a multiblock method tries
+SECOND_LAUNCH = 1500  # cycles
+
+
+class _Choice(NamedTuple):
+    cycles: float
+    geometries: tuple[Geometry, ...]
+
+
+class DeviceReduce(DeviceOperation[ReduceProblem]):
+    """A reduction, in one tuning. How the threads of a block are arranged follows from the shape and the strides.
+
+    Args:
+        method: Who shares the terms of one result. "threadwise": nobody. "blockwise": threads of one block.
+            "multiblock_two_call": several blocks, whose partial results a second launch merges.
+            "multiblock_atomic": several blocks, which add to the output in no fixed order; it runs only when named.
+        threads: In a block.
+        reads: The 16-byte reads that a thread has in flight.
+    """
+
+    problem_type = ReduceProblem
+    spelling: ClassVar = {"method": "", "threads": "threads", "reads": "reads"}
+
+    def __init__(self, *, method: str = "blockwise", threads: int = 256, reads: int = 4) -> None:
+        self.method = one_of("method", method, METHODS)
+        self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
+        self.reads = one_of("reads", reads, (1, 2, 4, 8))
+
+    @classmethod
+    @functools.cache
+    def instances_for(cls, chip: Chip) -> Sequence["DeviceReduce"]:
+        return tuple(cls(method=method) for method in METHODS)
+
+    @staticmethod
+    def make_argument(x: Array, out: Any, op: str, axis: Any = None, **options: Any) -> Argument[ReduceProblem]:
+        """Binds a reduction to its arrays. It takes `ck.reduce`'s keywords; `out` may be the pair (values, indices)."""
+        options.setdefault("return_indices", isinstance(out, tuple))
+        return Argument.of(describe_reduce(_pose, x, out, op, axis, **options))
+
+    def objection(self, problem: ReduceProblem, chip: Chip) -> str | None:
+        values = problem.results.values
+        if self.method == "multiblock_atomic" and not (problem.is_linear and values and values.dtype in (F32, F64)):
+            return "it adds sums or means into float32 or float64, with no epilogue, and beta of 0"
+        if not math.isfinite(_choose(self, problem, chip).cycles):
+            return "its partial results would take too much memory beside so short a reduction"
+        return None
+
+    def estimate(self, problem: ReduceProblem, chip: Chip) -> float:
+        return math.inf if self.method == "multiblock_atomic" else _choose(self, problem, chip).cycles
+
+    def launches(self, problem: ReduceProblem, chip: Chip) -> Sequence[Launch]:
+        reducer, geometries = _reducer(problem), _choose(self, problem, chip).geometries
+        if self.method == "multiblock_atomic":
+            return reducer.atomically(*geometries)
+        return reducer.in_two_calls(*geometries) if len(geometries) > 1 else reducer.in_one_call(*geometries)
+
+
+def _pose(request: Request, options: Reduction) -> ReduceProblem:
+    return pose_reduce(request, options)[0]
+
+
+_reducer = functools.lru_cache(16)(Reducer)
+
+
+@functools.lru_cache(64)
+def _choose(op: DeviceReduce, problem: ReduceProblem, chip: Chip) -> _Choice:
+    reducer = _reducer(problem)
+    walk = reducer.walk
+    if op.method in ("threadwise", "blockwise"):
+        return _cheapest(_unsplit(op, walk, chip, is_threadwise=op.method == "threadwise"))
+    splits = {
+        geometry.split(max(2, chip.units * per_unit // max(geometry.tiles, 1))): None
+        for geometry in arrangements(walk, op.threads, op.reads, is_threadwise=False)
+        for per_unit in BLOCKS_PER_UNIT
+    }
+    if op.method == "multiblock_atomic":
+        return _cheapest([_Choice(geometry.cycles(chip), (geometry,)) for geometry in splits])
+    size = walk.table.leader.dtype.itemsize * problem.work
+    room = max(FREE_WORKSPACE_BYTES, WORKSPACE_SHARE * size)
+
+    @functools.cache
+    def second(splits: int) -> _Choice:
+        return _cheapest(_unsplit(op, reducer.second_walk(splits), chip, is_threadwise=False))
+
+    firsts = sorted(((x.cycles(chip), x) for x in splits if x.workspace_bytes <= room), key=lambda pair: pair[0])
+    return _cheapest(
+        [
+            _Choice(cycles + SECOND_LAUNCH + second(first.splits).cycles, (first, *second(first.splits).geometries))
+            for cycles, first in firsts[:12]
+        ]
+    )
+
+
+def _unsplit(op: DeviceReduce, walk: Walk, chip: Chip, *, is_threadwise: bool) -> list[_Choice]:
+    return [
+        _Choice(x.cycles(chip), (x,)) for x in arrangements(walk, op.threads, op.reads, is_threadwise=is_threadwise)
+    ]
+
+
+def _cheapest(choices: Sequence[_Choice]) -> _Choice:
+    return min(choices, key=lambda choice: choice.cycles, default=_Choice(math.inf, ()))

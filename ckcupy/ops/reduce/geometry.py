@@ -1,0 +1,165 @@
+"""Lays a reduction over threads and blocks, and estimates what each way of doing so costs.
+
+kernels/reduce/reduce.hip explains the terms: runs, items, tiles, splits and batches.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from ckcupy.ops.strided import Access, Axis, count
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, round_up
+
+MAX_RUN_STATE_BYTES = 64  # for a run of kept elements
+MAX_BATCH = 16
+SHORT_ITEMS = 4  # that a thread takes when each has too little to fill a batch
+SKEWED_FROM = 32  # runs in a row
+
+# The cost model's figures, in cycles and bytes, for one unit.
+MEMORY_BYTES_PER_CYCLE = 19.5  # when all units read
+UNIT_BYTES_PER_CYCLE = 45  # when few do
+LINE_BYTES = 128
+ROUND_TRIP = 1200
+RESIDENT_THREADS = 1536
+
+
+class Table(NamedTuple):
+    """The kept and the reduced axes, innermost first. Their strides count `leader`, the largest input, as `number`."""
+
+    kept: Sequence[Axis]
+    reduced: Sequence[Axis]
+    leader: Tensor
+    number: int
+    state_bytes: int
+    may_skew: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Walk:
+    """A table cut into runs along the side that is contiguous."""
+
+    table: Table
+    is_rowwise: bool
+    run: Axis
+    kept: list[Axis]
+    reduced: list[Axis]
+    is_skewed: bool
+
+    @classmethod
+    def of(cls, table: Table) -> "Walk":
+        kept_stride, reduced_stride = (abs(x[0].strides[table.number]) or math.inf for x in (table.kept, table.reduced))
+        is_rowwise = reduced_stride < kept_stride
+        (inner, *outer), other = (table.reduced, table.kept) if is_rowwise else (table.kept, table.reduced)
+        widest = max(1, WIDEST_ACCESS // table.leader.dtype.itemsize)
+        widest = widest if is_rowwise else max(1, min(widest, MAX_RUN_STATE_BYTES // table.state_bytes))
+        length = Access.of(
+            table.leader, table.number, inner.split(math.gcd(inner.length, widest))[0], [*outer, *other]
+        ).width
+        is_skewed = (
+            table.may_skew
+            and is_rowwise
+            and not outer
+            and length < widest
+            and inner.strides[table.number] == 1
+            and inner.length >= SKEWED_FROM * widest
+        )
+        run, items = inner.split(widest if is_skewed else length)
+        kept, reduced = (other, [items, *outer]) if is_rowwise else ([items, *outer], other)
+        return cls(table, is_rowwise, run, list(kept), list(reduced), is_skewed)
+
+    @cached_property
+    def kept_items(self) -> int:
+        return count(self.kept)
+
+    @cached_property
+    def reduced_items(self) -> int:
+        return count(self.reduced)
+
+    @property
+    def run_bytes(self) -> int:
+        return self.run.length * self.table.leader.dtype.itemsize
+
+    @property
+    def run_state_bytes(self) -> int:
+        return self.table.state_bytes * (1 if self.is_rowwise else self.run.length)
+
+    def lines_touched(self, kept_items: int, reduced_items: int) -> float:
+        """By a rectangle of the table."""
+        reaches = []
+        for axes, items in ((self.kept, kept_items), (self.reduced, reduced_items)):
+            for axis in axes:
+                reaches.append((abs(axis.strides[self.table.number]), max(1, min(items, axis.length))))
+                items //= max(axis.length, 1)
+        extent, pieces = self.run_bytes, 1
+        for stride, items in sorted(reaches):
+            gap = stride * self.table.leader.dtype.itemsize
+            if gap <= max(extent, LINE_BYTES):
+                extent += (items - 1) * gap
+            else:
+                pieces *= items
+        return pieces * max(1, extent / LINE_BYTES)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    walk: Walk
+    threads: int
+    kept_threads: int
+    items: int
+    batch: int
+    splits: int = 1
+
+    @property
+    def reduced_threads(self) -> int:
+        return self.threads // self.kept_threads
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.walk.kept_items, self.kept_threads * self.items)
+
+    @property
+    def share(self) -> int:
+        """The reduced items of one split."""
+        return round_up(ceil_div(self.walk.reduced_items, self.splits), self.reduced_threads * self.batch)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.splits * self.walk.kept_items * self.walk.run_state_bytes
+
+    def split(self, most: int) -> "Geometry":
+        share = max(1, replace(self, splits=most).share)
+        return replace(self, splits=max(1, ceil_div(self.walk.reduced_items, share)))
+
+    def cycles(self, chip: Chip) -> float:
+        walk, blocks = self.walk, self.tiles * self.splits
+        across = min(chip.lanes, self.reduced_threads if walk.is_rowwise else self.kept_threads)
+        wave = (chip.lanes // across, across) if walk.is_rowwise else (across, chip.lanes // across)
+        trips, per_unit = self.share // (self.reduced_threads * self.batch), ceil_div(blocks, chip.units)
+        levels = math.log2(self.reduced_threads)
+
+        block_bytes = LINE_BYTES * walk.lines_touched(self.kept_threads * self.items, self.share)
+        total_bytes = block_bytes * walk.kept_items / min(walk.kept_items, self.kept_threads * self.items) * self.splits
+        memory = max(total_bytes / chip.units / MEMORY_BYTES_PER_CYCLE, per_unit * block_bytes / UNIT_BYTES_PER_CYCLE)
+        per_read = max(walk.lines_touched(*wave), 2 + walk.run.length * walk.table.state_bytes / 10)
+        per_wave = self.items * (trips * self.batch * per_read + 8 + levels * (1 + walk.run_state_bytes / 8)) + 15
+        issue = per_unit * per_wave * self.threads / chip.lanes
+        rounds = ceil_div(per_unit, max(1, RESIDENT_THREADS // self.threads))
+        latency = rounds * (trips * ROUND_TRIP + 60 * levels + 500)
+        return float((memory**4 + issue**4 + latency**4) ** 0.25 * (1 + 0.03 / rounds))
+
+
+def arrangements(walk: Walk, threads: int, reads: int, *, is_threadwise: bool) -> Iterator[Geometry]:
+    """The ways to arrange a block, with about `reads` 16-byte reads in flight in each thread."""
+    batch = min(MAX_BATCH, reads * WIDEST_ACCESS // min(walk.run_bytes, WIDEST_ACCESS))
+    widths = [threads] if is_threadwise else [2**power for power in range(threads.bit_length() - 1)]
+    if not walk.is_rowwise and not is_threadwise:  # then any width will do, so none need be idle
+        widths = [ceil_div(walk.kept_items, ceil_div(walk.kept_items, width)) for width in widths]
+    for width in dict.fromkeys(widths):
+        yield Geometry(walk, threads, width, 1, batch)
+        short = max(1, batch // SHORT_ITEMS)
+        is_small = SHORT_ITEMS * walk.run_state_bytes <= MAX_RUN_STATE_BYTES and not walk.is_skewed
+        if is_small and walk.reduced_items <= batch // 2 * (threads // width):
+            yield Geometry(walk, threads, width, SHORT_ITEMS, short)

@@ -1,0 +1,78 @@
+"""The reduction operators, which pooling shares: each is a fold, with a function before it and one after."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckcupy.runtime.dtypes import F32, F64, I32, I64, U64, DType, is_float
+from ckcupy.runtime.program import template
+
+EXTREMES = "Least", "Largest"
+
+
+class Operator(NamedTuple):
+    fold: str  # as in kernels/reduce/folds.h, or one of EXTREMES
+    term: Callable[[Any], Any] | None = None
+    finish: Callable[[Any], Any] | None = None
+    is_real: bool = False  # whether integers give floats
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.fold in EXTREMES
+
+    def result_type(self, element: DType) -> DType:
+        """NumPy's."""
+        if is_float(element) or self.is_real:
+            return element if is_float(element) else F64
+        return element if self.is_extreme else U64 if element.kind == "u" else I64
+
+    def term_type(self, term: DType, real: DType) -> DType:
+        """The type in which terms are folded, when floats are `real`. Integers stay exact wherever they can."""
+        if is_float(term):
+            return real
+        if self.is_extreme:
+            return I32 if term.itemsize < I32.itemsize else term
+        if self.fold == "Variance" or (self.is_real and term.itemsize == I64.itemsize):
+            return F64
+        return U64 if term.kind == "u" else I64
+
+
+OPERATORS = {
+    "sum": Operator("Total"),
+    "prod": Operator("Product"),
+    "min": Operator("Least"),
+    "max": Operator("Largest"),
+    "absmax": Operator("Largest", np.abs),
+    "mean": Operator("Mean", is_real=True),
+    "norm1": Operator("Total", lambda x: np.abs(x * 1.0), is_real=True),
+    "norm2": Operator("Total", lambda x: np.square(x * 1.0), np.sqrt, is_real=True),
+}
+
+
+class Fold(NamedTuple):
+    """A fold of kernels/reduce/folds.h, with its types."""
+
+    name: str
+    term: DType
+    propagate_nan: bool = True
+    is_located: bool = False
+
+    @property
+    def value(self) -> DType:
+        return F64 if self.name == "Mean" and not is_float(self.term) else self.term
+
+    def definition(self, index_type: str) -> str:
+        if self.name not in EXTREMES:
+            return template(self.name, self.term)
+        order = template("Extreme", self.term, self.name == "Largest", self.propagate_nan)
+        return template("Located", order, index_type) if self.is_located else order
+
+    def state_bytes(self, index_type: str) -> int:
+        if self.is_located:
+            return 2 * max(self.term.itemsize, 4 if index_type == "u32" else 8)
+        return self.term.itemsize * (4 if self.name == "Variance" else 1)
+
+
+def real_type(*involved: DType) -> DType:
+    return F64 if F64 in involved else F32

@@ -1,0 +1,38 @@
+"""The outputs of a reduction or a pooling. kernels/reduce/results.h is the other side of this file."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ckcupy.ops.call import Epilogue
+from ckcupy.ops.strided import Access, Axis, Operand
+from ckcupy.runtime.dtypes import I64
+from ckcupy.runtime.launch import Fields
+from ckcupy.runtime.program import template
+from ckcupy.runtime.tensors import Tensor
+
+
+class Results(NamedTuple):
+    values: Tensor | None
+    indices: Tensor | None
+    epilogue: Epilogue
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(x for x in (self.values, self.indices) if x)
+
+    @property
+    def tensors(self) -> tuple[Operand | None, ...]:
+        return self.values, self.indices, *self.epilogue.operands
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Results":
+        values, indices, *operands = (change(x) if isinstance(x, Tensor) else x for x in self.tensors)
+        return Results(values, indices, Epilogue(self.epilogue.formula, tuple(operands)))  # type: ignore[arg-type]
+
+    def part(self, run: Axis, axes: Sequence[Axis]) -> tuple[str, Fields]:
+        """The type `Results`, of `Fold` and `Formula`, and its parameters. An axis's last strides are for these."""
+        accesses = [Access.of(x, i, run, axes) if x else None for i, x in enumerate(self.tensors, -len(self.tensors))]
+        value, *operand_types = self.epilogue.formula.inputs
+        roles = [(0, value), (0, I64), *enumerate(operand_types)]
+        streams = [x.stream(*role) if x else "Unwanted" for x, role in zip(accesses, roles, strict=True)]
+        fields = tuple(x.fields() if x else (0,) * (2 + len(axes)) for x in (*accesses, None))
+        return template("Results", "Fold", "Formula", len(axes), *streams), fields

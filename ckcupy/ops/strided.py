@@ -1,0 +1,111 @@
+"""Prepares tensors for the kernels that are bound by memory. kernels/core/strided.h is the other side of this file."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ckcupy.runtime.dtypes import I64
+from ckcupy.runtime.launch import Address, Fields
+from ckcupy.runtime.program import Definition, template
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
+
+Operand: TypeAlias = Tensor | Scalar
+
+MAX_SHORT_INDEX = 2**31 - 1
+MAX_GRID_THREADS = 2**32 - 1  # AMD's limit
+
+
+class Axis(NamedTuple):
+    length: int
+    strides: Shape  # in elements, for each tensor of a walk
+
+    def split(self, inner: int) -> tuple["Axis", "Axis"]:
+        """Into pieces of that length, and the axis that counts them. The last piece may overhang."""
+        return Axis(inner, self.strides), Axis(-(-self.length // inner), tuple(inner * x for x in self.strides))
+
+
+def axes_of(shape: Shape, tensors: Sequence[Operand | None]) -> list[Axis]:
+    """The tensors must have that shape. A scalar, or None, has no strides."""
+    columns = [x.strides if isinstance(x, Tensor) else (0,) * len(shape) for x in tensors]
+    return [Axis(length, strides) for length, strides in zip(shape, zip(*columns, strict=True), strict=True)]
+
+
+def merged(axes: Iterable[Axis], leader: int, tensors: int) -> list[Axis]:
+    """At least one axis, in the memory order of tensor `leader`, innermost first, joined where all tensors allow."""
+    result: list[Axis] = []
+    for axis in sorted(list(axes)[::-1], key=lambda axis: abs(axis.strides[leader]) or math.inf):
+        if result and axis.strides == tuple(result[-1].length * stride for stride in result[-1].strides):
+            result[-1] = Axis(result[-1].length * axis.length, result[-1].strides)
+        elif axis.length != 1:
+            result.append(axis)
+    return result or [Axis(1, (0,) * tensors)]
+
+
+def count(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.length for axis in axes)
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a kernel reaches one tensor: in runs of `run` elements, `step` apart, at items that lie `strides` apart."""
+
+    tensor: Operand
+    run: int
+    step: int
+    strides: Shape
+    is_aligned_by_kernel: bool = False
+
+    @classmethod
+    def of(cls, tensor: Operand, number: int, run: Axis, axes: Iterable[Axis]) -> "Access":
+        strides = tuple(axis.strides[number] if axis.length > 1 else 0 for axis in axes)
+        return cls(tensor, run.length, run.strides[number], strides)
+
+    @property
+    def width(self) -> int:
+        """The elements that one read or write can move."""
+        if isinstance(self.tensor, Scalar) or self.step != 1:
+            return 1
+        aligned = max(1, self.tensor.alignment // self.tensor.dtype.itemsize)
+        widest = math.gcd(self.run, max(1, WIDEST_ACCESS // self.tensor.dtype.itemsize))
+        return widest if self.is_aligned_by_kernel else math.gcd(widest, aligned, *self.strides)
+
+    def stream(self, index: int, value: Definition, stored: Definition | None = None) -> str:
+        if isinstance(self.tensor, Scalar):
+            return template("Stream", index, self.tensor.stored_type, value, "SCALAR")
+        width = "REPEATED" if self.step == 0 and self.run > 1 else self.width
+        return template("Stream", index, stored or self.tensor.dtype, value, width)
+
+    def fields(self, *more_strides: int) -> Fields:
+        """As `Strided`."""
+        size = self.tensor.dtype.itemsize
+        data = self.tensor if isinstance(self.tensor, Scalar) else Address(self.tensor.slot)
+        return data, *(size * stride for stride in (self.step, *self.strides, *more_strides))
+
+
+def counter(number: int, run: Axis, axes: Iterable[Axis]) -> Fields:
+    """A `Strided` with no data, whose offsets count positions."""
+    return 0, run.strides[number], *(axis.strides[number] for axis in axes)
+
+
+def positions(shape: Shape, counted: Sequence[int]) -> Tensor:
+    """Stands for each element's row-major position within the `counted` axes."""
+    packed = Tensor.packed("positions", 0, I64, tuple(n if axis in counted else 1 for axis, n in enumerate(shape)))
+    return packed.broadcast_to(shape)
+
+
+def divisors(lengths: Iterable[int]) -> Fields:
+    """As `Axes`. The multipliers are Granlund and Montgomery's, for dividends under 2^31."""
+    shifts = ((length, (length - 1).bit_length()) for length in (max(length, 1) for length in lengths))
+    return tuple((length, (2**shift - length << 32) // length + 1, shift) for length, shift in shifts)
+
+
+class Grid(NamedTuple):
+    blocks: int
+    index_type: str
+
+    @classmethod
+    def of(cls, blocks: int, threads: int, *counts: int) -> "Grid":
+        """`counts` are all that the kernel's `Index` must reach."""
+        most = MAX_GRID_THREADS // threads
+        return cls(min(blocks, most), "u32" if blocks <= most and max(counts) <= MAX_SHORT_INDEX else "u64")

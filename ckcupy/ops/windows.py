@@ -1,0 +1,86 @@
+"""A window that slides over images, by PyTorch's arithmetic."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div
+
+LAYOUTS = "NHWC", "NCHW"
+
+Pair = tuple[int, int]
+
+
+class Sweep(NamedTuple):
+    """The window's way along one side of an image."""
+
+    length: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    after: int
+    outputs: int
+
+
+class Window(NamedTuple):
+    """Each pair is (down, across)."""
+
+    taps: Pair
+    stride: Pair
+    dilation: Pair
+    padding: tuple[Pair, Pair] | str
+
+    @classmethod
+    def of(cls, taps: Any, stride: Any, dilation: Any, padding: Any) -> "Window":
+        pairs = map(positive_pair, ("window", "stride", "dilation"), (taps, stride, dilation))
+        return cls(next(pairs), next(pairs), next(pairs), _read_padding(padding))
+
+    def sweep(self, side: int, length: int, *, ceil_mode: bool = False) -> Sweep:
+        taps, stride, dilation = self.taps[side], self.stride[side], self.dilation[side]
+        span = (taps - 1) * dilation + 1
+        if isinstance(self.padding, str):
+            total = max(0, (ceil_div(length, stride) - 1) * stride + span - length) if self.padding == "same" else 0
+            before, after = total // 2, total - total // 2
+        else:
+            before, after = self.padding[side]
+        room = before + length + after - span
+        outputs = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
+        if ceil_mode and (outputs - 1) * stride >= before + length:  # no window starts past the image
+            outputs -= 1
+        if outputs < 1 or length < 1:
+            raise ValueError(
+                f"the window spans {span} {('rows', 'columns')[side]}, but the padded image has "
+                f"{before} + {length} + {after}; use a smaller window, or more padding"
+            )
+        return Sweep(length, taps, stride, dilation, before, after, outputs)
+
+
+def image_axes(x: Tensor, layout: Any) -> tuple[int, ...]:
+    """The axes of N, H, W and C."""
+    layout = one_of("layout", layout, LAYOUTS)
+    if x.ndim != 4:
+        raise ValueError(f"{x.name} has shape {x.shape}, but it must have the 4 axes {layout}; x[None] adds a batch")
+    return tuple(map(layout.index, "NHWC"))
+
+
+def require_channel_axis(operands: Iterable[Tensor | Scalar], layout: str) -> None:
+    """A 1-D operand broadcasts along the last axis, which in NCHW is not the one that it is meant for."""
+    for x in operands:
+        if layout == "NCHW" and isinstance(x, Tensor) and x.ndim == 1:
+            raise ValueError(
+                f"{x.name} has one axis, which in NCHW would run along W; for channels, pass b[:, None, None]"
+            )
+
+
+def _read_padding(padding: Any) -> tuple[Pair, Pair] | str:
+    if isinstance(padding, str):
+        return one_of("padding", padding, ("same", "valid"))
+    sides = padding if isinstance(padding, tuple | list) else (padding, padding)
+    pairs = [integers("padding", x if isinstance(x, tuple | list) else (x, x), 2) for x in sides]
+    if len(pairs) != 2 or min(map(min, pairs)) < 0:
+        raise ValueError(
+            f"padding is {padding!r}; give a number, (rows, columns) or ((top, bottom), (left, right)), none negative"
+        )
+    (top, bottom), (left, right) = pairs
+    return (top, bottom), (left, right)

@@ -1,0 +1,101 @@
+"""Reference reductions and poolings."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from ckcupy.reference.estimate import Estimate
+
+_PADDING, _OVERHANG = -1, -2  # in place of an index
+_EXTREMES: dict[str, tuple[Any, Any]] = {"min": (np.min, np.nanmin), "max": (np.max, np.nanmax)}
+
+
+def exactly(x: NDArray[Any], result_type: Any) -> Estimate:
+    """An input as it enters a computation whose result has that type."""
+    is_whole = x.dtype.kind in "biu"
+    is_wide = np.dtype(np.float64) in (x.dtype, np.dtype(result_type))
+    wide = np.float64 if not is_whole else np.uint64 if x.dtype.kind == "u" else np.int64
+    return Estimate(x.astype(wide), 0.0, float(np.finfo(np.float64 if is_wide else np.float32).eps))
+
+
+def fold(x: Estimate, op: str, axes: Sequence[int], *, keepdims: bool = False, propagate_nan: bool = True) -> Estimate:
+    """One of `ck.reduce`'s operators, or "var". A sum of K terms may err by 4 * sqrt(K) * eps * sum(|terms|)."""
+    over: dict[str, Any] = {"axis": tuple(axes), "keepdims": keepdims}
+    count = math.prod(x.value.shape[axis] for axis in axes)
+    if op in ("mean", "var", "norm1", "norm2"):
+        x = Estimate(x.value.astype(np.float64), x.error, x.epsilon)
+    growth = 4 * math.sqrt(count) * x.epsilon * (x.dtype.kind == "f")
+    error = np.broadcast_to(x.error, x.value.shape)
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if op in _EXTREMES:
+            return Estimate(_EXTREMES[op][not propagate_nan](x.value, **over), error.max(**over), x.epsilon)
+        if op in ("sum", "mean"):
+            total = Estimate(x.value.sum(**over), error.sum(**over) + growth * abs(x.value).sum(**over), x.epsilon)
+            return total if op == "sum" else total / np.float64(count)
+        if op == "prod":
+            return Estimate(value := x.value.prod(**over), growth * abs(value), x.epsilon)
+        if op == "var":
+            return Estimate(value := x.value.var(**over), (growth + 8 * x.epsilon) * value, x.epsilon)
+        if op == "norm2":
+            return np.sqrt(fold(x * x, "sum", axes, keepdims=keepdims))  # type: ignore[no-any-return]
+        return fold(abs(x), {"absmax": "max", "norm1": "sum"}[op], axes, keepdims=keepdims, propagate_nan=propagate_nan)
+
+
+def indices(x: NDArray[Any], op: str, axes: Sequence[int], *, propagate_nan: bool = True) -> NDArray[Any]:
+    """The first winner's row-major position within the reduced axes."""
+    rows = np.moveaxis(exactly(x, x.dtype).value, sorted(axes), range(x.ndim - len(axes), x.ndim))
+    rows = rows.reshape(*rows.shape[: x.ndim - len(axes)], math.prod(x.shape[axis] for axis in axes))
+    rows = abs(rows) if op == "absmax" else rows
+    best = fold(exactly(rows, rows.dtype), op[-3:], [-1], keepdims=True, propagate_nan=propagate_nan).value
+    return np.asarray(np.argmax((rows == best) | (np.isnan(rows) & np.isnan(best)), axis=-1))
+
+
+def pool(
+    x: NDArray[Any],
+    op: str,
+    result_type: Any,
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[Sequence[int]],
+    dilation: Sequence[int] = (1, 1),
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Estimate:
+    """The "max" or "avg" of each window of NHWC images; or with "argmax", the index in its image of its first largest."""
+    taps = _taps(x.shape[1:3], window, stride, padding, dilation, ceil_mode=ceil_mode)
+    pixels = exactly(x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]), result_type)
+    if op == "avg":
+        terms = np.where(taps[..., None] >= 0, pixels.value[:, np.maximum(taps, 0)], 0).astype(np.float64)
+        counts = (taps >= (_PADDING if count_include_pad else 0)).sum(axis=-1, keepdims=True)
+        return fold(Estimate(terms, 0.0, pixels.epsilon), "sum", [3]) / counts  # type: ignore[no-any-return]
+    taps = np.sort(np.where(taps >= 0, taps, taps.max(axis=-1, keepdims=True)))  # a repeat changes no maximum
+    terms = pixels.value[:, taps]
+    value = terms.max(axis=3) if op == "max" else np.take_along_axis(taps[None], terms.argmax(axis=3), axis=3)
+    return Estimate(value, 0.0, pixels.epsilon)
+
+
+def _taps(
+    image: Sequence[int],
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Any,
+    dilation: Sequence[int],
+    *,
+    ceil_mode: bool,
+) -> NDArray[Any]:
+    """For each output's row and column, the indices in the image of its window's elements."""
+    places = np.pad(np.arange(image[0] * image[1]).reshape(image), padding, constant_values=_PADDING)
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(window, dilation, strict=True)]
+    for side in (0, 1) if ceil_mode else ():
+        extra = (spans[side] - places.shape[side]) % stride[side]
+        if places.shape[side] + extra - spans[side] < padding[side][0] + image[side]:
+            places = np.pad(places, [(0, extra * (axis == side)) for axis in (0, 1)], constant_values=_OVERHANG)
+    taps = sliding_window_view(places, tuple(spans))[:: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    return taps.reshape(*taps.shape[:2], -1)

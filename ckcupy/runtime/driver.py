@@ -1,0 +1,96 @@
+"""The two things for which CuPy has no call, through cuda-bindings: encoding tensor maps, and overlapping launches."""
+
+import ctypes
+import functools
+import importlib.util
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ckcupy.runtime.tensor_map import MAP_BYTES, TensorMap
+
+
+@functools.cache
+def has_bindings() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("cuda", "cuda.bindings"))
+
+
+class _DriverUser:
+    """Its driver objects are changed in place at each call, under the lock."""
+
+    def __init__(self) -> None:
+        from cuda.bindings import driver
+
+        self._driver = driver
+        self._lock = threading.Lock()
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        result = function(*arguments)
+        if result[0] and not int(self._driver.cuCtxGetCurrent()[1]):
+            self._attach_thread()
+            result = function(*arguments)
+        if result[0]:
+            raise RuntimeError(f"{function.__name__} failed with {result[0].name}")
+        return result
+
+    def _attach_thread(self) -> None:
+        """A thread has no context until it has called the CUDA runtime, which CuPy's pool does not."""
+        import cupy
+
+        _, device = self._driver.cuDeviceGet(cupy.cuda.runtime.getDevice())
+        self._driver.cuCtxSetCurrent(self._driver.cuDevicePrimaryCtxRetain(device)[1])
+
+
+class MapEncoder(_DriverUser):
+    """Encodes a map once, which is slow, and after that only changes its address."""
+
+    def __init__(self, description: TensorMap) -> None:
+        super().__init__()
+        self._description = description
+        self._encoded: Any = None
+
+    def at(self, address: int) -> bytes:
+        with self._lock:
+            if self._encoded is None:
+                self._encoded = self._call(self._driver.cuTensorMapEncodeTiled, *self._arguments(address))[1]
+            else:
+                self._call(self._driver.cuTensorMapReplaceAddress, self._encoded, address)
+            return ctypes.string_at(self._encoded.getPtr(), MAP_BYTES)
+
+    def _arguments(self, address: int) -> tuple[Any, ...]:
+        driver, description = self._driver, self._description
+        return (
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.itemsize}"),
+            len(description.lengths),
+            address,
+            [driver.cuuint64_t(length) for length in description.lengths],
+            [driver.cuuint64_t(stride) for stride in description.byte_strides],
+            [driver.cuuint32_t(length) for length in (*description.box, 1)],
+            [driver.cuuint32_t(1)] * len(description.lengths),
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{description.box[0] * description.itemsize}B"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+
+
+class EarlyLauncher(_DriverUser):
+    """Lets a kernel start while the one before it drains, from sm_90 on. It waits in `await_earlier_work` instead."""
+
+    def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int) -> None:
+        super().__init__()
+        driver = self._driver
+        overlap = driver.CUlaunchAttribute()
+        overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        overlap.value.programmaticStreamSerializationAllowed = 1
+        config = self._config = driver.CUlaunchConfig()
+        config.gridDimX, config.blockDimX, config.sharedMemBytes = blocks, threads, shared_bytes
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.attrs, config.numAttrs = [overlap], 1
+        self._parameters = ctypes.c_char_p()  # a list of one pointer
+        self._arguments = config, driver.CUfunction(function), ctypes.addressof(self._parameters), 0
+
+    def launch(self, parameters: bytes, stream: int) -> None:
+        with self._lock:
+            self._config.hStream, self._parameters.value = stream, parameters
+            self._call(self._driver.cuLaunchKernelEx, *self._arguments)

@@ -1,0 +1,66 @@
+// A patch is ROWS x COLUMNS elements that one thread copies. Each tensor is accessed along its own contiguous side, so
+// a patch that is read down its columns and written along its rows is transposed in registers.
+#pragma once
+#include "core/strided.h"
+
+namespace ck {
+
+template <int RANK>
+struct PatchTensor : Strided<RANK> {
+  i64 line_step;  // from one run of a patch to the next
+};
+
+// The stream's runs are the patch's columns if DOWN, and else its rows. If JOINED, each starts where the last one ends.
+template <class Runs, int ROWS, int COLUMNS, bool DOWN, bool JOINED>
+struct PatchStream {
+  using Stored = typename Runs::Stored;
+  using Value = typename Runs::Value;
+  static constexpr int INDEX = Runs::INDEX, SIZE = ROWS * COLUMNS;
+
+  template <class Tensor>
+  static CK_DEVICE Array<Value, SIZE> read(const Tensor& tensor, i64 offset) {
+    Array<Array<Stored, RUN>, SIZE / RUN> runs;
+    CK_UNROLL
+    for (int i = 0; i < SIZE / RUN; ++i)
+      runs[i] = Runs::template read_stored<RUN>(tensor, offset + i * tensor.line_step);
+    const auto stored = bit_cast<Array<Stored, SIZE>>(runs);
+    Array<Stored, SIZE> patch;
+    CK_UNROLL
+    for (int i = 0; i < SIZE; ++i) patch[i] = stored[in_memory(i)];
+    return convert_all<Value>(patch);
+  }
+
+  template <class Tensor>
+  static CK_DEVICE void write(const Tensor& tensor, i64 offset, const Array<Stored, SIZE>& patch) {
+    static_assert(!DOWN, "the destination's contiguous side defines the rows");
+    const auto runs = bit_cast<Array<Array<Stored, RUN>, SIZE / RUN>>(patch);
+    CK_UNROLL
+    for (int i = 0; i < SIZE / RUN; ++i) Runs::write(tensor, offset + i * tensor.line_step, runs[i]);
+  }
+
+  // One element, as a patch of its own.
+  using Single = PatchStream<typename Runs::Narrow, 1, 1, false, false>;
+
+  template <class Tensor>
+  static CK_DEVICE i64 element_offset(const Tensor& tensor, i64 row, i64 column) {
+    return (DOWN ? row : column) * tensor.step + (DOWN ? column : row) * tensor.line_step;
+  }
+
+ private:
+  static constexpr int RUN = JOINED ? SIZE : DOWN ? ROWS : COLUMNS;
+  static CK_DEVICE constexpr int in_memory(int i) { return DOWN ? i % COLUMNS * ROWS + i / COLUMNS : i; }
+};
+
+// What both permuting kernels are given. The axes number the patches, or the tiles.
+template <int RANK, class Inputs>
+struct CopyParams;
+
+template <int RANK, class... Inputs>
+struct CopyParams<RANK, List<Inputs...>> {
+  Axes<RANK> axes;
+  i64 items, rows, columns;
+  Strided<RANK> row, column;  // no data: their offsets are the place of an item's corner
+  PatchTensor<RANK> destination, inputs[sizeof...(Inputs)];
+};
+
+}  // namespace ck

@@ -1,0 +1,115 @@
+// Tensors of any rank and strides, as the kernels that are bound by memory walk them.
+//
+// Python merges what axes it can, lists the rest innermost first, and cuts one of them into *runs*: neighbours that one
+// thread handles together. A run, or an element where there are no runs, is an *item*. ckcupy/ops/strided.py is the
+// other side of this file. `Index` is u32 if there are fewer than 2^31 items, and u64 if not.
+#pragma once
+#include "core/convert.h"
+#include "core/memory.h"
+
+namespace ck {
+
+// Divides by multiplying.
+struct Divisor {
+  i64 value, multiplier, shift;
+
+  CK_DEVICE u32 quotient(u32 n) const { return (u32(u64(n) * u32(multiplier) >> 32) + n) >> u32(shift); }
+  CK_DEVICE u64 quotient(u64 n) const { return n / u64(value); }
+};
+
+template <int RANK>
+struct Axes {
+  Divisor lengths[RANK];
+
+  // The coordinates of an item. They are not checked against the outermost length.
+  template <class Index>
+  CK_DEVICE Array<Index, RANK> locate(Index item) const {
+    Array<Index, RANK> at;
+    CK_UNROLL
+    for (int axis = 0; axis < RANK - 1; ++axis) {
+      const Index outer = lengths[axis].quotient(item);
+      at[axis] = item - outer * Index(lengths[axis].value);
+      item = outer;
+    }
+    at[RANK - 1] = item;
+    return at;
+  }
+};
+
+// Strides are in bytes: `step` from one element of a run to the next, and `strides` from one item to the next.
+template <int RANK>
+struct Strided {
+  union {
+    char* data;
+    Bits<8> scalar;  // a formula's scalar operand travels in place of the address
+  };
+  i64 step, strides[RANK];
+
+  // Of an item whose coordinates, from axis FIRST on, are `at`.
+  template <int FIRST = 0, class Index, int COUNT>
+  CK_DEVICE i64 offset(const Array<Index, COUNT>& at) const {
+    i64 sum = 0;
+    CK_UNROLL
+    for (int axis = 0; axis < COUNT; ++axis) sum += at[axis] * strides[FIRST + axis];
+    return sum;
+  }
+};
+
+constexpr int SCALAR = -1, REPEATED = 0;  // in place of a width
+
+// How tensor number INDEX is read or written. It lies in memory as `Stored`, and is computed with as `Value`. An access
+// moves WIDTH elements of a run, which must then be contiguous and aligned.
+template <int INDEX_, class Stored_, class Value_, int WIDTH>
+struct Stream {
+  using Stored = Stored_;
+  using Value = Value_;
+  using Narrow = Stream<INDEX_, Stored, Value, (WIDTH > 1 ? 1 : WIDTH)>;
+  static constexpr int INDEX = INDEX_;
+
+  template <int N, class Tensor>
+  static CK_DEVICE Array<Stored, N> read_stored(const Tensor& tensor, i64 offset) {
+    if constexpr (WIDTH == SCALAR) {
+      return repeat<N>(bit_cast<Stored>(tensor.scalar));
+    } else if constexpr (WIDTH == REPEATED) {
+      return repeat<N>(load_global<Stored>(tensor.data + offset));
+    } else {
+      Array<Part, N / WIDTH> parts;
+      CK_UNROLL
+      for (int i = 0; i < N / WIDTH; ++i) parts[i] = load_global<Part>(tensor.data + offset + i * part_step(tensor));
+      return bit_cast<Array<Stored, N>>(parts);
+    }
+  }
+
+  template <int N, class Tensor>
+  static CK_DEVICE Array<Value, N> read(const Tensor& tensor, i64 offset) {
+    return convert_all<Value>(read_stored<N>(tensor, offset));
+  }
+
+  template <class Tensor, class T, int N>
+  static CK_DEVICE void write(const Tensor& tensor, i64 offset, const Array<T, N>& run) {
+    const auto parts = bit_cast<Array<Part, N / WIDTH>>(convert_all<Stored>(run));
+    CK_UNROLL
+    for (int i = 0; i < N / WIDTH; ++i) store_global(tensor.data + offset + i * part_step(tensor), parts[i]);
+  }
+
+ private:
+  using Part = Bits<sizeof(Stored) * (WIDTH > 1 ? WIDTH : 1)>;
+
+  template <class Tensor>
+  static CK_DEVICE i64 part_step(const Tensor& tensor) {
+    return WIDTH > 1 ? i64(sizeof(Part)) : tensor.step;
+  }
+};
+
+// Calls visit(block) for this block's share of `count`. That is one, unless `count` is more than a grid can hold, which
+// it is only if `Index` is u64. Then the block's threads meet between visits.
+template <class Index, class Visit>
+CK_DEVICE void for_each_block(i64 count, Visit visit) {
+  if constexpr (sizeof(Index) == 4) {
+    visit(Index(block_index()));
+  } else {
+    for (Index block = block_index(); block < Index(count); block += block_count(), sync_block()) visit(block);
+  }
+}
+
+}  // namespace ck

@@ -1,0 +1,27 @@
+import pickle
+
+import pytest
+
+import ckcupy as ck
+from ckcupy.runtime.chips import KNOWN_CHIPS
+
+OPERATIONS = [getattr(ck, name) for name in ck.__all__ if name.startswith("Device")]
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_names_rebuild_their_instances(operation):
+    for chip in KNOWN_CHIPS.values():
+        instances = list(operation.instances_for(chip))
+        assert len(set(instances)) == len(instances) > 0
+        assert (
+            [operation.named(op.name, chip) for op in instances] == pickle.loads(pickle.dumps(instances)) == instances
+        )
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_an_unknown_name_lists_the_nearest(operation):
+    chip = KNOWN_CHIPS["gfx90a"]
+    name = operation.instances_for(chip)[-1].name
+    for wrong in (name + "s", name.lower(), name.replace("_", "_x", 1)):
+        with pytest.raises(ValueError, match=f"instance is '{wrong}'.*the nearest are .*{name}"):
+            operation.named(wrong, chip)
