@@ -6,6 +6,7 @@ from ckcupy.epilogues.formula import epilogue
 from ckcupy.epilogues.tracer import TraceError
 from ckcupy.functions.copies import ascontiguousarray, copyto
 from ckcupy.functions.explain import explain
+from ckcupy.functions.int4 import pack_int4
 from ckcupy.functions.matmul import dot, matmul
 from ckcupy.functions.pooling import avg_pool2d, max_pool2d
 from ckcupy.functions.reductions import (
@@ -26,7 +27,7 @@ from ckcupy.functions.reductions import (
 )
 from ckcupy.ops.base import UnsupportedArgumentError
 from ckcupy.ops.copy import DevicePermute, DeviceTileCopy
-from ckcupy.ops.gemm import DeviceGemm
+from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 from ckcupy.ops.pool import DevicePool2dFwd
 from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.runtime.current import asarray, emulate, release_graph_memory
@@ -38,7 +39,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CompileError",
+    "DeviceBatchedGemm",
     "DeviceGemm",
+    "DeviceGemmStreamK",
     "DevicePermute",
     "DevicePool2dFwd",
     "DeviceReduce",
@@ -70,6 +73,7 @@ __all__ = [
     "nanmax",
     "nanmin",
     "nansum",
+    "pack_int4",
     "prod",
     "reduce",
     "release_graph_memory",

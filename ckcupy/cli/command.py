@@ -33,9 +33,10 @@ class Command(NamedTuple):
 
 def at_least(least: int) -> Callable[[str], int]:
     def integer(text: str) -> int:
-        if int(text) < least:
+        number = int(text, 16 if text.lower().startswith("0x") else 10)
+        if number < least:
             raise argparse.ArgumentTypeError(f"{text} is too small; give {least} or more")
-        return int(text)
+        return number
 
     return integer
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckcupy.cli.command import Parameter
-from ckcupy.runtime.dtypes import DType, is_float
+from ckcupy.runtime.dtypes import BF16, F16, F32, I8, DType, is_float
 
+DTYPES: dict[str, DType] = {"f32": F32, "f16": F16, "bf16": BF16, "int8": I8}  # in the order of their codes
 INIT = Parameter("init", help="0: zeros; 1: integers from -5 to 4; any other: uniform fractions")
 
 UNIT, CENTRED = (0.0, 1.0), (-0.5, 0.5)

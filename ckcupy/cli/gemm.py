@@ -2,23 +2,23 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ckcupy import epilogues, reference
-from ckcupy.cli.command import LOG, REPEAT, TIME, VERIFY, Command, Parameter, UsageError, all_or_none, code, size
-from ckcupy.cli.data import CENTRED, INIT, UNIT, Filler, poison
+from ckcupy.cli.command import LOG, REPEAT, TIME, VERIFY, Command, Parameter, all_or_none, at_least, code, size
+from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler, poison
 from ckcupy.cli.profiler import Job, profiler, run_example
-from ckcupy.epilogues.formula import Formula
-from ckcupy.ops.gemm import DeviceGemm
-from ckcupy.ops.gemm.buffers import elements_spanned, leading_stride, matrix_in
+from ckcupy.epilogues.formula import Formula, epilogue
+from ckcupy.functions.int4 import LARGEST, LEAST, pack_int4
+from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
+from ckcupy.ops.gemm.buffers import leading_stride, matrix_in
 from ckcupy.runtime.current import current_target
-from ckcupy.runtime.dtypes import BF16, F16, F32, DType
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.target import Array
 
-DTYPES: dict[str, DType] = {"f32": F32, "f16": F16, "bf16": BF16, "int8": np.dtype("int8")}
 LAYOUTS = {
     "A[m,k] B[k,n]": ("row", "row"),
     "A[m,k] B[n,k]": ("row", "col"),
@@ -38,68 +38,126 @@ def addend_strides(*tensors: str) -> list[Parameter]:
 HEAD = [code("dtype", list(DTYPES)), code("layout", list(LAYOUTS)), VERIFY, INIT, LOG]
 SIZES = [size("M", "rows of the result"), size("N", "columns of the result"), size("K", "terms in each sum")]
 PRODUCT = [*SIZES, stride("A"), stride("B")]
+PLAIN = [*HEAD, REPEAT, *PRODUCT, stride("C")]
 FASTGELU_STRIDES = [*addend_strides("D0", "D1"), stride("E")]
+K_BATCH = size("KBatch", "parts into which K is split").optional(1)
 
 
 def product_job(
-    options: argparse.Namespace, result: str, formula: Formula | None = None, addends: Sequence[str] = (), **style: Any
+    options: argparse.Namespace,
+    formula: Formula | None = None,
+    addends: Sequence[str] = (),
+    scalars: Sequence[float] = (),
+    result: str = "C",
+    **style: Any,
 ) -> Job:
-    """`result` and `addends` are tensors' names. Each has its stride in the options."""
+    """`result` and `addends` are tensors' names. Each has its stride in the options; one with none is a row."""
     m, n, k, target = options.M, options.N, options.K, current_target()
     dtype, (a_layout, b_layout) = list(DTYPES.values())[options.dtype], list(LAYOUTS.values())[options.layout]
-    target.check_size(m * n * k)
-    fill = Filler(options.init)
+    count, fill = getattr(options, "BatchCount", 1), Filler(options.init)
+    target.check_size(count * m * n * k)
 
-    def matrix(name: str, shape: tuple[int, int], layout: str = "row", interval: tuple[float, float] = UNIT) -> Array:
-        step = leading_stride(name, shape, layout, getattr(options, f"Stride{name}"), may_repeat=name in addends)
-        count = elements_spanned(shape, layout, step)
-        target.check_size(count)
-        return matrix_in(name, target.asarray(fill(count, dtype, interval)), shape, layout, step)
+    def matrix(name: str, shape: tuple[int, int], layout: str = "row") -> Array:
+        step = leading_stride(name, shape, layout, getattr(options, f"Stride{name}", 0), may_repeat=name in addends)
+        elements = count * shape[layout == "col"] * step or n
+        target.check_size(elements)
+        buffer = target.asarray(fill(elements, dtype, CENTRED if name in ("B", "C0") else UNIT))
+        return matrix_in(name, buffer, (count, *shape) if "BatchCount" in options else shape, layout, step)
 
-    a, b, e = matrix("A", (m, k), a_layout), matrix("B", (k, n), b_layout, CENTRED), matrix(result, (m, n))
+    a, b, e = matrix("A", (m, k), a_layout), matrix("B", (k, n), b_layout), matrix(result, (m, n))
     operands = [matrix(name, (m, n)) for name in addends]
 
     def expected() -> list[reference.Expected]:
         function = formula.__wrapped__ if formula else None
-        return [reference.gemm.matmul(asnumpy(a), asnumpy(b), dtype, function, list(map(asnumpy, operands)))]
+        return [reference.gemm.matmul(asnumpy(a), asnumpy(b), dtype, function, [*map(asnumpy, operands), *scalars])]
 
+    factors = (pack_int4(a), pack_int4(b.T).T) if getattr(options, "packs", False) else (a, b)
+    splits = getattr(options, "KBatch", 1)
     return Job(
         DeviceGemm,
-        DeviceGemm.make_argument(a, b, e, epilogue=formula(*operands) if formula else None),
+        DeviceGemm.make_argument(factors[0], factors[1], e, epilogue=formula(*operands, *scalars) if formula else None),
         inputs={"A": a, "B": b, **dict(zip(addends, operands, strict=True))},
         outputs={result: e},
-        first_contents={result: poison((m, n), dtype)},
+        first_contents={result: poison(e.shape, dtype)},
         expected=expected,
-        bytes=dtype.itemsize * (m * k + k * n + m * n + sum(m * n if x.strides[0] else n for x in operands)),
-        flop=2 * m * n * k,
+        bytes=sum(x.nbytes for x in (*factors, e, *(x if x.strides[0] else x[0] for x in operands))),
+        flop=2 * count * m * n * k,
+        instances=[op.retuned(k_batch=splits) for op in DeviceGemm.instances() if op.tile and splits > 1],
         **style,
     )
 
 
-def gemm_job(options: argparse.Namespace) -> Job:
-    if options.KBatch != 1:
-        raise UsageError(f"KBatch is {options.KBatch}, but no instance splits K; give 1")
-    return product_job(options, "C", time_width=10)
+def bias_2d_job(options: argparse.Namespace) -> Job:
+    options.StrideC0 = options.StrideC
+    return product_job(options, epilogues.bilinear, ["C0"], [options.alpha, options.beta])
 
 
-def fastgelu_job(options: argparse.Namespace) -> Job:
-    return product_job(options, "E", epilogues.add_add_fastgelu, ["D0", "D1"], time_width=10, lists_declined=True)
+def stream_k_job(options: argparse.Namespace) -> Job:
+    a_layout, b_layout = LAYOUTS[list(LAYOUTS)[options.layout]]
+    m, n, k = options.M, options.N, options.K
+    heading = [f"Best Perf for datatype = {list(DTYPES)[options.dtype]}"]
+    heading += [f"{x}Layout =  {'Row' if y == 'row' else 'Column'}Major" for x, y in (("A", a_layout), ("B", b_layout))]
+    heading += [f"M = {m} N = {n} K = {k}"]
+    for name, shape, layout in (("A", (m, k), a_layout), ("B", (k, n), b_layout), ("C", (m, n), "row")):
+        step = leading_stride(name, shape, layout, getattr(options, f"Stride{name}") or -1)
+        setattr(options, f"Stride{name}", step)
+        heading.append(f"Stride{name} = {step}")
+    job = product_job(options, time_width=10, lists_declined=True, best_heading=" ".join([*heading, ":"]))
+    instances = [op.retuned(num_sk_blocks=options.num_sk_blocks) for op in DeviceGemmStreamK.instances()]
+    return replace(job, operation=DeviceGemmStreamK, instances=instances)
+
+
+def fastgelu_job(options: argparse.Namespace, formula: Formula = epilogues.add_add_fastgelu) -> Job:
+    return product_job(options, formula, ["D0", "D1"], result="E", time_width=10, lists_declined=True)
+
+
+@epilogue
+def add_add_fastgelu_int4(acc: Any, d0: Any, d1: Any) -> Any:
+    return np.clip(epilogues.add_add_fastgelu.__wrapped__(acc, d0, d1), LEAST, LARGEST)
 
 
 def fastgelu_example(options: argparse.Namespace) -> int:
     m, n, k = (192, 256, 256) if current_target().chip.emulated else (3840, 4096, 4096)
     all_or_none(options, ["verify", "init", "time"], [1, 1, 0])
     all_or_none(options, [*"MNK", *(f"Stride{x}" for x in ("A", "B", "D0", "D1", "E"))], [m, n, k, k, k, 0, n, n])
-    options.dtype = options.layout = 1
-    return run_example(fastgelu_job(options), options)
+    options.packs = options.type == "int4"
+    options.dtype, options.layout = list(DTYPES).index("int8" if options.packs else options.type), 1
+    formula = add_add_fastgelu_int4 if options.packs else epilogues.add_add_fastgelu
+    return run_example(fastgelu_job(options, formula), options)
 
 
+SCALES = [
+    Parameter(name, help=f"the factor of {term}", type=float) for name, term in (("alpha", "A B"), ("beta", "C0"))
+]
+SK_BLOCKS = Parameter(
+    "num_sk_blocks", help="the shares into which K steps are cut; 0xffffffff or none: automatic", type=at_least(0)
+)
 PROFILERS = [
+    profiler("gemm", "profile C = A B", [*PLAIN, K_BATCH], lambda options: product_job(options, time_width=10)),
+    profiler("gemm_bias_2d", "profile C = alpha A B + beta C0", [*PLAIN, *SCALES, K_BATCH], bias_2d_job),
     profiler(
-        "gemm",
-        "profile C = A B",
-        [*HEAD, REPEAT, *PRODUCT, stride("C"), size("KBatch", "parts into which K is split").optional(1)],
-        gemm_job,
+        "gemm_bias_relu",
+        "profile C = relu(A B + bias)",
+        [*PLAIN, K_BATCH],
+        lambda options: product_job(options, epilogues.bias_relu, ["bias"]),
+    ),
+    profiler(
+        "gemm_bias_relu_add",
+        "profile C = relu(A B + bias) + C1",
+        [*PLAIN, *addend_strides("C1"), K_BATCH],
+        lambda options: product_job(options, epilogues.bias_relu_add, ["bias", "C1"]),
+    ),
+    profiler(
+        "batched_gemm",
+        "profile C[i] = A[i] B[i]",
+        [*PLAIN, size("BatchCount", "products")],
+        lambda options: replace(product_job(options), operation=DeviceBatchedGemm),
+    ),
+    profiler(
+        "gemm_streamk",
+        "profile C = A B by stream-K; a stride of 0 means packed, too",
+        [*HEAD, TIME, *PRODUCT, stride("C"), SK_BLOCKS.optional()],
+        stream_k_job,
     ),
     profiler(
         "gemm_add_add_fastgelu",
@@ -108,12 +166,20 @@ PROFILERS = [
         fastgelu_job,
     ),
 ]
+EXAMPLE_TYPE = Parameter(
+    "--dtype",
+    help="the type of all tensors (default: f16). With int4, A and B are packed, and E is int8, clipped to -8..7",
+    type=str,
+    choices=[*DTYPES, "int4"],
+    default="f16",
+    dest="type",
+)
 EXAMPLES = [
     Command(
         "gemm_add_add_fastgelu",
-        "E = FastGelu(A B + D0 + D1) in f16, with A[m,k] B[n,k]. Give no arguments, the first three, or all. "
+        "E = FastGelu(A B + D0 + D1), with A[m,k] B[n,k]. Give no arguments, the first three, or all. "
         "The defaults are 1 1 0 3840 4096 4096 4096 4096 0 4096 4096, with smaller sizes on the emulator.",
-        [parameter.optional() for parameter in (VERIFY, INIT, TIME, *PRODUCT, *FASTGELU_STRIDES)],
+        [*(parameter.optional() for parameter in (VERIFY, INIT, TIME, *PRODUCT, *FASTGELU_STRIDES)), EXAMPLE_TYPE],
         fastgelu_example,
     )
 ]

@@ -34,6 +34,8 @@ class Job:
     lists_declined: bool = False
     names_instance: bool = True
     names_best: bool = True
+    best_heading: str = "Best Perf:"
+    instances: Sequence[DeviceOperation[Any]] = ()  # to try, if not the operation's own
 
 
 @dataclass
@@ -57,13 +59,14 @@ def profiler(
 
     def run(options: argparse.Namespace) -> int:
         job = make_job(options)
-        argument = job.argument
-        measurements = measure(job, job.operation.instances_for(argument.target.chip), options)
+        problem, chip = job.argument.problem, job.argument.target.chip
+        instances = job.instances or job.operation.instances_for(chip)
+        measurements = measure(job, instances, options)
         usable = [each for each in measurements if not each.declined and not each.wrong_elements]
-        by_model = [op.name for op in job.operation.ranked(argument.problem, argument.target.chip)]
-        best = min(usable, key=lambda each: (each.milliseconds, by_model.index(each.instance)), default=None)
+        by_model = {op.name: op.estimate(problem, chip) for op in instances}
+        best = min(usable, key=lambda each: (each.milliseconds, by_model[each.instance]), default=None)
         if best:
-            print(f"Best Perf: {best.figures(job)}" + f", {best.instance}" * job.names_best)
+            print(f"{job.best_heading} {best.figures(job)}" + f", {best.instance}" * job.names_best)
         if options.json:
             _write_json(options, job, measurements, best)
         return int(best is None or any(each.wrong_elements for each in measurements))

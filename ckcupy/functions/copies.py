@@ -6,6 +6,7 @@ import numpy as np
 
 from ckcupy.epilogues.formula import bind, epilogue
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
+from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request, chained
 from ckcupy.ops.copy import DevicePermute
 from ckcupy.ops.copy.permute import pose_copyto
@@ -13,6 +14,7 @@ from ckcupy.ops.copy.problem import pose_copy
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
+_MENU = Menu((DevicePermute,))
 _COMPLEX = "no kernel has complex numbers"
 
 
@@ -56,13 +58,13 @@ def ascontiguousarray(x: Array, dtype: Any = None, *, instance: Any = None) -> t
 def _pose_copyto(request: Request, casting: str) -> Task | Delegated:
     if any(x.dtype.kind == "c" for x in (*request.inputs, *request.outs)) and request.formulas[0] is None:
         return Delegated("copyto", _COMPLEX, {"casting": casting}, lambda src, dst: (dst, src))
-    return Task(DevicePermute, pose_copyto(request, casting), request.outs)
+    return Task(_MENU, pose_copyto(request, casting), request.outs)
 
 
 def _pose_fill(request: Request) -> Task:
     """The destination stands in for the source, which the formula ignores, so the kernel never reads it."""
     (out,) = request.outs
-    return Task(DevicePermute, pose_copy(out, request.output(out.shape, out.dtype), chained(*request.formulas)), (out,))
+    return Task(_MENU, pose_copy(out, request.output(out.shape, out.dtype), chained(*request.formulas)), (out,))
 
 
 def _pose_contiguous(request: Request, dtype: Any) -> Task | Delegated:
@@ -73,4 +75,4 @@ def _pose_contiguous(request: Request, dtype: Any) -> Task | Delegated:
     packed = Tensor.packed(x.name, x.slot, result.dtype, x.shape).broadcast_to(x.shape)
     if (x.dtype, x.strides) == (packed.dtype, packed.strides):
         return Delegated("ascontiguousarray", "the array is contiguous already, so nothing is copied", {})
-    return Task(DevicePermute, pose_copy(x, result, None), (result,))
+    return Task(_MENU, pose_copy(x, result, None), (result,))

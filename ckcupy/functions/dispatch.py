@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec
 
-from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
+from ckcupy.ops.base import PLANS_KEPT, Menu
 from ckcupy.ops.call import Call, MisalignedError, Signature
 from ckcupy.ops.plan import Hazards, Plan, Problem
 from ckcupy.runtime.target import Array, Target, element_alignment
@@ -16,9 +16,9 @@ Parameters = ParamSpec("Parameters")
 
 
 class Task(NamedTuple):
-    """What a function's `pose` returns: an operation's problem, and the results in the shapes that the user sees."""
+    """What a function's `pose` returns: who may run it, the problem, and the results as the user sees them."""
 
-    operation: type[DeviceOperation[Any]]
+    menu: Menu
     problem: Problem
     results: tuple[Tensor, ...]
 
@@ -88,7 +88,7 @@ def _prepare(target: Target, signature: Signature, instance: Any) -> _Prepared |
     task = signature.posed(target)
     if isinstance(task, Delegated):
         return task
-    plan = task.operation.choose(task.problem, target.chip, instance).plan(task.problem, target)
+    plan = task.menu.choose(task.problem, target.chip, instance).plan(task.problem, target)
     return _Prepared(plan, Hazards(task.problem), task.results)
 
 

@@ -17,7 +17,13 @@ class Explanation:
     declined: dict[str, str]
 
     def __str__(self) -> str:
-        lines = [f"  {name} declined: {reason}" for name, reason in self.declined.items()]
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in self.declined.items():
+            names_by_reason.setdefault(reason, []).append(name)
+        lines = [
+            f"  {first}{f' and {len(more)} more' if more else ''} declined: {reason}"
+            for reason, (first, *more) in names_by_reason.items()
+        ]
         return "\n".join([f"{self.instance}: {self.why}", *lines])
 
 
@@ -33,10 +39,12 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         return Explanation(f"{target.xp.__name__}.{task.function}", task.reason, {})
 
     chip = target.chip
-    chosen = task.operation.choose(task.problem, chip, instance)
+    chosen = task.menu.choose(task.problem, chip, instance)
     chosen.require_support(task.problem, chip)
-    if instance is not None:
-        return Explanation(chosen.name, f"named by the caller, on {target.title}", {})
-    faster = itertools.takewhile(lambda other: other is not chosen, task.operation.ranked(task.problem, chip))
-    declined = {other.name: other.objection(task.problem, chip) for other in faster}
-    return Explanation(chosen.name, f"the cost model's choice, on {target.title}", declined)
+    why = "named by the caller" if instance is not None else "the cost model's choice"
+    ranked = task.menu.ranked(task.problem, chip) if instance is None else []
+    faster = itertools.takewhile(lambda other: other is not chosen, ranked)
+    declined = {other.name: str(other.objection(task.problem, chip)) for other in faster}
+    return Explanation(
+        chosen.name, "; ".join([f"{why}, on {target.title}", *chosen.remarks(task.problem, chip)]), declined
+    )

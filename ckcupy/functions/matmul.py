@@ -4,10 +4,14 @@ from typing import Any
 
 from ckcupy.epilogues.formula import bind
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
+from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
-from ckcupy.ops.gemm import DeviceGemm
-from ckcupy.ops.gemm.problem import pose_gemm
+from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
+from ckcupy.ops.gemm.posing import Packings, describe_gemm, pose_gemm
 from ckcupy.runtime.target import Array
+
+_SINGLE = Menu((DeviceGemm, DeviceGemmStreamK), (DeviceBatchedGemm,))
+_BATCHED = Menu((DeviceBatchedGemm, DeviceGemmStreamK), (DeviceGemm,))
 
 
 @drop_in
@@ -17,13 +21,14 @@ def matmul(
     """The matrix product `a @ b`, as `cupy.matmul`, with an epilogue fused into the same kernel.
 
     Args:
-        a, b: Matrices or vectors, with any strides.
+        a, b: Vectors, matrices or batches of them, which broadcast, with any strides; or from `ck.pack_int4`.
         out: Where to put the result. It may overlap anything.
         dtype: The result's type, to which the wide sum is converted once. The default is NumPy's.
         epilogue: A formula for each element, such as `ck.epilogues.bias_relu(b)`; see `ck.epilogue`.
-        instance: A `DeviceGemm`, or the name of one, to use instead of the cost model's choice.
+        instance: A `DeviceGemm`, `DeviceBatchedGemm` or `DeviceGemmStreamK`, or the name of one, to use instead of
+            the cost model's choice.
     """
-    return Call(_pose_matmul, ("a", "b"), (a, b), (bind(epilogue),), () if out is None else (out,), (dtype,)), instance
+    return describe_gemm(_pose_matmul, a, b, () if out is None else (out,), bind(epilogue), dtype), instance
 
 
 @drop_in
@@ -31,20 +36,20 @@ def dot(
     a: Array, b: Array, out: Array = None, *, dtype: Any = None, epilogue: Any = None, instance: Any = None
 ) -> tuple[Call, Any]:
     """As `cupy.dot`, for arrays of up to two dimensions. It takes `ck.matmul`'s arguments."""
-    return Call(_pose_dot, ("a", "b"), (a, b), (bind(epilogue),), () if out is None else (out,), (dtype,)), instance
+    return describe_gemm(_pose_dot, a, b, () if out is None else (out,), bind(epilogue), dtype), instance
 
 
-def _pose_matmul(request: Request, dtype: Any) -> Task | Delegated:
-    if any(x.dtype.kind == "c" for x in request.inputs) and request.formulas[0] is None:
+def _pose_matmul(request: Request, dtype: Any, packings: Packings) -> Task | Delegated:
+    if any(x.dtype.kind == "c" for x in request.inputs) and request.formulas[0] is None and not any(packings):
         return Delegated("matmul", "no kernel has complex numbers", {"dtype": dtype})
-    problem, result = pose_gemm(request, dtype)
-    return Task(DeviceGemm, problem, (result,))
+    problem, result = pose_gemm(request, dtype, packings)
+    return Task(_BATCHED if any(x.ndim > 2 for x in request.inputs) else _SINGLE, problem, (result,))
 
 
-def _pose_dot(request: Request, dtype: Any) -> Task | Delegated:
-    if any(x.ndim == 0 for x in request.inputs) and request.formulas[0] is None:
+def _pose_dot(request: Request, dtype: Any, packings: Packings) -> Task | Delegated:
+    if any(x.ndim == 0 for x in request.inputs) and request.formulas[0] is None and not any(packings):
         return Delegated("multiply", "an operand has no dimensions, so this is no matrix product", {"dtype": dtype})
     for x in request.inputs:
         if x.ndim > 2:
-            raise ValueError(f"{x.name} has shape {x.shape}, but ck.dot takes at most two dimensions; reshape it")
-    return _pose_matmul(request, dtype)
+            raise ValueError(f"{x.name} has shape {x.shape}, but ck.dot takes at most two dimensions; use ck.matmul")
+    return _pose_matmul(request, dtype, packings)

@@ -3,10 +3,13 @@
 from typing import Any
 
 from ckcupy.functions.dispatch import Task, drop_in
+from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
 from ckcupy.ops.pool import DevicePool2dFwd
 from ckcupy.ops.pool.problem import Pooling, describe_pool, pose_pool
 from ckcupy.runtime.target import Array
+
+_MENU = Menu((DevicePool2dFwd,))
 
 
 @drop_in
@@ -70,4 +73,4 @@ def avg_pool2d(
 
 
 def _pose(request: Request, options: Pooling) -> Task:
-    return Task(DevicePool2dFwd, *pose_pool(request, options))
+    return Task(_MENU, *pose_pool(request, options))

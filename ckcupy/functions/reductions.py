@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
+from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
 from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.ops.reduce.operators import OPERATORS, Operator
 from ckcupy.ops.reduce.problem import Reduction, describe_reduce, pose_reduce, read_axis
 from ckcupy.runtime.dtypes import as_dtype
 from ckcupy.runtime.target import Array
+
+_MENU = Menu((DeviceReduce,))
 
 Described = tuple[Call, Any]
 
@@ -210,7 +213,7 @@ def _as_cupy(
 
 
 def _pose(request: Request, options: Reduction) -> Task:
-    return Task(DeviceReduce, *pose_reduce(request, options))
+    return Task(_MENU, *pose_reduce(request, options))
 
 
 def _pose_or_delegate(request: Request, options: Reduction, name: str) -> Task | Delegated:

@@ -5,11 +5,11 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from ckcupy.ops import names
 from ckcupy.ops.call import Call
-from ckcupy.ops.plan import Hazards, Plan, Problem
+from ckcupy.ops.plan import Hazards, Plan, Problem, has_results
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.launch import Launch
@@ -62,6 +62,7 @@ class DeviceOperation(ABC, Generic[P]):
 
     problem_type: ClassVar[type]
     spelling: ClassVar[names.Spelling]  # of the tuning, whose parts are attributes
+    is_repeatable = True  # if not, its last bits may vary from run to run, and it runs only when named
 
     @functools.cached_property
     def name(self) -> str:
@@ -83,23 +84,23 @@ class DeviceOperation(ABC, Generic[P]):
     @abstractmethod
     def launches(self, problem: P, chip: Chip) -> Sequence[Launch]: ...
 
+    def remarks(self, problem: P, chip: Chip) -> list[str]:
+        """What `ck.explain` should add about how it runs the problem."""
+        return []
+
+    def retuned(self: Self, **changes: Any) -> Self:
+        """An instance with some of this one's tuning changed."""
+        return type(self)(**{key: getattr(self, key) for key in self.spelling} | changes)
+
     @classmethod
     def instances(cls: type[Self]) -> list[Self]:
         """The built-in tunings for the current device."""
         return list(cls.instances_for(current_target().chip))
 
     @classmethod
-    def ranked(cls: type[Self], problem: P, chip: Chip) -> list[Self]:
-        """The instances, fastest first by the cost model, whether or not they decline."""
-        return sorted(cls.instances_for(chip), key=lambda instance: instance.estimate(problem, chip))
-
-    @classmethod
-    def choose(cls: type[Self], problem: P, chip: Chip, instance: Any = None) -> Self:
-        """The instance that the caller named, or else the fastest that does not decline."""
-        if instance is not None:
-            return cls.named(instance, chip)
-        ranked = cls.ranked(problem, chip)
-        return next((choice for choice in ranked if not choice.objection(problem, chip)), ranked[-1])
+    def choose(cls: type[Self], problem: P, chip: Chip) -> Self:
+        """The fastest instance that does not decline."""
+        return cast(Self, Menu((cls,)).choose(problem, chip))
 
     @classmethod
     def named(cls: type[Self], name: Any, chip: Chip) -> Self:
@@ -109,10 +110,16 @@ class DeviceOperation(ABC, Generic[P]):
         if not isinstance(name, str):
             raise TypeError(f"instance is {name!r}; pass a {cls.__name__}, or the name of one")
         tuning = names.read(cls.__name__, cls.spelling, name)
-        if tuning and (instance := cls(**tuning)).name == name:
-            return instance
+        try:
+            if tuning is not None and (instance := cls(**tuning)).name == name:
+                return instance
+            fault = ""
+        except (TypeError, ValueError) as error:
+            fault = f" ({error})"
         nearest = difflib.get_close_matches(name, [known.name for known in cls.instances_for(chip)], cutoff=0)
-        raise ValueError(f"instance is {name!r}, which names no {cls.__name__}; the nearest are {', '.join(nearest)}")
+        raise ValueError(
+            f"instance is {name!r}, which names no {cls.__name__}{fault}; the nearest are {', '.join(nearest)}"
+        )
 
     def is_supported_argument(self, argument: Argument[P]) -> Support:
         """Truthy if this instance can run the argument; if not, falsy, with a `reason`."""
@@ -168,9 +175,29 @@ class DeviceOperation(ABC, Generic[P]):
         return hash(self.name)
 
 
+class Menu(NamedTuple):
+    """The operations that a function chooses from, and any others whose instances a caller may name."""
+
+    offered: tuple[type[DeviceOperation[Any]], ...]
+    others: tuple[type[DeviceOperation[Any]], ...] = ()
+
+    def ranked(self, problem: Problem, chip: Chip) -> list[DeviceOperation[Any]]:
+        """The instances that may be chosen, fastest first by the cost model, whether or not they decline."""
+        instances = (op for operation in self.offered for op in operation.instances_for(chip) if op.is_repeatable)
+        return sorted(instances, key=lambda op: op.estimate(problem, chip) if has_results(problem) else 0)
+
+    def choose(self, problem: Problem, chip: Chip, instance: Any = None) -> DeviceOperation[Any]:
+        """The instance that the caller named, or else the fastest that does not decline."""
+        if instance is not None:
+            name = instance.partition("_")[0] if isinstance(instance, str) else type(instance).__name__
+            operation = next((x for x in (*self.offered, *self.others) if x.__name__ == name), self.offered[0])
+            return operation.named(instance, chip)
+        ranked = self.ranked(problem, chip)
+        return next((op for op in ranked if not op.objection(problem, chip)), ranked[-1])
+
+
 @functools.lru_cache(PLANS_KEPT)
 def _plan(instance: DeviceOperation[Any], problem: Problem, target: Target) -> Plan:
     instance.require_support(problem, target.chip)
     target.check_size(problem.work)
-    has_results = any(out.size for out in problem.writes)
-    return Plan(target, problem, instance.launches(problem, target.chip) if has_results else [])
+    return Plan(target, problem, instance.launches(problem, target.chip) if has_results(problem) else [])

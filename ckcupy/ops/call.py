@@ -85,6 +85,9 @@ class Epilogue(NamedTuple):
     def arrays(self) -> tuple[Tensor, ...]:
         return tuple(x for x in self.operands if isinstance(x, Tensor))
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Epilogue":
+        return Epilogue(self.formula, tuple(change(x) if isinstance(x, Tensor) else x for x in self.operands))
+
     @classmethod
     def of(cls, traced: TracedFormula | None, sums: DType, result: Tensor, *, is_type_given: bool) -> "Epilogue":
         if traced is None:

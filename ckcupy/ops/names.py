@@ -4,25 +4,30 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-# For each of a constructor's keywords, in order, the word that comes before its value. "method" is itself a word.
-Spelling = Mapping[str, str]
+# For each of a constructor's keywords, in order: the word that comes before its numbers, or the words that it may be.
+Spelling = Mapping[str, str | tuple[str, ...]]
 
 _NUMBERS = r"\d+(?:x\d+)*"
 
 
 def spell(class_name: str, spelling: Spelling, tuning: Mapping[str, Any]) -> str:
     """Parts that are None are left out."""
-    parts = (prefix + _text(tuning[key]) for key, prefix in spelling.items() if tuning[key] is not None)
+    parts = (_prefix(form) + _text(tuning[key]) for key, form in spelling.items() if tuning[key] is not None)
     return "_".join([class_name, *parts])
 
 
 def read(class_name: str, spelling: Spelling, name: str) -> dict[str, Any] | None:
     """The constructor's keywords, if the name has that class's form."""
     parts = (
-        f"(?:_{prefix}(?P<{key}>{'[a-z_]+?' if key == 'method' else _NUMBERS}))?" for key, prefix in spelling.items()
+        f"(?:_{_prefix(form)}(?P<{key}>{_NUMBERS if isinstance(form, str) else '|'.join(form)}))?"
+        for key, form in spelling.items()
     )
     match = re.fullmatch(class_name + "".join(parts), name)
     return {key: _value(text) for key, text in match.groupdict().items() if text} if match else None
+
+
+def _prefix(form: str | tuple[str, ...]) -> str:
+    return form if isinstance(form, str) else ""
 
 
 def _text(value: Any) -> str:

@@ -1,12 +1,16 @@
 """A problem's kernels, compiled and ready to launch on any arrays of the same layout."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Protocol
 
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.launch import Launch, Words
-from ckcupy.runtime.target import Target
-from ckcupy.runtime.tensors import Tensor
+from ckcupy.runtime.target import Launcher, Target
+from ckcupy.runtime.tensors import Tensor, round_up
+
+WORKSPACE_ALIGNMENT = 256
 
 
 class Problem(Protocol):
@@ -26,6 +30,10 @@ class Problem(Protocol):
     @property
     def work(self) -> int:
         """Multiply-adds, or elements."""
+
+
+def has_results(problem: Problem) -> bool:
+    return any(out.size for out in problem.writes)
 
 
 class Hazards:
@@ -50,18 +58,26 @@ class Hazards:
 
 
 class Plan:
+    """Its workspace is one allocation, made at each run."""
+
     def __init__(self, target: Target, problem: Problem, launches: Sequence[Launch]) -> None:
         self._target = target
-        self._workspace = [tensor for launch in launches for tensor in launch.workspace][::-1]
-        tensors = [*problem.reads, *problem.operands, *problem.writes, *self._workspace]
-        self._launchers = [target.load(launch, tensors) for launch in launches]
+        workspace = {tensor.slot: tensor for launch in launches for tensor in launch.workspace}
+        sizes = [workspace[slot].span[1] if slot in workspace else 0 for slot in range(min(workspace, default=0), 0)]
+        *self._offsets, self.workspace_bytes = accumulate((round_up(x, WORKSPACE_ALIGNMENT) for x in sizes), initial=0)
+        tensors = [*problem.reads, *problem.operands, *problem.writes, *workspace.values()]
+        self._steps: list[Launcher] = []
+        for launch in launches:
+            self._steps += [partial(launch.preprocess, target)] if launch.preprocess else []
+            self._steps.append(target.load(launch, tensors))
 
     def run(self, words: Words) -> None:
-        if self._workspace:
-            arrays = [self._target.scratch((x.span[1],), BYTE) for x in self._workspace]
-            words = [*words, *map(self._target.address, arrays)]
-        for launcher in self._launchers:
-            launcher(words)
+        if self._offsets:
+            workspace = self._target.scratch((self.workspace_bytes,), BYTE)
+            start = self._target.address(workspace)
+            words = [*words, *[start + offset for offset in self._offsets]]
+        for step in self._steps:
+            step(words)
 
 
 def _same_layout(a: Tensor, b: Tensor) -> bool:

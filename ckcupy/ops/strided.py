@@ -24,6 +24,9 @@ class Axis(NamedTuple):
         """Into pieces of that length, and the axis that counts them. The last piece may overhang."""
         return Axis(inner, self.strides), Axis(-(-self.length // inner), tuple(inner * x for x in self.strides))
 
+    def continues_as(self, outer: "Axis") -> bool:
+        return outer.strides == tuple(self.length * stride for stride in self.strides)
+
 
 def axes_of(shape: Shape, tensors: Sequence[Operand | None]) -> list[Axis]:
     """The tensors must have that shape. A scalar, or None, has no strides."""
@@ -34,8 +37,9 @@ def axes_of(shape: Shape, tensors: Sequence[Operand | None]) -> list[Axis]:
 def merged(axes: Iterable[Axis], leader: int, tensors: int) -> list[Axis]:
     """At least one axis, in the memory order of tensor `leader`, innermost first, joined where all tensors allow."""
     result: list[Axis] = []
-    for axis in sorted(list(axes)[::-1], key=lambda axis: abs(axis.strides[leader]) or math.inf):
-        if result and axis.strides == tuple(result[-1].length * stride for stride in result[-1].strides):
+    last_first = list(axes)[::-1]  # which settles ties
+    for axis in sorted(last_first, key=lambda axis: abs(axis.strides[leader]) or math.inf):
+        if result and result[-1].continues_as(axis):
             result[-1] = Axis(result[-1].length * axis.length, result[-1].strides)
         elif axis.length != 1:
             result.append(axis)

@@ -68,7 +68,7 @@ def pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Estimate:
-    """The "max" or "avg" of each window of NHWC images; or with "argmax", the index in its image of its first largest."""
+    """The "max" or "avg" of each window of NHWC images, or its "argmax": where in the image its first largest is."""
     taps = _taps(x.shape[1:3], window, stride, padding, dilation, ceil_mode=ceil_mode)
     pixels = exactly(x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]), result_type)
     if op == "avg":

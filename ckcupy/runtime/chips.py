@@ -19,6 +19,11 @@ class Chip:
         return self.name.startswith("gfx")
 
     @property
+    def generation(self) -> int:
+        """9 for gfx90a and 11 for gfx1100; 80 for sm_80."""
+        return int(self.name[len("gfx") : -2]) if self.is_amd else self.sm
+
+    @property
     def sm(self) -> int:
         """NVIDIA's compute capability as one number, such as 90. It is 0 on AMD."""
         return 0 if self.is_amd else int(self.name.removeprefix("sm_"))
@@ -47,7 +52,7 @@ def named_chip(name: str) -> Chip:
     """The chip of that name. An unknown AMD or NVIDIA chip gets figures that any of its maker's can meet."""
     if known := KNOWN_CHIPS.get("sm_90" if name == "sm_90a" else name):
         return known
-    if re.fullmatch(r"gfx[0-9a-f]{3,4}", name):
+    if re.fullmatch(r"gfx[0-9]{1,2}[0-9a-f]{2}", name):
         return Chip(name, 64 if len(name) == len("gfx900") else 32, 32, 64 * KB)
     if re.fullmatch(r"sm_[0-9]{2,3}", name):
         return Chip(name, 32, 32, 48 * KB)

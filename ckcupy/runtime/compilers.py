@@ -59,7 +59,8 @@ class Nvrtc(_RuntimeCompiler):
     def __init__(self, chip: Chip) -> None:
         super().__init__("NVRTC", "install the CUDA toolkit, or CuPy's `ctk` extra")
         architecture = "sm_90a" if chip.sm == 90 else chip.name  # wgmma needs the "a"
-        self.options = [f"-arch={architecture}", "-std=c++17", "--diag-suppress=177", "--ptxas-options=-v"]
+        self.options = [f"-arch={architecture}", "-std=c++17", "-default-device", "--diag-suppress=177"]
+        self.options.append("--ptxas-options=-v")
 
     def _binary(self, program: Any) -> bytes:
         return bytes(self._nvrtc.getCUBIN(program))

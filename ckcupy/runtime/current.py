@@ -61,6 +61,14 @@ def target_of(name: str, array: Array) -> Target:
     raise wrong_array(name, type(array), emulated=False)
 
 
+def checked_target(name: str, array: Array) -> Target:
+    """As `target_of`, for an array that is looked at before a call describes it."""
+    target = target_of(name, array)
+    if not isinstance(array, target.xp.ndarray):
+        raise wrong_array(name, type(array), emulated=target.chip.emulated)
+    return target
+
+
 def wrong_array(name: str, kind: type, *, emulated: bool) -> TypeError:
     what = f"{name} is a {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")
     if emulated:

@@ -59,6 +59,7 @@ class MapEncoder(_DriverUser):
 
     def _arguments(self, address: int) -> tuple[Any, ...]:
         driver, description = self._driver, self._description
+        line = description.box[0] * description.itemsize
         return (
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.itemsize}"),
             len(description.lengths),
@@ -68,7 +69,7 @@ class MapEncoder(_DriverUser):
             [driver.cuuint32_t(length) for length in (*description.box, 1)],
             [driver.cuuint32_t(1)] * len(description.lengths),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{description.box[0] * description.itemsize}B"),
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{line}B' if line > 16 else 'NONE'}"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

@@ -92,6 +92,9 @@ class Emulator(Target):
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         return self.empty(shape, dtype)
 
+    def clear(self, address: int, size: int) -> None:
+        ctypes.memset(address, 0, size)
+
     def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
         layout = {"shape": shape, "strides": byte_strides, "typestr": f"|V{dtype.itemsize}", "version": 3}
         memory = SimpleNamespace(__array_interface__={**layout, "data": array.__array_interface__["data"]}, base=array)

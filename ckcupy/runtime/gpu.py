@@ -86,6 +86,9 @@ class Gpu(Target):
             graph_memory.append(array)
         return array
 
+    def clear(self, address: int, size: int) -> None:
+        runtime.memsetAsync(address, 0, size, get_current_stream().ptr)
+
     def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
         return cupy.ndarray(shape, dtype, array.data, byte_strides)
 

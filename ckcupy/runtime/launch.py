@@ -1,7 +1,7 @@
 """A kernel launch, described without addresses, and the packing of its one parameter struct at each call."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ from ckcupy.runtime.driver import MapEncoder
 from ckcupy.runtime.dtypes import F64
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, TensorMap
-from ckcupy.runtime.tensors import Scalar, Tensor, round_up
+from ckcupy.runtime.tensors import Scalar, Tensor
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Address:
     slot: int
 
 
-# Nested tuples mirror the kernel's nested structs. Tensor maps come first; every other field is 8 bytes wide.
+# Nested tuples mirror the kernel's nested structs. Every field but a tensor map is 8 bytes wide.
 Fields: TypeAlias = "float | bytes | Address | Scalar | TensorMap | tuple[Fields, ...]"
 Words: TypeAlias = Sequence[Any]
 
@@ -31,7 +31,8 @@ class Launch:
     blocks: int
     shared_bytes: int
     parameters: Fields
-    workspace: tuple[Tensor, ...] = ()  # which it writes for a later launch, in slots -1, -2 and so on
+    workspace: tuple[Tensor, ...] = ()  # which it writes for a later launch, in negative slots
+    preprocess: Callable[[Any, Words], None] | None = None  # given the target and the words, before every launch
 
     @property
     def parameter_bytes(self) -> int:
@@ -67,10 +68,15 @@ def _flatten(fields: Fields) -> Iterator[Fields]:
 
 
 def _struct(parameters: Fields) -> struct.Struct:
-    codes = "=" + "".join(map(_code, _flatten(parameters)))
-    size = struct.calcsize(codes)
-    padding = round_up(size, MAP_ALIGNMENT) - size if "s" in codes else 0
-    return struct.Struct(f"{codes}{padding}x")
+    return struct.Struct("=" + _codes(parameters))
+
+
+def _codes(fields: Fields) -> str:
+    """A struct that holds a map is padded to the map's alignment. Such members must come before all others."""
+    if not isinstance(fields, tuple):
+        return _code(fields)
+    codes = "".join(map(_codes, fields))
+    return f"{codes}{-struct.calcsize('=' + codes) % MAP_ALIGNMENT}x" if "s" in codes else codes
 
 
 def _code(field: Fields) -> str:

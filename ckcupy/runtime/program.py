@@ -28,20 +28,25 @@ class Program:
     file: str
     threads: int
     definitions: Mapping[str, Definition]  # a number becomes a constant; a dtype or a string, a type
-    headers: Sequence[str] = ()  # what the definitions and the code need
+    headers: Sequence[str] = ()  # what the types and the code need; they see the constants
     code: Sequence[str] = ()
     blocks_per_unit: int = 1  # that the compiler must leave registers for
     attributes: str = ""
 
     def source(self, chip: Chip, parameter_bytes: int) -> str:
+        constants = {name: value for name, value in self.definitions.items() if isinstance(value, int)}
         lines = [
             f"#define CK_LANES {chip.lanes}",
-            *(["#define CK_EMULATOR", f"#define CK_EMULATED_SM {chip.sm}"] if chip.emulated else []),
+            f"#define CK_GENERATION {chip.generation}",
+            *["#define CK_EMULATOR"] * chip.emulated,
+            "namespace ck {",
+            *(_define(name, value) for name, value in constants.items()),
+            "}  // namespace ck",
             *(f'#include "{header}"' for header in ("arch/arch.h", *self.headers)),
             "// Generated for this kernel.",
             "namespace ck {",
             *(f"struct {name};" for name in _STRUCT.findall("\n".join(self.code))),
-            *(_define(name, value) for name, value in self.definitions.items()),
+            *(_define(name, value) for name, value in self.definitions.items() if name not in constants),
             *self.code,
             "}  // namespace ck",
             f'#include "{self.file}"',

@@ -53,6 +53,10 @@ class Target(ABC):
         """An array that is needed only until the work launched so far, and in this call, has run."""
 
     @abstractmethod
+    def clear(self, address: int, size: int) -> None:
+        """Zeroes bytes, in order with the launches."""
+
+    @abstractmethod
     def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
         """Another look at the memory that starts at the array's first element. Nothing is checked."""
 

@@ -64,8 +64,32 @@ CK_DEVICE float quick_gate(float x, float t) {
   return x * quick_reciprocal(1 + __builtin_exp2f(-2 * LOG2_E * t));
 }
 
-// The operand types of the matrix builtins.
+// The operand types of the builtins.
 template <class T, int N>
 using NativeVector = T __attribute__((ext_vector_type(N)));
+
+// Only buffer instructions take a cache policy.
+using Buffer = NativeVector<i32, 4>;
+using TwoWords = NativeVector<float, 2>;
+using FourWords = NativeVector<float, 4>;
+__attribute__((device)) FourWords load_buffer(Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.load.v4f32");
+__attribute__((device)) void store_buffer(TwoWords, Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.store.v2f32");
+__attribute__((device)) void store_buffer(FourWords, Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.store.v4f32");
+
+CK_DEVICE Buffer buffer_at(const char* base) {
+  constexpr i32 ANY_LENGTH = -1;
+  constexpr i32 RAW_WORDS = CK_LANES == 64 ? 0x00020000 : CK_GENERATION == 10 ? 0x31014000 : 0x31004000;
+  return {i32(reinterpret_cast<u64>(base)), i32(reinterpret_cast<u64>(base) >> 32), ANY_LENGTH, RAW_WORDS};
+}
+
+template <CachePolicy POLICY>
+CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
+  return bit_cast<Bits<16>>(load_buffer(buffer_at(base), offset, 0, int(POLICY)));
+}
+
+template <CachePolicy POLICY, int BYTES>
+CK_DEVICE void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
+  store_buffer(bit_cast<NativeVector<float, BYTES / 4>>(bits), buffer_at(base), offset, 0, int(POLICY));
+}
 
 }  // namespace ck

@@ -5,6 +5,7 @@
 //   sync_block, shared_memory<BYTES>
 //   await_earlier_work                        every kernel calls it before it touches global memory
 //   exchange_lanes, add_atomically
+//   load_with<POLICY>, store_with<POLICY>     16 bytes, or for a store 8, at an offset from an address that all share
 //   check_global                              sees every global access; only the emulator looks
 //   HAS_ASYNC_COPY                            and, if so, copy_async, commit_copies, wait_copies<PENDING>
 //   load_matrices<TRANSPOSE>                  NVIDIA's ldmatrix
@@ -14,7 +15,7 @@
 //   quick_gate                                an approximate x * sigmoid(2 t), for 16-bit and 8-bit results
 //   CK_LIBM_F32, CK_LIBM_F64, CK_LIBM_DECLARE the names of the accurate math functions
 //
-// Python defines CK_LANES, the width of a wave, and on the emulator CK_EMULATOR and CK_EMULATED_SM.
+// Python defines CK_LANES, the width of a wave; CK_GENERATION, as 9 for gfx90a or 80 for sm_80; and CK_EMULATOR.
 #pragma once
 #include "core/types.h"
 

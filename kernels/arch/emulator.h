@@ -23,6 +23,18 @@ void add_atomically(T* to, T value) {
   *to += value;
 }
 
+template <CachePolicy>
+Bits<16> load_with(const char* base, u32 offset) {
+  ck_emulator_check_global(base + offset, 16, 16);
+  return *reinterpret_cast<const Bits<16>*>(base + offset);
+}
+
+template <CachePolicy, int BYTES>
+void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
+  ck_emulator_check_global(base + offset, BYTES, BYTES);
+  *reinterpret_cast<Bits<BYTES>*>(base + offset) = bits;
+}
+
 inline void check_global(const void* address, int bytes, int alignment) {
   ck_emulator_check_global(address, bytes, alignment);
 }
@@ -32,7 +44,7 @@ char* shared_memory() {
   return ck_emulator_thread.shared;
 }
 
-constexpr bool HAS_ASYNC_COPY = CK_EMULATED_SM >= 80;
+constexpr bool HAS_ASYNC_COPY = CK_GENERATION >= 80;
 inline void copy_async(char* to, const void* from) { ck_emulator_copy_async(to, from); }
 inline void commit_copies() { ck_emulator_commit_copies(); }
 

@@ -79,12 +79,12 @@ class Barrier {
   u64 state;
 };
 
-// Describes a batch of matrices to the copy engine, which moves one box of it at a time. What a box holds outside the
+// Describes a stack of matrices to the copy engine, which moves one box of it at a time. What a box holds outside the
 // matrices is loaded as zeros, and not stored.
 class alignas(64) TensorMap {
  public:
   struct Corner {
-    int inner, outer, batch;
+    int inner, outer, layer;
   };
 
   CK_DEVICE void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
@@ -96,13 +96,13 @@ class alignas(64) TensorMap {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(landed.address())
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address())
           : "memory");
     } else {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
           " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(landed.address()), "h"(u16((1 << SHARERS) - 1))
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address()), "h"(u16((1 << SHARERS) - 1))
           : "memory");
     }
   }
@@ -111,7 +111,7 @@ class alignas(64) TensorMap {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
         "cp.async.bulk.commit_group;" ::"l"(this),
-        "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(shared_address(from))
+        "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(shared_address(from))
         : "memory");
   }
 
@@ -132,18 +132,21 @@ CK_DEVICE void store_matrices(char* row, const Bits<16>& m) {
                : "memory");
 }
 
-// Tells wgmma where an operand lies: in swizzled lines of 128 bytes, with 1024 bytes from one group of eight lines to
-// the next. When lines run along M or N, `panel_bytes` leads from one line's worth of M or N to the next.
+// Tells wgmma where an operand lies: in swizzled lines of 128, 64 or 32 bytes, one after another. When lines run along
+// M or N, `panel_bytes` leads from one line's worth of M or N to the next.
 class MatrixDescriptor {
  public:
-  CK_DEVICE MatrixDescriptor(const char* start, int panel_bytes)
-      : low((shared_address(start) & 0x3FFFF) / UNIT | panel_bytes / UNIT << 16) {}
+  CK_DEVICE MatrixDescriptor(const char* start, u32 line_bytes, u32 panel_bytes)
+      : low((shared_address(start) & 0x3FFFF) / UNIT | panel_bytes / UNIT << 16),
+        high(swizzle_code(line_bytes) << 30 | 8 * line_bytes / UNIT) {}
 
-  CK_DEVICE u64 at(int byte_offset) const { return u64(HIGH) << 32 | low + byte_offset / UNIT; }
+  CK_DEVICE u64 at(int byte_offset) const { return u64(high) << 32 | low + byte_offset / UNIT; }
 
  private:
-  static constexpr u32 UNIT = 16, SWIZZLE_128 = 1 << 30, HIGH = SWIZZLE_128 | 1024 / UNIT;
-  u32 low;
+  static CK_DEVICE u32 swizzle_code(u32 line_bytes) { return 3 - line_bytes / 64; }
+
+  static constexpr u32 UNIT = 16;
+  u32 low, high;
 };
 
 CK_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -156,5 +159,6 @@ CK_DEVICE void wait_products() {
 
 // The compiler does not know that wgmma writes its sums late. This keeps their uses below the wait.
 CK_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+CK_DEVICE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
 }  // namespace ck

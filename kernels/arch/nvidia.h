@@ -27,7 +27,26 @@ CK_DEVICE u32 exchange_lanes(u32 word, int mask) { return __shfl_xor_sync(~0u, w
 
 template <class T>
 CK_DEVICE void add_atomically(T* to, T value) {
-  atomicAdd(to, value);
+  atomicAdd(reinterpret_cast<Wrapping<T>*>(to), Wrapping<T>(value));
+}
+
+// GLC keeps to the L2 cache, which all units see; SLC streams; both together leave nothing cached.
+template <CachePolicy POLICY>
+CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
+  const uint4* const from = reinterpret_cast<const uint4*>(base + offset);
+  if constexpr (POLICY == CachePolicy::GLC) return bit_cast<Bits<16>>(__ldcg(from));
+  if constexpr (POLICY == CachePolicy::SLC) return bit_cast<Bits<16>>(__ldcs(from));
+  return bit_cast<Bits<16>>(POLICY == CachePolicy::GLC_SLC ? __ldcv(from) : __ldca(from));
+}
+
+template <CachePolicy POLICY, int BYTES>
+CK_DEVICE void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
+  using Words = Either<BYTES == 8, uint2, uint4>;
+  Words* const to = reinterpret_cast<Words*>(base + offset);
+  if constexpr (POLICY == CachePolicy::DEFAULT) __stwb(to, bit_cast<Words>(bits));
+  if constexpr (POLICY == CachePolicy::GLC) __stcg(to, bit_cast<Words>(bits));
+  if constexpr (POLICY == CachePolicy::SLC) __stcs(to, bit_cast<Words>(bits));
+  if constexpr (POLICY == CachePolicy::GLC_SLC) __stwt(to, bit_cast<Words>(bits));
 }
 
 template <int BYTES>

@@ -24,11 +24,9 @@ CK_UNARY(fabs) CK_UNARY(floor) CK_UNARY(ceil) CK_UNARY(trunc) CK_UNARY(rint)
 CK_BINARY(pow) CK_BINARY(atan2) CK_BINARY(hypot) CK_BINARY(fmod) CK_BINARY(copysign)
 #undef CK_UNARY
 #undef CK_BINARY
-    // clang-format on
 
-    CK_DEVICE float infinity() {
-  return bit_cast<float>(0x7F800000u);
-}
+CK_DEVICE float infinity() { return bit_cast<float>(0x7F800000u); }
+// clang-format on
 CK_DEVICE float not_a_number() { return bit_cast<float>(0x7FC00000u); }
 
 template <class T>
@@ -120,15 +118,16 @@ CK_DEVICE T logaddexp(T x, T y) {
 
 // The activations. QUICK ones, for 16-bit and 8-bit results, may err by 2^-10 * max(1, |x|).
 
-// x * sigmoid(2 t), in a form that neither overflows nor cancels.
+// x * sigmoid(2 t), in a form that neither overflows, underflows early nor cancels.
 template <bool QUICK, class T>
 CK_DEVICE T gate(T x, T t) {
   if constexpr (QUICK && SAME<T, float>) {
     return quick_gate(x, t);
   } else {
-    const T small = exp(-2 * fabs(t));
-    if constexpr (SAME<T, float>) return x * ((t < 0 ? small : 1) * quick_reciprocal(1 + small));
-    return x * ((t < 0 ? small : 1) / (1 + small));
+    const T root = exp(-fabs(t)), whole = 1 + root * root;
+    if constexpr (SAME<T, float>) x *= quick_reciprocal(whole);
+    if constexpr (!SAME<T, float>) x /= whole;
+    return t < 0 ? x * root * root : x;
   }
 }
 

@@ -4,56 +4,19 @@
 // thread handles together. A run, or an element where there are no runs, is an *item*. ckcupy/ops/strided.py is the
 // other side of this file. `Index` is u32 if there are fewer than 2^31 items, and u64 if not.
 #pragma once
+#include "core/axes.h"
 #include "core/convert.h"
 #include "core/memory.h"
 
 namespace ck {
 
-// Divides by multiplying.
-struct Divisor {
-  i64 value, multiplier, shift;
-
-  CK_DEVICE u32 quotient(u32 n) const { return (u32(u64(n) * u32(multiplier) >> 32) + n) >> u32(shift); }
-  CK_DEVICE u64 quotient(u64 n) const { return n / u64(value); }
-};
-
-template <int RANK>
-struct Axes {
-  Divisor lengths[RANK];
-
-  // The coordinates of an item. They are not checked against the outermost length.
-  template <class Index>
-  CK_DEVICE Array<Index, RANK> locate(Index item) const {
-    Array<Index, RANK> at;
-    CK_UNROLL
-    for (int axis = 0; axis < RANK - 1; ++axis) {
-      const Index outer = lengths[axis].quotient(item);
-      at[axis] = item - outer * Index(lengths[axis].value);
-      item = outer;
-    }
-    at[RANK - 1] = item;
-    return at;
-  }
+struct Step {
+  i64 step;
 };
 
 // Strides are in bytes: `step` from one element of a run to the next, and `strides` from one item to the next.
 template <int RANK>
-struct Strided {
-  union {
-    char* data;
-    Bits<8> scalar;  // a formula's scalar operand travels in place of the address
-  };
-  i64 step, strides[RANK];
-
-  // Of an item whose coordinates, from axis FIRST on, are `at`.
-  template <int FIRST = 0, class Index, int COUNT>
-  CK_DEVICE i64 offset(const Array<Index, COUNT>& at) const {
-    i64 sum = 0;
-    CK_UNROLL
-    for (int axis = 0; axis < COUNT; ++axis) sum += at[axis] * strides[FIRST + axis];
-    return sum;
-  }
-};
+struct Strided : Origin, Step, Strides<RANK> {};
 
 constexpr int SCALAR = -1, REPEATED = 0;  // in place of a width
 
@@ -66,18 +29,28 @@ struct Stream {
   using Narrow = Stream<INDEX_, Stored, Value, (WIDTH > 1 ? 1 : WIDTH)>;
   static constexpr int INDEX = INDEX_;
 
+  // A run as its accesses bring it. Choosing between two of these is cheaper than between their elements.
+  using Part = Bits<sizeof(Stored) * (WIDTH > 1 ? WIDTH : 1)>;
+  template <int N>
+  using Packed = Array<Part, N * sizeof(Stored) / sizeof(Part)>;
+
   template <int N, class Tensor>
-  static CK_DEVICE Array<Stored, N> read_stored(const Tensor& tensor, i64 offset) {
+  static CK_DEVICE Packed<N> read_bits(const Tensor& tensor, i64 offset) {
     if constexpr (WIDTH == SCALAR) {
-      return repeat<N>(bit_cast<Stored>(tensor.scalar));
+      return repeat<N>(tensor.scalar);
     } else if constexpr (WIDTH == REPEATED) {
-      return repeat<N>(load_global<Stored>(tensor.data + offset));
+      return repeat<N>(load_global<Part>(tensor.data + offset));
     } else {
-      Array<Part, N / WIDTH> parts;
+      Packed<N> parts;
       CK_UNROLL
       for (int i = 0; i < N / WIDTH; ++i) parts[i] = load_global<Part>(tensor.data + offset + i * part_step(tensor));
-      return bit_cast<Array<Stored, N>>(parts);
+      return parts;
     }
+  }
+
+  template <int N, class Tensor>
+  static CK_DEVICE Array<Stored, N> read_stored(const Tensor& tensor, i64 offset) {
+    return bit_cast<Array<Stored, N>>(read_bits<N>(tensor, offset));
   }
 
   template <int N, class Tensor>
@@ -93,8 +66,6 @@ struct Stream {
   }
 
  private:
-  using Part = Bits<sizeof(Stored) * (WIDTH > 1 ? WIDTH : 1)>;
-
   template <class Tensor>
   static CK_DEVICE i64 part_step(const Tensor& tensor) {
     return WIDTH > 1 ? i64(sizeof(Part)) : tensor.step;

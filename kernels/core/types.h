@@ -42,6 +42,13 @@ struct Choice<false, Then, Else> {
 template <bool CONDITION, class Then, class Else>
 using Either = typename Choice<CONDITION, Then, Else>::Type;
 
+// Integers are added and multiplied without their sign, so that they wrap.
+template <class T>
+using Wrapping = Either<IS_FLOAT<T>, T, Either<sizeof(T) <= 4, u32, u64>>;
+
+// How long the caches keep what an access touches: AMD's two bits, which have counterparts on NVIDIA's chips.
+enum class CachePolicy { DEFAULT, GLC, SLC, GLC_SLC };
+
 template <class... Types>
 struct List {};
 

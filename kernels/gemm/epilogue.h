@@ -27,9 +27,9 @@ struct Operand {
   static CK_DEVICE Value scalar(const View& view) { return convert<Value>(bit_cast<Stored>(view.scalar)); }
 
   // Past the result's edge, where nothing will be stored, this gives the nearest element.
-  static CK_DEVICE Value element(const View& view, Extent extent, Position at) {
+  static CK_DEVICE Value element(const View& view, const Extent& extent, Position at) {
     const i64 row = lesser(at.row, extent.rows - 1), column = lesser(at.column, extent.columns - 1);
-    return convert<Value>(load_global<Stored>(view.at<Stored>(at.batch, row, column)));
+    return convert<Value>(load_global<Stored>(view.at<Stored>(extent, {at.batch, row, column})));
   }
 };
 

@@ -11,10 +11,11 @@
 // With two TEAMS (ping-pong), one consumer multiplies a tile while the other finishes the tile before, so the epilogue
 // is hidden. With one (cooperative), they share a larger tile. The blocks of a CLUSTER load B for each other, so a
 // stage is empty only when the consumers of both have left it. No cluster waits for another.
+// The parts of stream-K come first, and concern only warp 0 and the consumers.
 //
 // Python supplies: TILE_M, TILE_N, TILE_K, STAGES, TEAMS, CLUSTER, SHARED_BYTES; wgmma(), the matrix instruction;
 // LoaderA, LoaderB and Scheduler; the epilogue's Sum, Result, Operands and Formula; and how that is carried out:
-// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE and UNROLL_PIECES.
+// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, WIDE_STORE and UNROLL_PIECES.
 #include "gemm/hopper/couriers.h"
 #include "gemm/hopper/store.h"
 
@@ -29,7 +30,9 @@ constexpr int FIRST_TURN_BARRIER = 1;  // barrier 0 is sync_block's
 template <int COUNT>
 CK_DEVICE void init_all(Barrier (&barriers)[COUNT], int arrivals) {
   CK_UNROLL
-  for (Barrier& barrier : barriers) barrier.init(arrivals);
+  for (int first = 0; first < COUNT; first += LANES) {
+    if (first + lane_index() < COUNT) barriers[first + lane_index()].init(arrivals);
+  }
 }
 
 CK_DEVICE void init_barriers(Shared& shared) {
@@ -50,14 +53,14 @@ CK_DEVICE void release_stage(Shared& shared, u32 stage) {
 }
 
 CK_DEVICE void start_products(Shared& shared, u32 stage, u32 member, Sums& sums, bool is_first) {
-  const MatrixDescriptor a = LoaderA::describe(shared.stages[stage].a, member * SLAB_ROWS);
-  const MatrixDescriptor b = LoaderB::describe(shared.stages[stage].b, 0);
+  const MatrixDescriptor a = LoaderA::Tile::describe(shared.stages[stage].a, member * SLAB_ROWS);
+  const MatrixDescriptor b = LoaderB::Tile::describe(shared.stages[stage].b, 0);
   begin_products();
   CK_UNROLL
   for (int k = 0; k < TILE_K; k += WGMMA_K) {
     CK_UNROLL
     for (int slab = 0; slab < OWN_SLABS; ++slab) {
-      wgmma(sums[slab], a.at(LoaderA::offset(slab * MEMBERS * SLAB_ROWS, k)), b.at(LoaderB::offset(0, k)),
+      wgmma(sums[slab], a.at(LoaderA::Tile::offset(slab * MEMBERS * SLAB_ROWS, k)), b.at(LoaderB::Tile::offset(0, k)),
             k > 0 || !is_first);
     }
   }
@@ -89,10 +92,14 @@ CK_DEVICE void consume(const Params& params, Shared& shared, u32 consumer) {
   const u32 team = consumer % TEAMS, member = consumer % MEMBERS;
   if (team == 1) give_turn(FIRST_TURN_BARRIER);
   StageCursor cursor;
-  for_each_tile(params, [&](const Work& work, Position corner, u32 turn) {
-    if (turn % TEAMS != team) return cursor.skip(work.steps());
+  u32 parts = 0;
+  for_all_work(params, [&](const Work& work, Position corner, u32 turn) {
+    const u32 due = (parts + turn) % TEAMS;
+    parts += !work.is_whole();
+    if (due != team) return cursor.skip(work.steps());
     Sums sums;
     multiply(shared, cursor, work.steps(), team, member, sums);
+    if (!work.is_whole()) return store_part(params, sums, corner, work.part, member);
     store_sums(params, shared, sums, corner, turn, member);
   });
 }
@@ -100,8 +107,8 @@ CK_DEVICE void consume(const Params& params, Shared& shared, u32 consumer) {
 CK_DEVICE void run(const Params& params) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory<SHARED_BYTES>());
   const int wave = wave_index();
-  if (thread_index() == GROUP_THREADS) LoaderA::prefetch(params.a), LoaderB::prefetch(params.b);
-  if (thread_index() == 0) init_barriers(shared);
+  if (thread_index() == GROUP_THREADS) params.a.map.prefetch(), params.b.map.prefetch();
+  if (wave == 0) init_barriers(shared);
   CLUSTER > 1 ? meet_cluster() : sync_block();
   await_earlier_work();
 

@@ -67,7 +67,7 @@ class Pipeline {
     a.load_last(ring, work.k_end - 1, ahead);
     b.load_last(ring + A_BYTES, work.k_end - 1, ahead);
     sync_block();
-    slices[0].read(ring, 0);
+    even.read(ring, 0);
   }
 
   template <bool REFILL>
@@ -75,13 +75,15 @@ class Pipeline {
     if constexpr (REFILL) fetch(vacant);
     commit();
     CK_UNROLL
-    for (int slice = 0; slice < SLICES; ++slice) {
-      if (slice == SLICES - 1) {
+    for (int slice = 0; slice < SLICES; slice += 2) {
+      odd.read(ring + current, slice + 1);
+      even.multiply(sums);
+      if (slice + 2 == SLICES) {
         if constexpr (REFILL) deposit(vacant);
         advance();
       }
-      slices[(slice + 1) % 2].read(ring + current, (slice + 1) % SLICES);
-      slices[slice % 2].multiply(sums);
+      even.read(ring + current, (slice + 2) % SLICES);
+      odd.multiply(sums);
     }
   }
 
@@ -112,7 +114,7 @@ class Pipeline {
   LoaderB b;
   char* const ring;
   u32 current = 0, vacant = LAST_STAGE;  // offsets in the ring
-  Slice slices[2];
+  Slice even, odd;
 };
 
 CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Sums& sums) {
@@ -125,6 +127,19 @@ CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Su
   for (; left > 0; --left) pipeline.multiply_step<false>(sums);
 }
 
+template <class Schedule = Scheduler>
+CK_DEVICE void store_sums(const Params& params, char* shared, const Work& work, Sums& sums) {
+  for_each_run(shared, sums, [&](u32 row, u32 column, const Run& run) {
+    row += wave_row(), column += wave_column();
+    const Position at = {work.batch, i64(work.tile_row) * TILE_M + row, i64(work.tile_column) * TILE_N + column};
+    if (!params.epilogue.extent.contains(at)) return;
+    if constexpr (Schedule::SPLITS) {
+      if (!work.is_whole()) return Schedule::put(params.schedule, work.part, row, column, run);
+    }
+    finish_run(params.epilogue, at, run);
+  });
+}
+
 CK_DEVICE void run(const Params& params) {
   char* const shared = shared_memory<SHARED_BYTES>();
   await_earlier_work();
@@ -132,8 +147,7 @@ CK_DEVICE void run(const Params& params) {
   for (Work work; scheduler.next(work); sync_block()) {
     Sums sums = {};
     if (work.steps() > 0) multiply(params, shared, work, sums);
-    const i64 row = i64(work.tile_row) * TILE_M + wave_row(), column = i64(work.tile_column) * TILE_N + wave_column();
-    store_sums(params.epilogue, shared, {work.batch, row, column}, sums);
+    store_sums(params, shared, work, sums);
   }
 }
 

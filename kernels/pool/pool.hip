@@ -10,6 +10,7 @@ namespace ck {
 
 using Coordinate = Either<sizeof(Index) == 4, i32, i64>;
 using States = Array<Fold::State, RUN>;
+using Run = Image::Packed<RUN>;
 
 // How the window moves along one side of the image.
 struct Sweep {
@@ -44,15 +45,16 @@ struct Params {
 // What the padding reads as: a value that the fold would hold anyway.
 CK_DEVICE Image::Stored padding() {
   const auto none = Fold::value(Fold::none(), 1);
-  if constexpr (IS_FLOAT<Image::Stored>)
+  if constexpr (IS_FLOAT<Image::Stored>) {
     return convert<Image::Stored>(none);
-  else
+  } else {
     return saturate<Either<SAME<Image::Stored, bool>, u8, Image::Stored>>(none);
+  }
 }
 
 CK_DEVICE void fold_batch(const Params& params, i64 image, Coordinate top, Coordinate left, Coordinate first_row,
                           Coordinate first_column, States& states) {
-  Array<Array<Image::Stored, RUN>, BATCH_ROWS * BATCH_COLUMNS> runs;
+  Array<Run, BATCH_ROWS * BATCH_COLUMNS> runs;
   Array<Index, BATCH_ROWS * BATCH_COLUMNS> positions;
   CK_UNROLL
   for (int tap = 0; tap < BATCH_ROWS * BATCH_COLUMNS; ++tap) {
@@ -60,12 +62,13 @@ CK_DEVICE void fold_batch(const Params& params, i64 image, Coordinate top, Coord
     const Tap column(params.across, left, first_column + tap % BATCH_COLUMNS);
     const i64 offset = image + row.place * params.down.byte_stride + column.place * params.across.byte_stride;
     const bool is_inside = row.is_inside && column.is_inside;
-    runs[tap] = is_inside ? Image::read_stored<RUN>(params.image, offset) : repeat<RUN>(padding());
+    runs[tap] = bit_cast<Run>(repeat<RUN>(padding()));
+    if (is_inside) runs[tap] = Image::read_bits<RUN>(params.image, offset);
     positions[tap] = is_inside ? row.place * Index(params.across.length) + column.place : Index(-1);
   }
   CK_UNROLL
   for (int tap = 0; tap < BATCH_ROWS * BATCH_COLUMNS; ++tap) {
-    const auto terms = convert_all<Fold::Term>(runs[tap]);
+    const auto terms = convert_all<Fold::Term>(bit_cast<Array<Image::Stored, RUN>>(runs[tap]));
     CK_UNROLL
     for (int i = 0; i < RUN; ++i) states[i] = Fold::merge<false>(states[i], Fold::one(terms[i], positions[tap]));
   }

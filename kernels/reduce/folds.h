@@ -10,10 +10,6 @@
 
 namespace ck {
 
-// Integers are added and multiplied without their sign, so that they wrap.
-template <class T>
-using Wrapping = Either<IS_FLOAT<T>, T, u64>;
-
 template <class T>
 struct PlainFold {
   using Term = T;

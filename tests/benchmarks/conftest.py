@@ -1,11 +1,16 @@
 """The `race` fixture, and the table that a run ends with."""
 
+import statistics
+
+import numpy as np
 import pytest
+
+import ckcupy as ck
 
 cupy = pytest.importorskip("cupy")
 
 from tests.benchmarks.peers import as_float64  # noqa: E402
-from tests.benchmarks.racing import ROUNDS, Race  # noqa: E402
+from tests.benchmarks.racing import LIST_ROUNDS, ROUNDS, Race  # noqa: E402
 
 TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-5, "float64": 1e-13}  # norm-wise; integers are exact
 PEER_TOLERANCE = 0.05  # only to be sure that a peer does the same job
@@ -42,32 +47,66 @@ def report(request):
     return lambda text: lines.append(f"{request.node.name.removeprefix('test_')}: {text}")
 
 
+def run_race(ours, peers, expected, rounds=None):
+    """Checks the results on the first set of inputs, and returns the race, warm. With `rounds`, it is also run."""
+    peers = {name: peer for name, peer in peers.items() if peer}
+    result = _first(ours.calls[0]())
+    assert _error(result, expected) <= TOLERANCES.get(result.dtype.name, 0)
+    for name, peer in peers.items():
+        assert not peer.is_checked or _error(_first(peer.calls[0]()), expected) <= PEER_TOLERANCE, name
+    race = Race({"ckcupy": ours, **peers})
+    for _ in range(rounds or 0):
+        race.round()
+    return race
+
+
+def _verdict(ratio, bar):
+    return f"{ratio:.3f}" + ("" if bar is None else f" (bar {bar}{'' if ratio >= bar else ', MISSED'})")
+
+
 @pytest.fixture
 def race(benchmark, report):
-    """Checks ckcupy's result on the first set of inputs, then times it against the peers, and returns the ratio."""
+    """Times ckcupy against the peers on one case."""
 
-    def run(ours, peers, *, expected, bar=None, unchecked=()):
-        peers = {name: peer for name, peer in peers.items() if peer}
-        result = ours.calls[0]()
-        assert _error(result, expected) <= TOLERANCES.get(result.dtype.name, 0)
-        for name in peers.keys() - set(unchecked):
-            assert _error(peers[name].calls[0](), expected) <= PEER_TOLERANCE, name
-
-        rounds = Race({"ckcupy": ours, **peers})
+    def run(ours, peers, *, expected, bar=None):
+        rounds = run_race(ours, peers, expected)
 
         def one_round():
             Clock.seconds += rounds.round()
 
         benchmark.pedantic(one_round, rounds=ROUNDS)
-        times = {name: contender.median for name, contender in rounds.contenders.items()}
-        ratio = min(peer.median for peer in peers.values()) / ours.median
-        benchmark.extra_info.update(microseconds=times, ratio=ratio, bar=bar)
-        verdict = "" if bar is None else f" (bar {bar}{'' if ratio >= bar else ', MISSED'})"
-        report(f"ratio {ratio:.3f}{verdict}; " + ", ".join(f"{name} {time:.1f}" for name, time in times.items()))
-        return ratio
+        benchmark.extra_info.update(microseconds=rounds.medians, ratio=rounds.ratio, bar=bar)
+        times = ", ".join(f"{name} {time:.1f}" for name, time in rounds.medians.items())
+        report(f"ratio {_verdict(rounds.ratio, bar)}; {times}")
 
-    yield run
-    cupy.get_default_memory_pool().free_all_blocks()
+    return run
+
+
+@pytest.fixture
+def race_list(benchmark, report):
+    """Times a list of cases, each a (name, ours, peers, expected). With `weights`, the bar is for the total time."""
+
+    def run(cases, *, bar, least=None, weights=None):
+        results = {}
+
+        def all_cases():
+            for name, *case in cases:
+                race = run_race(*case, rounds=LIST_ROUNDS)
+                results[name] = race.medians["ckcupy"], race.ratio
+                ck.release_graph_memory()
+                Clock.seconds += results[name][0] / 1e6
+
+        benchmark.pedantic(all_cases)
+        benchmark.extra_info.update(microseconds_and_ratios=results, bar=bar)
+        times, ratios = np.array(list(results.values())).T
+        if weights:
+            total = np.dot(weights, times)
+            whole = f"ratio of totals {_verdict(np.dot(weights, times * ratios) / total, bar)}; ckcupy {total:.0f}"
+        else:
+            whole = f"geometric mean {_verdict(statistics.geometric_mean(ratios), bar)}"
+        report(f"{whole}; least {_verdict(ratios.min(), least)}, at {list(results)[ratios.argmin()]}")
+
+    return run
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -75,6 +114,11 @@ def pytest_terminal_summary(terminalreporter):
         card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
         terminalreporter.section(f"fastest peer / ckcupy, and microseconds, on {card}")
         terminalreporter.write_line("\n".join(lines))
+
+
+def _first(result):
+    """Of a pair of values and indices."""
+    return result[0] if isinstance(result, tuple) else result
 
 
 def _error(result, expected):

@@ -1,16 +1,30 @@
-"""Random normal data, made on the device."""
+"""Random normal data, made on the device, and the lists of shapes."""
+
+import csv
+from pathlib import Path
 
 import cupy
 
 
 def normal(shape, dtype=cupy.float16, scale=1.0):
+    """Integers have a spread of 32."""
     values = cupy.random.standard_normal(shape, cupy.float32)
-    values *= scale
+    values *= cupy.float32(32 if cupy.dtype(dtype).kind == "i" else scale)
     return values.astype(dtype, copy=False)
 
 
-def operands(m, n, k, dtype=cupy.float16, layout="mk,nk"):
+def operands(m, n, k, dtype=cupy.float16, layout="mk,nk", batch=()):
     """A and B, with `layout` as they lie in memory. Their product's elements have a variance of 1."""
-    a = normal((m, k), dtype) if layout[:2] == "mk" else normal((k, m), dtype).T
-    b = normal((k, n), dtype, k**-0.5) if layout[3:] == "kn" else normal((n, k), dtype, k**-0.5).T
-    return a, b
+    a = normal((*batch, m, k), dtype) if layout[:2] == "mk" else normal((*batch, k, m), dtype).swapaxes(-1, -2)
+    b = normal((*batch, k, n) if layout[3:] == "kn" else (*batch, n, k), dtype, k**-0.5)
+    return a, b if layout[3:] == "kn" else b.swapaxes(-1, -2)
+
+
+def label(value):
+    """A shape, as part of a test's name."""
+    return "x".join(map(str, value)) if isinstance(value, tuple) else None
+
+
+def shape_list(name):
+    with Path(__file__).with_name("shapes").joinpath(name).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -6,7 +6,7 @@ import time
 
 import cupy
 
-ROUNDS = 15
+ROUNDS, LIST_ROUNDS = 15, 7
 ROUND_MICROSECONDS = 2000  # that one contender's turn should last, at least
 GRAPH_BELOW_MICROSECONDS = 100
 
@@ -18,16 +18,16 @@ _spin = cupy.RawKernel(
 def rotation(make_inputs):
     """Sets of inputs that together exceed twice the L2 cache."""
     first = make_inputs()
-    size = sum(x.nbytes for x in first)
-    return [first, *(make_inputs() for _ in range(2 * cupy.cuda.Device().attributes["L2CacheSize"] // size))]
+    more = 2 * cupy.cuda.Device().attributes["L2CacheSize"] // sum(x.nbytes for x in first)
+    return [first, *(make_inputs() if more < 8 else tuple(x.copy("K") for x in first) for _ in range(more))]
 
 
 class Contender:
     """`calls` has one function for each set of inputs. A turn makes each call, perhaps several times."""
 
-    def __init__(self, calls, *, can_be_captured=True):
-        self.calls, self.can_be_captured = calls, can_be_captured
-        self.times = []
+    def __init__(self, calls, *, can_be_captured=True, is_checked=True, most_calls=64):
+        self.calls, self.can_be_captured, self.is_checked = calls, can_be_captured, is_checked
+        self.times, self._most_calls = [], most_calls
         self._passes, self._host_seconds, self._graph = 1, 0.0, None
 
     def warm_up(self):
@@ -35,7 +35,7 @@ class Contender:
         self._issue()
         self._measure_host()
         microseconds = self.turn()
-        self._passes = max(1, min(round(ROUND_MICROSECONDS / microseconds), 64) // len(self.calls))
+        self._passes = max(1, min(round(ROUND_MICROSECONDS / microseconds), self._most_calls) // len(self.calls))
         self._measure_host()
         return microseconds
 
@@ -57,10 +57,6 @@ class Contender:
         stop.record()
         stop.synchronize()
         return cupy.cuda.get_elapsed_time(start, stop) * 1000 / (self._passes * len(self.calls))
-
-    @property
-    def median(self):
-        return statistics.median(self.times)
 
     def _issue(self):
         for call in self.calls * self._passes:
@@ -101,6 +97,15 @@ class Race:
         if fastest < GRAPH_BELOW_MICROSECONDS:
             for contender in contenders.values():
                 contender.capture()
+
+    @property
+    def medians(self):
+        return {name: statistics.median(contender.times) for name, contender in self.contenders.items()}
+
+    @property
+    def ratio(self):
+        ours, *peers = self.medians.values()
+        return min(peers) / ours
 
     def round(self):
         """Returns ckcupy's seconds for a call."""

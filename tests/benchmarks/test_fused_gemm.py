@@ -10,15 +10,11 @@ import pytest
 
 import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
-from tests.benchmarks.data import normal, operands
+from tests.benchmarks.data import label, normal, operands
 from tests.benchmarks.peers import as_float64, on_cublaslt, on_cupy, on_torch
 from tests.benchmarks.racing import HostContender, rotation
 
 SQUARE, SHALLOW = (3840, 4096, 4096), (16384, 4096, 512)
-
-
-def label(value):
-    return "x".join(map(str, value)) if isinstance(value, tuple) else None
 
 
 @ck.epilogue

@@ -10,8 +10,10 @@ from tests.support import finish, start_python
 
 def test_gemm_prints_ckprofilers_lines(either, capsys, tmp_path):
     output = run(capsys, f"gemm 1 1 1 1 0 5 40 48 56 -1 64 -1 --json {tmp_path / 'report.json'}")
-    lines, names = PERF.findall(output), [op.name for op in ck.DeviceGemm.instances()]
-    assert [line[3] for line in lines] == names
+    lines = PERF.findall(output)
+    names = [line[3] for line in lines]
+    assert len(names) > 4
+    assert names == [op.name for op in ck.DeviceGemm.instances() if op.name in names]
     assert output.count("error: 0\nmax_diff: 0, ") == len(names)
     assert ("emulated" in output) == either.chip.emulated
     [(milliseconds, tflops, gb_per_s, best)] = BEST.findall(output)
@@ -20,19 +22,44 @@ def test_gemm_prints_ckprofilers_lines(either, capsys, tmp_path):
     assert float(gb_per_s) == pytest.approx(2 * (40 * 56 + 56 * 48 + 40 * 48) / 1e6 / float(milliseconds), 1e-4)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["best"]["instance"], report["arguments"]["M"]) == (best, 40)
-    assert [each["wrong_elements"] for each in report["instances"]] == [0] * len(names)
+    assert [each["wrong_elements"] for each in report["instances"] if not each["declined"]] == [0] * len(names)
 
     script = "import sys, numpy, ckcupy as ck; a = ck.asarray(numpy.ones((8, 8), 'f2')); "
     assert finish(start_python("-c", script + "print(ck.matmul(a, a, instance=sys.argv[1])[0, 0])", best))[0] == "8.0\n"
 
 
 @pytest.mark.parametrize(
-    "line", ["gemm 0 2 1 2 0 0 9 10 11 -1 -1 12 1", "gemm_add_add_fastgelu 3 3 1 1 0 1 9 8 7 -1 -1 0 9 -1"]
+    "line",
+    [
+        "gemm 0 2 1 2 0 0 9 10 111 -1 -1 12 3",
+        "gemm_bias_2d 0 2 1 2 0 1 9 10 11 -1 -1 -1 0.5 -2",
+        "gemm_bias_relu 2 1 1 2 0 1 9 16 16 -1 -1 -1",
+        "gemm_bias_relu_add 2 1 1 2 0 1 9 16 16 -1 -1 -1 24 1",
+        "batched_gemm 1 3 1 1 0 1 16 16 24 -1 32 -1 3",
+        "gemm_add_add_fastgelu 3 3 1 1 0 1 9 8 7 -1 -1 0 9 -1",
+    ],
 )
-def test_other_types_and_layouts(either, capsys, line):
+def test_other_operations_types_and_layouts(either, capsys, line):
     output = run(capsys, line)
     assert BEST.search(output)
+    assert output.count("max_diff") == len(PERF.findall(output))
+    assert ("kbatch3" in output) == line.startswith("gemm ")
     assert ("does not support this problem" in output) == ("fastgelu" in line)
+
+
+@pytest.mark.parametrize(("blocks", "name"), [("0xffffffff", "_atomic_glc"), ("3", "_skblocks3_atomic_glc")])
+def test_stream_k(either, capsys, blocks, name):
+    output = run(capsys, f"gemm_streamk 1 0 1 1 0 1 40 48 256 0 -1 56 {blocks}")
+    assert PERF.findall(output)[-1][3] == "DeviceGemmStreamK" + name
+    assert (
+        "\nBest Perf for datatype = f16 ALayout =  RowMajor BLayout =  RowMajor M = 40 N = 48 K = 256 "
+        "StrideA = 256 StrideB = 48 StrideC = 56 : "
+    ) in output
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "int8", "int4"])
+def test_example_in_other_types(either, capsys, dtype):
+    assert "max_diff" in run(capsys, f"example gemm_add_add_fastgelu 1 1 0 40 48 55 55 56 0 48 48 --dtype {dtype}")
 
 
 def test_log_prints_the_tensors(emulator, capsys):

@@ -31,14 +31,19 @@ def instances(operation):
                 yield pytest.param(toolchain, op, id=f"{toolchain}-{op}")
 
 
-@pytest.mark.parametrize(("toolchain", "op"), list(instances(ck.DeviceGemm)))
+@pytest.mark.parametrize(("toolchain", "op"), [*instances(ck.DeviceGemm), *instances(ck.DeviceGemmStreamK)])
 def test_every_gemm_instance_fits_its_registers(emulator, toolchain, op):
-    a = sample((256, 256), "f4" if op.method == "fma" else "f2")
-    formula = ck.epilogues.bias_add_relu if op.method == "fma" else ck.epilogues.add_add_fastgelu
-    argument = ck.DeviceGemm.make_argument(a, a.T, a.copy(), epilogue=formula(a[0], a))
-    [build] = compiled(toolchain, op, argument)
-    assert build.spilled_bytes == 0
-    assert ("v_mfma" in build.text) == (toolchain.startswith("gfx") and op.method == "mma")
+    for dtype in ("f2", "i1", "f4", "f8")[2 * (op.method == "fma") :]:
+        a = sample((8 if op.method == "direct" else 256, 1024), dtype)
+        e = np.empty((len(a), len(a)), dtype)
+        formula = ck.epilogues.add_add_fastgelu if dtype == "f2" else ck.epilogues.bias_add_relu
+        argument = ck.DeviceGemm.make_argument(a, a.T, e, epilogue=formula(e[0].copy(), e.copy()))
+        if not op.objection(argument.problem, named_chip(toolchain.partition("-")[0])):
+            builds = compiled(toolchain, op, argument)
+            assert {build.spilled_bytes for build in builds} == {0}
+            assert ("v_mfma" in builds[0].text) == (toolchain.startswith("gfx") and op.method in ("mma", None))
+            return
+    pytest.fail("it takes none of the types")
 
 
 @ck.epilogue
@@ -62,7 +67,7 @@ def memory_bound_cases():
     reduce, pool, permute = ck.DeviceReduce, ck.DevicePool2dFwd, ck.DevicePermute
     yield reduce(method="threadwise"), reduce.make_argument(x[:4], row, "mean", 0, beta=1)
     yield reduce(method="blockwise"), reduce.make_argument(x, (column, column.astype("i8")), "max", 1)
-    yield reduce(method="multiblock_two_call"), reduce.make_argument(image, column, "absmax", (0, 1, 2))
+    yield reduce(method="multiblock_two_call"), reduce.make_argument(image, column, "min", (0, 1, 2))
     yield reduce(method="multiblock_atomic"), reduce.make_argument(x, row, "sum", 0)
     yield pool(), pool.make_argument(image, (pooled, pooled.astype("i8")), 3, stride=2)
     yield pool(), pool.make_argument(image, pooled, 3, stride=2, op="avg")

@@ -10,24 +10,37 @@ from ckcupy.runtime.dtypes import BF16
 from tests.support import COLUMNS, PACKED, Layout, Placed, assert_equal, assert_matches, check_matmul, place, sample
 
 ROWS_16, COLUMNS_16 = Layout(pitch=16), Layout(order=(1, 0), pitch=16)
-MOST_INSTANCES = max(len(ck.DeviceGemm.instances_for(chip)) for chip in KNOWN_CHIPS.values())
 
 
-@pytest.fixture(params=range(MOST_INSTANCES))
+def instances(chip):
+    return [*ck.DeviceGemm.instances_for(chip), *ck.DeviceGemmStreamK.instances_for(chip)]
+
+
+@pytest.fixture(params=range(max(len(instances(chip)) for chip in KNOWN_CHIPS.values())))
 def op(request, target):
-    instances = ck.DeviceGemm.instances()
-    return instances[request.param] if request.param < len(instances) else pytest.skip("this chip has fewer")
+    return instances(target.chip)[request.param] if request.param < len(instances(target.chip)) else None
+
+
+def supported(op, dtype, shape=(8, 8)):
+    x = place(sample(shape, dtype))
+    return op.is_supported_argument(op.make_argument(x, x.T, place(sample(shape[:1] * 2, dtype))))
 
 
 @pytest.mark.parametrize("layout", [ROWS_16, COLUMNS_16], ids=["mk,kn", "km,nk"])
-def test_every_instance_on_ragged_shapes(op, layout):
+def test_every_instance_on_ragged_shapes(target, op, layout):
     """The depths leave the pipeline part full, just full, and going round."""
-    for m, n, k in [(264, 200, 8), (72, 264, 72), (136, 40, 128), (8, 8, 584), (67, 69, 71)]:
-        operands = [sample(n), sample((m, n))]
-        arranged = [layout, layout, ROWS_16, PACKED, ROWS_16]
-        check_matmul(
-            sample((m, k)), sample((k, n)), ck.epilogues.add_add_fastgelu, operands, layouts=arranged, instance=op
-        )
+    if not op:
+        pytest.skip("this chip has fewer")
+    types = [dtype for dtype in ("f2", "i1", "f4", "f8") if supported(op, dtype)]
+    for dtype in types[:1] if target.chip.emulated or op.method == "fma" else types:
+        for m, n, k in [(264, 200, 8), (72, 264, 72), (136, 40, 128), (8, 8, 584), (67, 69, 71)]:
+            m = min(m, 7) if op.method == "direct" else m
+            formula = ck.epilogues.bias_add if dtype == "i1" else ck.epilogues.add_add_fastgelu
+            result_type = "i4" if dtype == "i1" else dtype
+            a, b, operands = sample((m, k), dtype), sample((k, n), dtype), [sample(n, dtype), sample((m, n), dtype)]
+            arranged = [layout, layout, ROWS_16, PACKED, ROWS_16]
+            check_matmul(a, b, formula, operands, dtype=result_type, layouts=arranged, instance=op)
+    assert types
 
 
 @ck.epilogue
@@ -48,13 +61,14 @@ def test_hopper_takes_any_mix_of_operands(hopper, method, out_layout, dtype):
     check_matmul(a, b, everything, operands, dtype=dtype, layouts=arranged, instance=op)
 
 
-def test_blocks_that_take_many_tiles(gpu):
+@pytest.mark.parametrize("share", range(4))
+def test_blocks_that_take_many_tiles(gpu, share):
     m, n, k = 4100, 3080, 200
     a, b, c = (sample(shape, "i1") % 4 for shape in [(m, k), (k, n), (m, n)])
     expected = a.astype("f4") @ b.astype("f4") + c
     a, b, c = (ck.asarray(x.astype("f2")) for x in (a, b, c))
-    for op in ck.DeviceGemm.instances():
-        if op.method != "fma":
+    for op in instances(gpu.chip)[share::4]:
+        if op.method not in ("fma", "direct") and supported(op, "f2"):
             assert_equal(ck.matmul(a, b, epilogue=ck.epilogues.bias(c), instance=op), expected)
 
 
@@ -96,11 +110,11 @@ def test_flat_buffers_are_checked(emulator, options, error, message):
 
 
 def test_declining_gives_a_reason(either):
-    a, out = place(sample((8, 8), "f4")), Placed.blank((8, 8), "f4")
+    a, out = place(sample((8, 8), "i2")), Placed.blank((8, 8), "i2")
     op, argument = ck.DeviceGemm(method="mma"), ck.DeviceGemm.make_argument(a, a, out.array)
     support = op.is_supported_argument(argument)
     assert not support
-    assert "float32" in support.reason
+    assert "int16" in support.reason
     for attempt in (op.run, op.source, lambda _: ck.matmul(a, a, out.array, instance=op.name)):
         with pytest.raises(ck.UnsupportedArgumentError, match=support.reason):
             attempt(argument)
@@ -127,7 +141,7 @@ def test_a_tuning_of_ones_own(target):
         ({"method": "magic"}, "method is 'magic'"),
         ({"stages": 1}, "stages is 1; it must be one of 2, 3"),
         ({"tile": (96, 64, 32)}, "powers of two"),
-        ({"method": "pingpong", "tile": (128, 256, 64)}, "at most 24576"),
+        ({"method": "pingpong", "tile": (128, 256, 64)}, "at most 26624"),
         ({"method": "mma", "cluster": 2}, "takes no cluster"),
     ],
 )

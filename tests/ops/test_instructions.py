@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ckcupy.ops.gemm.instructions import MFMA_16X16X16, MMA_16X8X16
+from ckcupy.ops.gemm.instructions import matrix_instructions
+from ckcupy.runtime.chips import KNOWN_CHIPS
 from tests.support import ROOT
 
 # The output of AMD's matrix instruction calculator, which is not part of this repository.
@@ -27,24 +28,23 @@ def tables(instruction):
     }
 
 
-@pytest.mark.parametrize("instruction", [MFMA_16X16X16, MMA_16X8X16], ids=["mfma", "mma.sync"])
-def test_every_element_is_held_once(instruction):
-    m, n, k = instruction.m, instruction.n, instruction.k
-    for table, (rows, columns) in zip(tables(instruction).values(), [(m, k), (k, n), (m, n)], strict=True):
-        assert sorted(slot for lane in table for slot in lane) == [[i, j] for i in range(rows) for j in range(columns)]
+@pytest.mark.parametrize("chip", KNOWN_CHIPS.values(), ids=KNOWN_CHIPS)
+def test_every_element_is_held_equally_often(chip):
+    for instruction in matrix_instructions(chip).values():
+        m, n, k = instruction.m, instruction.n, instruction.k
+        for table, (rows, columns) in zip(tables(instruction).values(), [(m, k), (k, n), (m, n)], strict=True):
+            slots = sorted(slot for lane in table for slot in lane)
+            assert slots[:: len(slots) // (rows * columns)] == [[i, j] for i in range(rows) for j in range(columns)]
 
 
 @pytest.mark.skipif(not AMD_LAYOUTS.exists(), reason="set AMD_MATRIX_LAYOUTS to the calculator's tables")
-@pytest.mark.parametrize(
-    ("family", "mnemonic"),
-    [
-        ("cdna2", "v_mfma_f32_16x16x16f16"),
-        ("cdna2", "v_mfma_f32_16x16x16bf16_1k"),
-        ("cdna3", "v_mfma_f32_16x16x16_f16"),
-        ("cdna3", "v_mfma_f32_16x16x16_bf16"),
-    ],
-)
-def test_mfma_is_as_amd_says(family, mnemonic):
+@pytest.mark.parametrize("chip", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
+def test_layouts_are_as_amd_says(chip):
+    """The calculator does not know gfx950, which has gfx942's instructions. Mnemonics differ a little from builtins."""
     amd = json.loads(AMD_LAYOUTS.read_text(encoding="utf-8"))
-    entry = amd["instructions"][family][mnemonic]
-    assert tables(MFMA_16X16X16) == {name: amd["layouts"][entry[name]]["lanes"] for name in "ABD"}
+    [family] = [name for name, chips in amd["families"].items() if chip.replace("950", "942") in chips]
+    entries = {mnemonic.replace("_", ""): entry for mnemonic, entry in amd["instructions"][family].items()}
+    for instruction in matrix_instructions(KNOWN_CHIPS[chip]).values():
+        name = "v" + instruction.name.partition("_w32")[0].replace("_", "")
+        entry = entries.get(name) or entries[name.removesuffix("1k")]
+        assert tables(instruction) == {side: amd["layouts"][entry[side]]["lanes"] for side in "ABD"}

@@ -41,14 +41,15 @@ def test_run_uses_its_configs_stream(gpu):
     assert_equal(e, 128)
 
 
+@pytest.mark.parametrize("instance", [None, ck.DeviceGemm(k_batch=2), ck.DeviceGemmStreamK(strategy="atomic")], ids=str)
 @pytest.mark.parametrize("in_place", [False, True])
-def test_graphs_replay_on_new_data_and_harm_nothing(gpu, in_place):
+def test_graphs_replay_on_new_data_and_harm_nothing(gpu, in_place, instance):
     with gpu.xp.cuda.Stream(non_blocking=True) as stream:
         a, b = full(1), full(1)
         e = a if in_place else full(0)
-        ck.matmul(a, b, e)
+        ck.matmul(a, b, e, instance=instance)
         stream.begin_capture()
-        ck.matmul(a, b, e)
+        ck.matmul(a, b, e, instance=instance)
         graph = stream.end_capture()
         for value in (2, 3):
             a.set(np.full(a.shape, value, "f2"))

@@ -27,7 +27,7 @@ def test_emulation_nests():
 @pytest.mark.parametrize("chip", ["gfx1030", "gfx803", "sm_61"])
 def test_a_chip_with_no_known_matrix_instruction_gets_the_plain_kernel(chip):
     with ck.emulate(chip):
-        assert {op.method for op in ck.DeviceGemm.instances()} == {"fma"}
+        assert {op.method for op in ck.DeviceGemm.instances()} == {"fma", "direct"}
         check_matmul(sample((40, 50)), sample((50, 60)))
 
 

@@ -35,7 +35,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
     """
 
     problem_type = CopyProblem
-    spelling: ClassVar = {"method": "", "threads": "threads"}
+    spelling: ClassVar = {"method": METHODS, "threads": "threads"}
 
     def __init__(self, *, method: str = "direct", threads: int = 256) -> None:
         self.method = one_of("method", method, METHODS)

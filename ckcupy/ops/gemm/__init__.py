@@ -1,5 +1,5 @@
 """Matrix products with fused epilogues."""
 
-from ckcupy.ops.gemm.device import DeviceGemm
+from ckcupy.ops.gemm.device import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 
-__all__ = ["DeviceGemm"]
+__all__ = ["DeviceBatchedGemm", "DeviceGemm", "DeviceGemmStreamK"]

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
-from ckcupy.runtime.current import target_of, wrong_array
+from ckcupy.epilogues.formula import BoundFormula
+from ckcupy.ops.checks import integers
+from ckcupy.runtime.current import checked_target
 from ckcupy.runtime.target import Array
+from ckcupy.runtime.tensors import Shape
 
 LAYOUTS = "row", "col"
 
@@ -25,17 +28,50 @@ def elements_spanned(shape: Sequence[int], layout: str, stride: int) -> int:
     return (lines - 1) * stride + length if lines and length else 0
 
 
-def matrix_in(name: str, buffer: Array, shape: tuple[int, int], layout: str, stride: int) -> Array:
-    """A view of the buffer, once it is sure to lie inside it."""
-    target = target_of(name, buffer)
-    if not isinstance(buffer, target.xp.ndarray):
-        raise wrong_array(name, type(buffer), emulated=target.chip.emulated)
+def matrix_in(name: str, buffer: Array, shape: Shape, layout: str, stride: int, batch_stride: int = -1) -> Array:
+    """A view of the buffer, once it is sure to lie inside it. `shape` may start with a count of matrices."""
+    target, (*count, rows, columns) = checked_target(name, buffer), shape
     if not (buffer.flags.c_contiguous or buffer.flags.f_contiguous):
         raise ValueError(f"{name} has strides {buffer.strides}, but with shape= it must be a contiguous buffer")
-    if (needed := elements_spanned(shape, layout, stride)) > buffer.size:
+    batch_stride = stride * (rows if layout == "row" else columns) if batch_stride < 0 else batch_stride
+    needed = elements_spanned((rows, columns), layout, stride) + sum((n - 1) * batch_stride for n in count)
+    if needed > buffer.size and all(shape):
         raise ValueError(
-            f"{name} has {buffer.size} elements, but {shape[0]}x{shape[1]} with a {layout} stride of {stride} needs "
-            f"{needed}; pass a larger buffer, or a smaller stride"
+            f"{name} has {buffer.size} elements, but {'x'.join(map(str, shape))} with a {layout} stride of {stride} "
+            f"needs {needed}; pass a larger buffer, or a smaller stride"
         )
-    strides = stride * buffer.itemsize, buffer.itemsize
-    return target.view(buffer, shape, strides if layout == "row" else strides[::-1], buffer.dtype)
+    strides = *[batch_stride] * len(count), *((stride, 1) if layout == "row" else (1, stride))
+    return target.view(buffer, shape, tuple(step * buffer.itemsize for step in strides), buffer.dtype)
+
+
+def from_flat_buffers(
+    buffers: Sequence[Array],
+    formula: BoundFormula | None,
+    shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    layouts: Sequence[str] | None = None,
+    operand_strides: Sequence[int] | None = None,
+    batch_count: int | None = None,
+    batch_strides: Sequence[int] | None = None,
+) -> tuple[list[Array], BoundFormula | None]:
+    """Reads `make_argument`'s description of a, b, e and the epilogue's arrays."""
+    m, n, k = integers("shape", shape, 3)
+    count, layouts = () if batch_count is None else integers("batch_count", [batch_count], 1), layouts or ["row"] * 3
+    if min(m, n, k, *count) < 0 or len(layouts) != 3 or not set(layouts) <= set(LAYOUTS):
+        raise ValueError(f"shape is {shape} and layouts is {layouts}; give 3 sizes, and 3 of 'row' or 'col'")
+    leading = integers("strides", (-1, -1, -1) if strides is None else strides, 3)
+    apart = integers("batch_strides", (-1, -1, -1) if batch_strides is None else batch_strides, 3)
+    matrices = [
+        matrix_in(name, buffer, (*count, *size), layout, leading_stride(name, size, layout, stride), step)
+        for name, buffer, size, layout, stride, step in zip(
+            "abe", buffers, ((m, k), (k, n), (m, n)), layouts, leading, apart, strict=True
+        )
+    ]
+    if operand_strides is not None:
+        names, operands = (formula.names, list(formula.operands)) if formula else ((), [])
+        arrays = [place for place, operand in enumerate(operands) if not isinstance(operand, int | float)]
+        for place, stride in zip(arrays, integers("operand_strides", operand_strides, len(arrays)), strict=True):
+            checked = leading_stride(names[place], (m, n), layouts[2], stride, may_repeat=True)
+            operands[place] = matrix_in(names[place], operands[place], (m, n), layouts[2], checked)
+        formula = formula and formula._replace(operands=tuple(operands))
+    return matrices, formula

@@ -1,148 +1,132 @@
-"""DeviceGemm: its tunings, their names, and its arguments."""
+"""DeviceGemm, DeviceBatchedGemm and DeviceGemmStreamK. They differ in their arguments and their schedules."""
 
+import functools
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, ClassVar
 
 from ckcupy.epilogues.formula import bind
-from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Call, Request
-from ckcupy.ops.checks import integers, one_of, positive_pair
-from ckcupy.ops.gemm.buffers import LAYOUTS, leading_stride, matrix_in
-from ckcupy.ops.gemm.hopper import HopperLoop
-from ckcupy.ops.gemm.parts import Tile
-from ckcupy.ops.gemm.portable import PortableLoop
-from ckcupy.ops.gemm.problem import GemmProblem, pose_gemm
+from ckcupy.ops import names
+from ckcupy.ops.base import Argument
+from ckcupy.ops.call import Request
+from ckcupy.ops.checks import one_of
+from ckcupy.ops.gemm.buffers import from_flat_buffers
+from ckcupy.ops.gemm.posing import Packings, describe_gemm, pose_gemm
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.schedule import CACHE_POLICIES, STRATEGIES, Splitting
+from ckcupy.ops.gemm.tuned import TunedProduct, optional_count
+from ckcupy.ops.gemm.tunings import split_tunings
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
 
-METHODS = "pingpong", "cooperative", "mma", "fma"
-MAX_STAGES = 16
-
-_HOPPER = """
-    pingpong_128x192x64_stages4_cluster2     pingpong_128x192x64_stages4_cluster1
-    pingpong_128x128x64_stages5_cluster2     pingpong_128x128x64_stages5_cluster1
-    pingpong_64x128x64_stages7_cluster1      pingpong_64x64x64_stages8_cluster1
-    cooperative_128x256x64_stages4_cluster2  cooperative_128x128x64_stages5_cluster1
-"""
-_NVIDIA = """
-    mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_64x64x32_stages4_waves2x2
-    fma_128x128x16_stages2_waves2x4
-"""
-_AMD = """
-    mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_64x64x32_stages2_waves2x2
-    fma_128x64x16_stages2_waves2x2
-"""
-_ANY_CHIP = "fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2"
+AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
 
 
-class DeviceGemm(DeviceOperation[GemmProblem]):
-    """E = epilogue(A @ B), in one tuning.
+class _Gemm(TunedProduct[GemmProblem]):
+    problem_type = GemmProblem
+
+    @staticmethod
+    def make_argument(
+        a: Array, b: Array, e: Array, *, epilogue: Any = None, dtype: Any = None, shape: Any = None, **flat: Any
+    ) -> Argument[GemmProblem]:
+        """Binds `e = epilogue(a @ b)` to its arrays. Sizes, strides and layouts are the arrays' own.
+
+        With `shape=(M, N, K)`, the arrays are flat buffers instead, as in Composable Kernel, and these keywords apply:
+
+        - `layouts`: for each of a, b and e, whether its rows ("row", the default) or columns ("col") are contiguous.
+        - `strides`: how many elements apart those lie; -1, the default, for packed.
+        - `operand_strides`: the same for each array that the epilogue was given, which makes those flat buffers too,
+          in e's layout. A stride of 0 repeats one row or column.
+        - `batch_count` and `batch_strides`: how many products there are, and how far apart their a, b and e lie.
+        """
+        formula = bind(epilogue)
+        if shape is not None:
+            (a, b, e), formula = from_flat_buffers((a, b, e), formula, shape, **flat)
+        elif given := [name for name, value in flat.items() if value is not None]:
+            raise TypeError(f"{given[0]} is no keyword for shaped arrays; for flat buffers, give shape=(M, N, K) too")
+        return Argument.of(describe_gemm(_pose, a, b, (e,), formula, dtype, "e"))
+
+    def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
+        return self.course(problem, chip).objection
+
+    def estimate(self, problem: GemmProblem, chip: Chip) -> float:
+        return self.course(problem, chip).cycles
+
+    def remarks(self, problem: GemmProblem, chip: Chip) -> list[str]:
+        return self.course(problem, chip).remarks
+
+    def launches(self, problem: GemmProblem, chip: Chip) -> Sequence[Launch]:
+        return self.course(problem, chip).launches(chip)
+
+
+class DeviceGemm(_Gemm):
+    """E = epilogue(A @ B), in one tuning. With no keywords, the cost model picks the main loop for each problem.
 
     Args:
         tile: The (M, N, K) that a block multiplies in a step.
         stages: The steps that shared memory holds at once.
-        method: "mma" is the portable kernel on matrix instructions (MFMA, mma.sync), and "fma" the same on plain
+        method: "mma" is the portable kernel on matrix instructions (MFMA, WMMA, mma.sync), and "fma" the same on plain
             multiply-adds. "pingpong" and "cooperative" are the Hopper kernel, whose two warpgroups take tiles in turn
-            or share each one.
+            or share each one. "direct" has no tiles, and is for vectors and the thinnest matrices.
         waves: For "mma" and "fma", how a block's waves are arranged over the tile. The default is (2, 2).
         cluster: For the Hopper kernel, how many blocks load B together: 1, the default, or 2.
+        swizzle: The rows of tiles in a band. Tiles are worked down a band before across, to share operands in L2.
+        k_batch: Split-K: the parts into which each tile's K is cut, for as many tiles as a 64 MB workspace holds.
     """
 
-    problem_type = GemmProblem
-    spelling: ClassVar = {"method": "", "tile": "", "stages": "stages", "cluster": "cluster", "waves": "waves"}
+
+class DeviceBatchedGemm(_Gemm):
+    """A batch of `DeviceGemm`'s products, in one launch, with its tunings.
+
+    Any number of batch axes broadcast as in NumPy, those of the epilogue's operands too, and nothing is copied for it.
+    """
+
+
+class DeviceGemmStreamK(_Gemm):
+    """`DeviceGemm` with the K steps of its tiles shared out, so that no unit is left idle. It takes batches too.
+
+    Args:
+        strategy: "reduction" leaves each partial tile in a workspace, and a second kernel adds them in K order.
+            "atomic" adds them to a cleared workspace as they come, so its last bits may vary; it runs only when named.
+            Either way the sums are wide, and the second kernel runs the epilogue.
+        num_sk_blocks: The number of shares, in place of the cost model's. With 0, no tile is split.
+        k_batch: Split-K instead: every tile is cut into this many parts.
+        cache_policy: For the workspace: "default", "glc", "slc" or "glc_slc", or AMD's bits for them, 0 to 3.
+        tile, stages, method, waves, cluster, swizzle: As for `DeviceGemm`.
+    """
+
+    spelling: ClassVar[names.Spelling] = {
+        **_Gemm.spelling,
+        "num_sk_blocks": "skblocks",
+        "strategy": STRATEGIES,
+        "cache_policy": CACHE_POLICIES,
+    }
 
     def __init__(
         self,
         *,
-        tile: Sequence[int] = (128, 128, 32),
-        stages: int = 2,
-        method: str = "mma",
-        waves: Sequence[int] | None = None,
-        cluster: int | None = None,
+        strategy: str = "reduction",
+        num_sk_blocks: int | None = None,
+        cache_policy: str | int = "glc",
+        **tuning: Any,
     ) -> None:
-        self.method, self.tile = one_of("method", method, METHODS), Tile(*integers("tile", tile, 3))
-        self.stages = one_of("stages", stages, range(2, MAX_STAGES + 1))
-        is_portable = method in ("mma", "fma")
-        if (cluster if is_portable else waves) is not None:
-            raise ValueError(f"method {method!r} takes no {'cluster' if is_portable else 'waves'}; leave it out")
-        self.waves = self.cluster = None
-        self._loop: PortableLoop | HopperLoop
-        if is_portable:
-            self.waves = positive_pair("waves", waves or (2, 2))
-            self._loop = PortableLoop(self.tile, self.stages, self.waves, uses_matrix_instruction=method == "mma")
-        else:
-            self.cluster = one_of("cluster", 1 if cluster is None else cluster, (1, 2))
-            self._loop = HopperLoop(self.tile, self.stages, self.cluster, teams=2 if method == "pingpong" else 1)
+        super().__init__(**tuning)
+        self.strategy = one_of("strategy", strategy, STRATEGIES)
+        policy = dict(enumerate(CACHE_POLICIES)).get(cache_policy, cache_policy)  # type: ignore[arg-type]
+        self.cache_policy = str(one_of("cache_policy", policy, CACHE_POLICIES))
+        self.num_sk_blocks = None if num_sk_blocks == AUTOMATIC else optional_count("num_sk_blocks", num_sk_blocks, 0)
+        if self.method == "direct":
+            raise ValueError("method is 'direct', which has no tiles to share out; choose another")
+        if self.k_batch is not None and self.num_sk_blocks is not None:
+            raise ValueError("k_batch and num_sk_blocks are both given, and each says how K is cut; give one")
+        self.splitting = Splitting(self.k_batch, self.num_sk_blocks, self.strategy, self.cache_policy)
+        self.is_repeatable = self.strategy != "atomic"
 
     @classmethod
-    @cache
-    def instances_for(cls, chip: Chip) -> Sequence["DeviceGemm"]:
-        tunings = f"{_HOPPER} {_AMD if chip.is_amd else _NVIDIA} {_ANY_CHIP}".split()
-        instances = (cls.named(f"DeviceGemm_{tuning}", chip) for tuning in tunings)
-        return tuple(instance for instance in instances if instance._loop.runs_on(chip))
-
-    @staticmethod
-    def make_argument(
-        a: Array,
-        b: Array,
-        e: Array,
-        *,
-        epilogue: Any = None,
-        dtype: Any = None,
-        shape: Sequence[int] | None = None,
-        strides: Sequence[int] | None = None,
-        layouts: Sequence[str] | None = None,
-        operand_strides: Sequence[int] | None = None,
-    ) -> Argument[GemmProblem]:
-        """Binds `e = epilogue(a @ b)` to its arrays. Sizes, strides and layouts are the arrays' own.
-
-        With `shape=(M, N, K)`, the arrays are flat buffers instead, as in Composable Kernel. `layouts` then says of
-        each of a, b and e whether its rows ("row", the default) or its columns ("col") are contiguous, and `strides`
-        how many elements apart those lie (-1, the default, for packed). With `operand_strides`, one for each array
-        that the epilogue was given, those are flat buffers too, in e's layout; a stride of 0 repeats one row or column.
-        """
-        formula = bind(epilogue)
-        if shape is not None:
-            m, n, k = integers("shape", shape, 3)
-            layouts = tuple(layouts or ["row"] * 3)
-            if min(m, n, k) < 0 or len(layouts) != 3 or not set(layouts) <= set(LAYOUTS):
-                raise ValueError(f"shape is {shape} and layouts is {layouts}; give 3 sizes, and 3 of 'row' or 'col'")
-            leading = integers("strides", (-1, -1, -1) if strides is None else strides, 3)
-            a, b, e = (
-                matrix_in(name, buffer, size, layout, leading_stride(name, size, layout, stride))
-                for name, buffer, size, layout, stride in zip(
-                    "abe", (a, b, e), ((m, k), (k, n), (m, n)), layouts, leading, strict=True
-                )
-            )
-            if operand_strides is not None:
-                formula = _with_flat_operands(formula, (m, n), layouts[2], operand_strides)
-        elif any(option is not None for option in (strides, layouts, operand_strides)):
-            raise TypeError(
-                "strides, layouts and operand_strides describe flat buffers; give shape=(M, N, K) with them"
-            )
-        return Argument.of(Call(_pose, ("a", "b"), (a, b), (formula,), (e,), (dtype,), ("e",)))
-
-    def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
-        return self._loop.objection(problem, chip)
-
-    def estimate(self, problem: GemmProblem, chip: Chip) -> float:
-        return self._loop.estimate(problem, chip)
-
-    def launches(self, problem: GemmProblem, chip: Chip) -> Sequence[Launch]:
-        return [self._loop.launch(problem, chip)]
+    @functools.cache
+    def instances_for(cls, chip: Chip) -> Sequence["DeviceGemmStreamK"]:
+        return cls._built([*(f"{tuning}_reduction_glc" for tuning in split_tunings(chip)), "atomic_glc"], chip)
 
 
-def _pose(request: Request, dtype: Any) -> GemmProblem:
-    return pose_gemm(request, dtype)[0]
-
-
-def _with_flat_operands(formula: Any, shape: tuple[int, int], layout: str, operand_strides: Sequence[int]) -> Any:
-    operands = list(formula.operands) if formula else []
-    arrays = [place for place, operand in enumerate(operands) if not isinstance(operand, int | float)]
-    for place, stride in zip(arrays, integers("operand_strides", operand_strides, len(arrays)), strict=True):
-        name = formula.names[place]
-        checked = leading_stride(name, shape, layout, stride, may_repeat=True)
-        operands[place] = matrix_in(name, operands[place], shape, layout, checked)
-    return formula and formula._replace(operands=tuple(operands))
+def _pose(request: Request, dtype: Any, packings: Packings) -> GemmProblem:
+    return pose_gemm(request, dtype, packings)[0]

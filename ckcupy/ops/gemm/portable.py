@@ -1,65 +1,90 @@
 """Configures kernels/gemm/portable.hip, the main loop that runs on every chip."""
 
+import functools
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.instructions import MATRIX_ELEMENTS, Instruction, matrix_instruction, multiply_add
-from ckcupy.ops.gemm.parts import Route, Schedule, Tile, epilogue_definitions, epilogue_parameters
-from ckcupy.ops.gemm.problem import GemmProblem, Matrix
+from ckcupy.ops.gemm.instructions import matrix_instructions
+from ckcupy.ops.gemm.instructions.plain import multiply_add
+from ckcupy.ops.gemm.loop import Loop, epilogue_definitions, epilogue_parameters
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.repack import repacked
+from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.dtypes import F32, DType
-from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.launch import Address, Fields, Launch
 from ckcupy.runtime.program import Program, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, ceil_div
+from ckcupy.runtime.tensors import WIDEST_ACCESS, round_up
 
-BAND_ROWS = 1024
 MAX_BLOCKS = 2**20  # beyond which a block takes several tiles; AMD allows 2^32 threads in a grid
-MAX_THREADS = 1024
+MAX_THREADS, MAX_RESIDENT_BLOCKS = 1024, 32
 MAX_DATA_REGISTERS = 224  # for sums and fragments; addresses need the rest of 256
 REGISTER_FILE = 65536
 
-# The cost model's figures, in cycles.
+# The cost model's figures, in cycles and bytes.
+LAUNCH = 2000
 STEP_LATENCY = 250  # the least that a K step takes
 TILE_LATENCY = 3000  # filling the pipeline, and draining the sums
-NARROW_LOAD_PENALTY = 2.5
+NARROW_READ = 0.06  # for an element that is not read as part of a chunk
+MEMORY_BYTES_PER_CYCLE = 18  # for each unit
 
 
 @dataclass(frozen=True)
-class PortableLoop:
+class PortableLoop(Loop):
     tile: Tile
     stages: int
     waves: tuple[int, int]  # down and across the tile
     uses_matrix_instruction: bool
+
+    band_rows = 1024
 
     def __post_init__(self) -> None:
         for name, sizes in (("tile", self.tile), ("waves", self.waves)):
             if any(size < 1 or size & (size - 1) for size in sizes):
                 raise ValueError(f"{name} is {tuple(sizes)}; this method needs powers of two")
 
+    @property
+    def span(self) -> Tile:
+        return self.tile
+
     def runs_on(self, chip: Chip) -> bool:
-        return not self.uses_matrix_instruction or matrix_instruction(chip) is not None
+        return not self.uses_matrix_instruction or bool(matrix_instructions(chip))
+
+    def type_objection(self, problem: GemmProblem, chip: Chip) -> str | None:
+        if self.uses_matrix_instruction:
+            instruction = matrix_instructions(chip).get(problem.element)
+            if not instruction or instruction.sums != problem.sums:
+                return f"{chip.name} has no matrix instruction that sums {problem.element} in {problem.sums}"
+        return _layout(self, problem, chip).objection()
+
+    def preparations(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
+        layout, fast = _layout(self, problem, chip), problem
+        for side, operand in enumerate(problem.factors):
+            if not layout.is_wide(operand) or layout.is_gathered(operand):
+                fast = repacked(fast, side, k_major=layout.is_gathered(operand)) or fast
+        return [problem] if fast is problem else [problem, fast]
 
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
-        if not self.runs_on(chip):
-            return f"{chip.name} has no matrix instruction that ckcupy uses"
-        if self.uses_matrix_instruction and (problem.element not in MATRIX_ELEMENTS or problem.sums != F32):
-            return f"it sums float16 or bfloat16 in float32, but this sums {problem.element} in {problem.sums}"
-        return _Layout(self, problem, chip).objection() or Schedule.of(problem, self.tile, BAND_ROWS).objection()
+        return None
 
-    def estimate(self, problem: GemmProblem, chip: Chip) -> float:
-        layout, schedule, tile = _Layout(self, problem, chip), Schedule.of(problem, self.tile, BAND_ROWS), self.tile
-        per_unit = max(1, ceil_div(schedule.tiles, chip.units))
-        together = min(per_unit, layout.resident_blocks)
+    def workers(self, problem: GemmProblem, chip: Chip) -> int:
+        return chip.units * _layout(self, problem, chip).resident_blocks
+
+    def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
+        layout, tile = _layout(self, problem, chip), self.tile
+        unit, worker = schedule.busiest(chip.units), schedule.busiest(self.workers(problem, chip))
         wave_m, wave_n = layout.wave_tile
-        reuse = 1 / (1 + 8 / wave_m + 8 / wave_n + 8 / tile.m + 8 / tile.n)  # small tiles spend more on moving data
-        step = tile.m * tile.n * tile.k / (layout.instruction.rate * reuse)
-        step *= 1 + sum(not layout.is_wide(x) for x in problem.reads) * (NARROW_LOAD_PENALTY - 1) / 2
+        overhead = 1 + 8 / wave_m + 8 / wave_n + 8 / tile.m + 8 / tile.n  # small tiles spend more on moving data
+        step = tile.m * tile.n * tile.k / layout.instruction.rate * overhead
+        for rows, x in zip(tile, problem.factors, strict=False):
+            step += rows * tile.k * NARROW_READ * ((not layout.is_wide(x)) + layout.is_gathered(x))
         finish = tile.m * tile.n * (problem.formula.cost + 8) / 128
-        busy = per_unit * (schedule.steps * step + finish)
-        return busy + per_unit / together * (schedule.steps * STEP_LATENCY / together + TILE_LATENCY)
+        busy = unit.steps * step + (unit.tiles + unit.parts) * finish
+        waiting = worker.steps * STEP_LATENCY + (worker.tiles + worker.parts) * TILE_LATENCY
+        return LAUNCH + max(busy + waiting, problem.distinct_bytes / chip.units / MEMORY_BYTES_PER_CYCLE + busy / 8)
 
-    def launch(self, problem: GemmProblem, chip: Chip) -> Launch:
-        layout, schedule = _Layout(self, problem, chip), Schedule.of(problem, self.tile, BAND_ROWS)
-        routes = [Route("SCALAR" if isinstance(x, Scalar) else "ELEMENTS") for x in problem.formula_operands]
+    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
+        layout = _layout(self, problem, chip)
+        (a, a_fields), (b, b_fields) = map(layout.loader, problem.factors, self.tile)
         program = Program(
             entry="gemm_mma" if self.uses_matrix_instruction else "gemm_fma",
             file="gemm/portable.hip",
@@ -75,62 +100,81 @@ class PortableLoop:
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
                 "STAGES": self.stages,
                 "SHARED_BYTES": layout.shared_bytes,
-                "LoaderA": layout.loader(problem.a, self.tile.m),
-                "LoaderB": layout.loader(problem.b, self.tile.n),
-                "Scheduler": "DataParallel",
-                **epilogue_definitions(problem, routes),
+                "LoaderA": a,
+                "LoaderB": b,
+                "Scheduler": schedule.definition(),
+                **epilogue_definitions(problem),
             },
-            code=[layout.instruction.wrapper(layout.element, chip), problem.formula.definition("Formula")],
+            code=[layout.instruction.wrapper(chip), problem.formula.definition("Formula")],
         )
-        loaders = tuple((x.view, x.rows, x.columns) for x in problem.reads)
-        parameters = loaders, schedule, epilogue_parameters(problem)
-        return Launch(program, min(schedule.tiles, MAX_BLOCKS), layout.shared_bytes, parameters)
+        parameters = a_fields, b_fields, schedule.fields(), epilogue_parameters(problem)
+        return Launch(program, min(schedule.jobs, MAX_BLOCKS), layout.shared_bytes, parameters)
 
 
 class _Layout:
     """How a tuning lays out one problem's types over a chip's threads, registers and shared memory."""
 
     def __init__(self, loop: PortableLoop, problem: GemmProblem, chip: Chip) -> None:
-        matrix = matrix_instruction(chip) if loop.uses_matrix_instruction else None
-        self.instruction: Instruction = matrix or multiply_add(chip, problem.sums)
-        self.element: DType = problem.element if matrix else problem.sums  # in shared memory
         self.threads = loop.waves[0] * loop.waves[1] * chip.lanes
-        self.wave_tile = loop.tile.m // loop.waves[0], loop.tile.n // loop.waves[1]
-        self._tile, self._chip = loop.tile, chip
-        self._chunk = WIDEST_ACCESS // self.element.itemsize
+        self.wave_tile = wave_m, wave_n = loop.tile.m // loop.waves[0], loop.tile.n // loop.waves[1]
+        self.instruction = instruction = (
+            matrix_instructions(chip)[problem.element]
+            if loop.uses_matrix_instruction
+            else multiply_add(
+                problem.sums, chip.lanes, self.wave_tile, (problem.a.is_row_major, problem.b.is_row_major)
+            )
+        )
+        self._tile, self._chip, size = loop.tile, chip, instruction.element.itemsize
+        self._chunk = WIDEST_ACCESS // size
 
-        instruction, (wave_m, wave_n) = self.instruction, self.wave_tile
-        ring = loop.stages * (loop.tile.m + loop.tile.n) * loop.tile.k * self.element.itemsize
+        ring = loop.stages * (loop.tile.m + loop.tile.n) * loop.tile.k * size
         strips = self.threads // chip.lanes * instruction.m * (wave_n * problem.sums.itemsize + WIDEST_ACCESS)
         self.shared_bytes = max(ring, strips)
         fragments = wave_m // instruction.m * instruction.a.elements + wave_n // instruction.n * instruction.b.elements
-        sum_bytes = wave_m * wave_n // chip.lanes * problem.sums.itemsize
-        self._data_registers = (sum_bytes + 2 * fragments * self.element.itemsize) // 4
+        self._data_registers = (wave_m * wave_n // chip.lanes * problem.sums.itemsize + 2 * fragments * size) // 4
 
     @property
     def resident_blocks(self) -> int:
         by_registers = REGISTER_FILE * self._chip.lanes // 32 // (self.threads * (self._data_registers + 56))
-        return max(1, min(by_registers, self._chip.shared_bytes // self.shared_bytes))
+        return max(1, min(by_registers, self._chip.shared_bytes // self.shared_bytes, MAX_RESIDENT_BLOCKS))
 
     def objection(self) -> str | None:
-        tile, chip = self._tile, self._chip
+        tile, chip, element = self._tile, self._chip, self.instruction.element
         if self.threads > MAX_THREADS:
             return f"it has {self.threads} threads on {chip.name}, and a block may have {MAX_THREADS}"
         if min(self.wave_tile) < 16 or tile.k < 2 * self.instruction.k:
-            return f"a wave's share of a step must be at least 16x16x{2 * self.instruction.k}"
+            return f"a wave's share of a step of {element} must be at least 16x16x{2 * self.instruction.k}"
         if min(tile.m, tile.n) * tile.k < self.threads * self._chunk or max(tile) > self.threads * self._chunk:
-            return f"its {self.threads} threads cannot share a tile of {self.element} evenly, at 16 bytes each"
+            return f"its {self.threads} threads cannot share a tile of {element} evenly, at 16 bytes each"
         if self.shared_bytes > chip.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
         if self._data_registers > min(MAX_DATA_REGISTERS, 2 * REGISTER_FILE // self.threads):
-            return f"its sums and fragments alone would take {self._data_registers} registers a thread"
+            return f"its sums and fragments of {element} alone would take {self._data_registers} registers a thread"
         return None
 
     def is_wide(self, operand: Matrix) -> bool:
+        """Whether it can be read in chunks. Only along K may a line end inside one, unless it is ours, and padded."""
         lines = operand.in_memory_order
-        is_near = 0 <= lines.strides[0] < 2**31 // max(self._tile)
-        return is_near and lines.has_aligned_rows(self._chunk) and lines.columns % self._chunk == 0
+        is_near = 0 <= lines.strides[-2] < 2**31 // max(self._tile)
+        ends_well = operand.is_row_major or operand.slot < 0 or lines.columns % self._chunk == 0
+        return is_near and ends_well and lines.has_aligned_rows(self._chunk)
 
-    def loader(self, operand: Matrix, rows: int) -> str:
-        tile = template("SharedTile", self.element, rows, self._tile.k, operand.is_row_major)
-        return template("DenseLoader", operand.dtype, tile, self.threads, self.is_wide(operand))
+    def is_gathered(self, operand: Matrix) -> bool:
+        """Whether its fragments would be read from shared memory a byte at a time."""
+        return self.instruction.element.itemsize == 1 and not operand.is_row_major
+
+    def loader(self, operand: Matrix, rows: int) -> tuple[str, Fields]:
+        instruction, is_wide = self.instruction, self.is_wide(operand)
+        tile = template("SharedTile", instruction.element, rows, self._tile.k, operand.is_row_major, instruction.grain)
+        readable_rows = round_up(operand.rows, self._chunk if is_wide and not operand.is_row_major else 1)
+        fields = (
+            Address(operand.slot),
+            operand.batch_strides[::-1],
+            operand.strides[-2:],
+            readable_rows,
+            operand.columns,
+        )
+        return template("DenseLoader", operand.dtype, tile, self.threads, is_wide), fields
+
+
+_layout = functools.lru_cache(64)(_Layout)

@@ -1,56 +1,17 @@
-"""A matrix product as the kernels see it: E = formula(A Bᵀ, operands), with A as M x K and B as N x K."""
+"""Matrix products as the kernels see them: a batch of E = formula(A Bᵀ, operands), with A as M x K and B as N x K."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.ops.call import Epilogue, Request
-from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, promote, require_kernel_type
-from ckcupy.runtime.launch import Address, Fields
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Tensor
-
-
-@dataclass(frozen=True)
-class Matrix(Tensor):
-    """A tensor of two axes. The stride of an axis of length 1 is 0."""
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Matrix":
-        tensor = tensor.broadcast_to(tensor.shape)
-        return cls(tensor.name, tensor.slot, tensor.dtype, tensor.shape, tensor.strides, tensor.alignment)
-
-    @property
-    def rows(self) -> int:
-        return self.shape[0]
-
-    @property
-    def columns(self) -> int:
-        return self.shape[1]
-
-    @property
-    def transposed(self) -> "Matrix":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
-
-    @property
-    def is_row_major(self) -> bool:
-        """Whether walking along a row is the better way through its memory."""
-        down, across = map(abs, self.strides)
-        return across == 1 or down == 0 or 0 < across <= down
-
-    @property
-    def in_memory_order(self) -> "Matrix":
-        return self if self.is_row_major else self.transposed
-
-    def has_aligned_rows(self, elements: int) -> bool:
-        """Whether each row is contiguous, and starts where that many elements can be read at once."""
-        is_contiguous = self.strides[1] == 1 or self.columns == 1
-        alignment = min(elements * self.dtype.itemsize, WIDEST_ACCESS)
-        return is_contiguous and self.alignment >= alignment and self.strides[0] * self.dtype.itemsize % alignment == 0
-
-    @property
-    def view(self) -> Fields:
-        """As `View` in kernels/gemm/problem.h."""
-        return Address(self.slot), 0, *self.strides
+from ckcupy.ops.call import Epilogue
+from ckcupy.ops.copy.problem import CopyProblem
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.strided import Axis, axes_of, merged
+from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
+from ckcupy.runtime.tensors import Scalar, Tensor
 
 
 @dataclass(frozen=True)
@@ -62,22 +23,57 @@ class GemmProblem:
     sums: DType
     formula: TypedFormula
     formula_operands: tuple[Matrix | Scalar, ...]
+    copies: tuple[CopyProblem, ...] = ()  # which come first, and leave A or B in a workspace
+
+    @classmethod
+    def of(cls, a: Tensor, b: Tensor, e: Tensor, element: DType, sums: DType, epilogue: Epilogue) -> "GemmProblem":
+        """From tensors with the same batch axes, which are merged; or, where they share B, joined to the rows."""
+        tensors = [a, b, e, *epilogue.arrays]
+        batches = merged(axes_of(e.shape[:-2], [_leading(x, -2) for x in tensors]), 2, len(tensors))
+        rows = Axis(e.shape[-2], tuple(0 if number == 1 else x.strides[-2] for number, x in enumerate(tensors)))
+        if not batches[0].strides[1] and (rows.length == 1 or rows.continues_as(batches[0])):
+            rows = Axis(rows.length * batches[0].length, (batches[0] if rows.length == 1 else rows).strides)
+            batches = batches[1:] or [Axis(1, (0,) * len(tensors))]
+
+        def as_matrix(number: int) -> Matrix:
+            x = tensors[number]
+            down = (x.shape[-2], x.strides[-2]) if number == 1 else (rows.length, rows.strides[number])
+            axes = [
+                *((axis.length, axis.strides[number]) for axis in batches[::-1]),
+                down,
+                (x.shape[-1], x.strides[-1]),
+            ]
+            return Matrix.of(replace(x, shape=tuple(n for n, _ in axes), strides=tuple(step for _, step in axes)))
+
+        matrices = map(as_matrix, range(len(tensors)))
+        first_three = next(matrices), next(matrices), next(matrices)
+        operands = tuple(next(matrices) if isinstance(x, Tensor) else x for x in epilogue.operands)
+        problem = cls(*first_three, element, sums, epilogue.formula, operands)
+        return problem if problem.e.is_row_major else problem.transposed
 
     @property
     def m(self) -> int:
-        return self.a.rows
+        return self.e.rows
 
     @property
     def n(self) -> int:
-        return self.b.rows
+        return self.e.columns
 
     @property
     def k(self) -> int:
         return self.a.columns
 
+    @cached_property
+    def batch_count(self) -> int:
+        return math.prod(self.e.batches)
+
     @property
-    def reads(self) -> tuple[Matrix, ...]:
+    def factors(self) -> tuple[Matrix, Matrix]:
         return self.a, self.b
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(x for x in (*self.factors, *(y for copy in self.copies for y in copy.operands)) if x.slot >= 0)
 
     @property
     def operands(self) -> tuple[Matrix, ...]:
@@ -89,7 +85,11 @@ class GemmProblem:
 
     @property
     def work(self) -> int:
-        return self.m * self.n * max(self.k, 1)
+        return self.e.size * max(self.k, 1)
+
+    @cached_property
+    def distinct_bytes(self) -> int:
+        return sum(x.distinct_bytes for x in (*self.factors, self.e, *self.operands))
 
     @property
     def transposed(self) -> "GemmProblem":
@@ -98,60 +98,20 @@ class GemmProblem:
         return replace(self, a=self.b, b=self.a, e=self.e.transposed, formula_operands=operands)
 
 
-def pose_gemm(request: Request, dtype: Any = None) -> tuple[GemmProblem, Tensor]:
-    """The product of a request's two inputs, each a matrix or a vector, by NumPy's rules; and its result."""
-    a, b = request.inputs
-    _check_shapes(a, b)
-    element = promote(a.dtype, b.dtype)
-    result = request.output((*a.shape[:-1], *b.shape[1:]), request.result_type(dtype, element))
-    traced = request.formulas[0]
-    _check_types(element, result, has_formula=traced is not None)
-    sums = _sum_type(element, result.dtype, a.shape[-1], has_formula=traced is not None)
-    epilogue = Epilogue.of(traced, sums, result, is_type_given=dtype is not None or bool(request.outs))
-
-    def as_matrix(x: Tensor) -> Matrix:
-        x = x.with_new_axis(0) if a.ndim == 1 else x
-        return Matrix.of(x.with_new_axis(1) if b.ndim == 1 else x)
-
-    problem = GemmProblem(
-        Matrix.of(a.with_new_axis(0) if a.ndim == 1 else a),
-        Matrix.of(b.with_new_axis(1) if b.ndim == 1 else b).transposed,
-        as_matrix(result),
-        element,
-        sums,
-        epilogue.formula,
-        tuple(as_matrix(x) if isinstance(x, Tensor) else x for x in epilogue.operands),
-    )
-    return (problem if problem.e.is_row_major else problem.transposed), result
-
-
-def _check_shapes(a: Tensor, b: Tensor) -> None:
-    for x in (a, b):
-        if x.ndim == 0:
-            raise ValueError(f"{x.name} has no dimensions; to scale an array, use *")
-        if x.ndim > 2:
-            raise NotImplementedError(f"{x.name} has shape {x.shape}, but batches are not supported; loop, or reshape")
-    if a.shape[-1] != b.shape[0]:
-        needs = f"{a.shape[-1]} {'rows' if b.ndim == 2 else 'elements'}"
-        swap = (
-            "; did you mean b.T?" if a.shape[-1] == b.shape[-1] else "; did you mean a.T?" * (a.shape[0] == b.shape[0])
-        )
-        raise ValueError(f"{a.name} is {a.shape}, so {b.name} needs {needs}, but {b.name} is {b.shape}{swap}")
-
-
-def _check_types(element: DType, result: Tensor, *, has_formula: bool) -> None:
-    require_kernel_type("a or b", element)
-    require_kernel_type(result.name, result.dtype)
+def sum_type(factors: Sequence[Tensor], element: DType, result: Tensor, depth: int, *, has_formula: bool) -> DType:
+    """Floats are summed in float32 or wider. Integers are summed in int32 if that gives the same result as int64."""
+    for x in (*factors, result):
+        require_kernel_type(x.name, x.dtype)
     if result.dtype == BOOL and element != BOOL and not has_formula:
         raise TypeError(f"{result.name} would be bool, but the operands are {element}; pass an epilogue that compares")
-
-
-def _sum_type(element: DType, result: DType, depth: int, *, has_formula: bool) -> DType:
-    """Floats are summed in float32 or wider. Integers are summed in int32 if that gives the same result as int64."""
     if is_float(element):
-        return F64 if F64 in (element, result) else F32
-    wraps_anyway = result.kind in "iu" and result.itemsize <= I32.itemsize and not has_formula
+        return F64 if F64 in (element, result.dtype) else F32
+    wraps_anyway = result.dtype.kind in "iu" and result.dtype.itemsize <= I32.itemsize and not has_formula
     largest_product = 1 if element == BOOL else 2 ** (2 * (8 * element.itemsize - (element.kind == "i")))
     if wraps_anyway or depth * largest_product < 2**31:
         return I32
     return U64 if element == U64 else I64
+
+
+def _leading(x: Tensor, end: int) -> Tensor:
+    return replace(x, shape=x.shape[:end], strides=x.strides[:end])

@@ -39,12 +39,13 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
     """
 
     problem_type = ReduceProblem
-    spelling: ClassVar = {"method": "", "threads": "threads", "reads": "reads"}
+    spelling: ClassVar = {"method": METHODS, "threads": "threads", "reads": "reads"}
 
     def __init__(self, *, method: str = "blockwise", threads: int = 256, reads: int = 4) -> None:
         self.method = one_of("method", method, METHODS)
         self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
         self.reads = one_of("reads", reads, (1, 2, 4, 8))
+        self.is_repeatable = method != "multiblock_atomic"
 
     @classmethod
     @functools.cache
@@ -66,7 +67,7 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
         return None
 
     def estimate(self, problem: ReduceProblem, chip: Chip) -> float:
-        return math.inf if self.method == "multiblock_atomic" else _choose(self, problem, chip).cycles
+        return _choose(self, problem, chip).cycles
 
     def launches(self, problem: ReduceProblem, chip: Chip) -> Sequence[Launch]:
         reducer, geometries = _reducer(problem), _choose(self, problem, chip).geometries

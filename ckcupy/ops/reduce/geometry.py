@@ -134,14 +134,14 @@ class Geometry:
         return replace(self, splits=max(1, ceil_div(self.walk.reduced_items, share)))
 
     def cycles(self, chip: Chip) -> float:
-        walk, blocks = self.walk, self.tiles * self.splits
+        walk, blocks = self.walk, max(1, self.tiles * self.splits)
         across = min(chip.lanes, self.reduced_threads if walk.is_rowwise else self.kept_threads)
         wave = (chip.lanes // across, across) if walk.is_rowwise else (across, chip.lanes // across)
         trips, per_unit = self.share // (self.reduced_threads * self.batch), ceil_div(blocks, chip.units)
         levels = math.log2(self.reduced_threads)
 
         block_bytes = LINE_BYTES * walk.lines_touched(self.kept_threads * self.items, self.share)
-        total_bytes = block_bytes * walk.kept_items / min(walk.kept_items, self.kept_threads * self.items) * self.splits
+        total_bytes = block_bytes * max(1, walk.kept_items / (self.kept_threads * self.items)) * self.splits
         memory = max(total_bytes / chip.units / MEMORY_BYTES_PER_CYCLE, per_unit * block_bytes / UNIT_BYTES_PER_CYCLE)
         per_read = max(walk.lines_touched(*wave), 2 + walk.run.length * walk.table.state_bytes / 10)
         per_wave = self.items * (trips * self.batch * per_read + 8 + levels * (1 + walk.run_state_bytes / 8)) + 15
@@ -155,7 +155,7 @@ def arrangements(walk: Walk, threads: int, reads: int, *, is_threadwise: bool) -
     """The ways to arrange a block, with about `reads` 16-byte reads in flight in each thread."""
     batch = min(MAX_BATCH, reads * WIDEST_ACCESS // min(walk.run_bytes, WIDEST_ACCESS))
     widths = [threads] if is_threadwise else [2**power for power in range(threads.bit_length() - 1)]
-    if not walk.is_rowwise and not is_threadwise:  # then any width will do, so none need be idle
+    if walk.kept_items and not walk.is_rowwise and not is_threadwise:  # then any width will do, so none need be idle
         widths = [ceil_div(walk.kept_items, ceil_div(walk.kept_items, width)) for width in widths]
     for width in dict.fromkeys(widths):
         yield Geometry(walk, threads, width, 1, batch)

@@ -25,8 +25,8 @@ class Results(NamedTuple):
         return self.values, self.indices, *self.epilogue.operands
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Results":
-        values, indices, *operands = (change(x) if isinstance(x, Tensor) else x for x in self.tensors)
-        return Results(values, indices, Epilogue(self.epilogue.formula, tuple(operands)))  # type: ignore[arg-type]
+        values, indices = (x and change(x) for x in (self.values, self.indices))
+        return Results(values, indices, self.epilogue.map(change))
 
     def part(self, run: Axis, axes: Sequence[Axis]) -> tuple[str, Fields]:
         """The type `Results`, of `Fold` and `Formula`, and its parameters. An axis's last strides are for these."""

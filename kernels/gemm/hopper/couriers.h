@@ -4,48 +4,55 @@
 
 namespace ck {
 
-CK_DEVICE TensorMap::Corner box_at(Position at) { return {int(at.column), int(at.row), int(at.batch)}; }
+CK_DEVICE TensorMap::Corner box_at(const MappedBatch& matrices, Position tile, u32 piece) {
+  const Position at = piece_corner(tile, piece);
+  return {int(at.column), int(at.row), matrices.layer(at.batch)};
+}
 
 CK_DEVICE void load_stages(const Params& params, Shared& shared) {
   StageCursor cursor;
-  for_each_tile(params, [&](const Work& work, Position corner, u32) {
+  for_all_work(params, [&](const Work& work, Position corner, u32) {
+    const LoaderA a(params.a, work.batch, int(corner.row));
+    const LoaderB b(params.b, work.batch, int(corner.column));
+    CK_ROLLED
     for (int step = work.k_begin; step < work.k_end; ++step, cursor.advance()) {
-      auto& stage = shared.stages[cursor.stage];
       Barrier& full = shared.stage_full[cursor.stage];
       shared.stage_empty[cursor.stage].wait(cursor.lap - 1);
-      full.arrive_and_expect(sizeof stage);
-      LoaderA::load(params.a, stage.a, full, work.batch, int(corner.row), step);
-      LoaderB::load(params.b, stage.b, full, work.batch, int(corner.column), step);
+      full.arrive_and_expect(int(params.a.tile_bytes) + int(params.b.tile_bytes));
+      a.load(shared.stages[cursor.stage].a, full, step);
+      b.load(shared.stages[cursor.stage].b, full, step);
     }
   });
 }
 
 CK_DEVICE void fill_slots(const Params& params, Shared& shared) {
-  for_each_tile(params, [&](const Work&, Position corner, u32 turn) {
+  for_each_tile(params, [&](Position tile, u32 turn) {
     CK_ROLLED
     for (u32 piece = 0, n = turn * TILE_PIECES; piece < TILE_PIECES; ++piece, ++n) {
       if (n >= SLOTS) shared.drained.wait(n - SLOTS);
       Barrier& filled = shared.filled.of(n);
       filled.arrive_and_expect(HAS_STAGED ? PIECE_BYTES : 0);
-      if (HAS_STAGED) params.staged_map.load(shared.slots[n % SLOTS], box_at(piece_corner(corner, piece)), filled);
+      if (HAS_STAGED) params.staged.map.load(shared.slots[n % SLOTS], box_at(params.staged, tile, piece), filled);
     }
   });
 }
 
-// Keeps one store in flight behind the one that it starts, except at the end of a tile.
+// Keeps some 8 KB of stores in flight behind the one that it starts, except at the end of a tile.
 CK_DEVICE void drain_slots(const Params& params, Shared& shared) {
-  if (TMA_STORE) params.result_map.prefetch();
-  for_each_tile(params, [&](const Work&, Position corner, u32 turn) {
+  constexpr u32 BEHIND = lesser(lesser(8192 / PIECE_BYTES, SLOTS / 2), TILE_PIECES);
+  if (TMA_STORE) params.result.map.prefetch();
+  for_each_tile(params, [&](Position tile, u32 turn) {
     u32 n = turn * TILE_PIECES;
     CK_ROLLED
     for (u32 piece = 0; piece < TILE_PIECES; ++piece, ++n) {
       shared.finished.wait(n);
-      if (TMA_STORE) params.result_map.store(shared.slots[n % SLOTS], box_at(piece_corner(corner, piece)));
-      wait_stores_read<1>();
-      if (piece > 0) shared.drained.of(n - 1).arrive();
+      if (TMA_STORE) params.result.map.store(shared.slots[n % SLOTS], box_at(params.result, tile, piece));
+      wait_stores_read<BEHIND>();
+      if (piece >= BEHIND) shared.drained.of(n - BEHIND).arrive();
     }
     wait_stores_read<0>();
-    shared.drained.of(n - 1).arrive();
+    CK_ROLLED
+    for (u32 back = BEHIND; back > 0; --back) shared.drained.of(n - back).arrive();
   });
 }
 
@@ -53,7 +60,7 @@ template <class Op>
 CK_DEVICE void load_vector(const EpilogueParams<Operands>& params, char* vectors, Position corner) {
   if constexpr (Op::ROUTE == Route::ROW || Op::ROUTE == Route::COLUMN) {
     constexpr bool ACROSS = Op::ROUTE == Route::ROW;
-    Array<typename Op::Value, (ACROSS ? TILE_N : TILE_M) / LANES> values;
+    Array<typename Op::Value, ((ACROSS ? TILE_N : TILE_M) + LANES - 1) / LANES> values;
     constexpr int COUNT = sizeof values / sizeof values[0];
     CK_UNROLL
     for (int i = 0; i < COUNT; ++i) {
@@ -69,7 +76,7 @@ CK_DEVICE void load_vector(const EpilogueParams<Operands>& params, char* vectors
 
 template <class... Ops>
 CK_DEVICE void load_vectors(const Params& params, Shared& shared, List<Ops...>) {
-  for_each_tile(params, [&](const Work&, Position corner, u32 turn) {
+  for_each_tile(params, [&](Position corner, u32 turn) {
     shared.vectors_empty[turn % 2].wait(turn / 2 - 1);
     (load_vector<Ops>(params.epilogue, shared.vectors[turn % 2], corner), ...);
     shared.vectors_full[turn % 2].arrive_for_wave();

@@ -1,14 +1,14 @@
 // What the Hopper kernel's warps agree on: the parameters, the shared memory, and the order of tiles and pieces.
 #pragma once
-#include "arch/hopper.h"
 #include "gemm/epilogue.h"
+#include "gemm/hopper/tma_loader.h"
 
 namespace ck {
 
 struct Params {
   LoaderA::Params a;
   LoaderB::Params b;
-  TensorMap result_map, staged_map;
+  MappedBatch result, staged;
   Scheduler::Params schedule;
   EpilogueParams<Operands> epilogue;
 };
@@ -35,7 +35,7 @@ struct PieceBarriers {
 
 struct Shared {
   struct {
-    char a[LoaderA::BYTES], b[LoaderB::BYTES];
+    char a[LoaderA::Tile::BYTES], b[LoaderB::Tile::BYTES];
   } stages[STAGES];
   char slots[SLOTS][PIECE_BYTES];
   char vectors[2][VECTOR_BYTES];  // the row and column operands of two tiles
@@ -60,17 +60,25 @@ struct StageCursor {
   }
 };
 
-// Calls visit(work, corner, turn) for each of this block's tiles. The scheduler deals to clusters, whose blocks take
-// tiles one below the other, and so share B.
+// Calls visit(work, corner, turn) for all of this block's work; a turn counts the whole tiles before. The scheduler
+// deals to clusters, whose blocks take tiles one below the other, and so share B.
 template <class Visit>
-CK_DEVICE void for_each_tile(const Params& params, Visit visit) {
+CK_DEVICE void for_all_work(const Params& params, Visit visit) {
   const u32 block = block_index();
   Scheduler scheduler(params.schedule, block / CLUSTER, u32(block_count()) / CLUSTER);
   u32 turn = 0;
-  for (Work work; scheduler.next(work); ++turn) {
+  for (Work work; scheduler.next(work); turn += work.is_whole()) {
     const int row = (work.tile_row * CLUSTER + block % CLUSTER) * TILE_M, column = work.tile_column * TILE_N;
     visit(work, Position{work.batch, row, column}, turn);
   }
+}
+
+// Calls visit(corner, turn) for the tiles that this block finishes itself. They all come after its parts.
+template <class Visit>
+CK_DEVICE void for_each_tile(const Params& params, Visit visit) {
+  for_all_work(params, [&](const Work& work, Position corner, u32 turn) {
+    if (work.is_whole()) visit(corner, turn);
+  });
 }
 
 CK_DEVICE Position piece_corner(Position tile, u32 piece) {

@@ -60,19 +60,18 @@ CK_DEVICE void write_slot(char* slot, const Share<T>& share) {
   }
 }
 
-// For results that the copy engine cannot address, each wave stores its own rows of the slot.
+// For results that the copy engine cannot address, each wave stores its own rows of the slot: 16 bytes in each lane
+// if WIDE_STORE, and else an element.
 CK_DEVICE void copy_out(const EpilogueParams<Operands>& params, const char* slot, Position corner) {
-  const View& view = params.result();
-  const u32 top = first_wave_row();
-  const int rows = lesser(int(params.extent.rows - corner.row - top), WAVE_ROWS);
-  const int columns = lesser(int(params.extent.columns - corner.column), PIECE_COLUMNS);
+  constexpr int RUN = WIDE_STORE ? WIDEST_ACCESS / sizeof(Result) : 1, ROW_RUNS = PIECE_COLUMNS / RUN;
   sync_wave();
-  CK_ROLLED
-  for (int column = lane_index(); column < columns; column += LANES) {
-    Result* to = view.at<Result>(corner.batch, corner.row + top, corner.column + column);
 #pragma unroll 4
-    for (int row = 0; row < rows; ++row, to += view.row_stride) {
-      store_global(to, load_shared<Result>(slot + slot_offset(top + row, column)));
+  for (u32 run = lane_index(); run < WAVE_ROWS * ROW_RUNS; run += LANES) {
+    const u32 row = first_wave_row() + run / ROW_RUNS, column = run % ROW_RUNS * RUN;
+    const Position at = {corner.batch, u32(corner.row) + row, u32(corner.column) + column};
+    if (u32(at.row) < u32(params.extent.rows) && u32(at.column) < u32(params.extent.columns)) {
+      store_global(params.result().at<Result>(params.extent, at),
+                   load_shared<Array<Result, RUN>>(slot + slot_offset(row, column)));
     }
   }
 }
@@ -104,7 +103,7 @@ CK_DEVICE Share<typename Op::Value> read_operand(const EpilogueParams<Operands>&
     const u32 last_row = params.extent.rows - 1, last_column = params.extent.columns - 1;
     return gather<Value>([&](int pair) {
       const u32 row = u32(corner.row) + pair_row(pair), column = u32(corner.column) + pair_column(pair);
-      const Stored* const line = view.at<Stored>(corner.batch, lesser(row, last_row), 0);
+      const Stored* const line = view.at<Stored>(params.extent, {corner.batch, lesser(row, last_row), 0});
       if constexpr (Op::ROUTE == Route::PAIRS) {
         return convert_all<Value>(load_global<Pair<Stored>>(line + lesser(column, last_column - 1)));
       } else {
@@ -151,6 +150,21 @@ CK_DEVICE void store_sums(const Params& params, Shared& shared, const Sums& sums
     shared.finished.barriers[first_barrier + piece].arrive_for_wave();
   }
   if (HAS_VECTORS) shared.vectors_empty[turn % 2].arrive_for_wave();
+}
+
+// A part's sums go straight from the registers to the scheduler's workspace.
+template <class Schedule = Scheduler>
+CK_DEVICE void store_part(const Params& params, const Sums& sums, Position tile, u32 part, u32 member) {
+  if constexpr (Schedule::SPLITS) {
+    const int rows = int(params.epilogue.extent.rows - tile.row), top = u32(block_index()) % CLUSTER * TILE_M;
+    CK_UNROLL
+    for (int i = 0; i < OWN_SLABS * TILE_N / 4; ++i) {
+      const int slab = i / (TILE_N / 4), pair = i % (TILE_N / 4);
+      const int row = (slab * MEMBERS + member) * SLAB_ROWS + pair_row(pair);
+      const Pair<Sum> two = {sums[slab][2 * pair], sums[slab][2 * pair + 1]};
+      if (row < rows) Schedule::put(params.schedule, part, top + row, pair_column(pair), two);
+    }
+  }
 }
 
 }  // namespace ck

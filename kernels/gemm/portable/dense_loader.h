@@ -18,14 +18,15 @@ class DenseLoader {
   using Tile = Tile_;
 
   struct Params {
-    View view;
-    i64 rows, depth;
+    const Stored* data;
+    Strides<BATCH_RANK> batches;
+    i64 row_stride, k_stride, rows, depth;
   };
 
-  CK_DEVICE DenseLoader(const Params& params, int batch, i64 first_row, int first_step)
-      : params(params), next(params.view.template at<Stored>(batch, first_row, i64(first_step) * Tile::DEPTH)) {
+  CK_DEVICE DenseLoader(const Params& params, Batch batch, i64 first_row, int first_step) : params(params) {
+    next = params.data + params.batches.offset(batch) + first_row * params.row_stride + first_step * step_stride();
     const int last_row = int(lesser<i64>(params.rows - first_row, Tile::ROWS)) - 1;
-    const Offset row_stride = params.view.row_stride, k_stride = params.view.column_stride;
+    const Offset row_stride = params.row_stride, k_stride = params.k_stride;
     CK_UNROLL
     for (int i = 0; i < CHUNKS; ++i) {
       line_offsets[i] = Tile::K_MAJOR ? lesser(line(i), last_row) * row_stride : line(i) * k_stride;
@@ -46,7 +47,8 @@ class DenseLoader {
       CK_UNROLL
       for (int j = 0; j < READS; ++j) {
         const int k = Tile::K_MAJOR ? chunk() * Tile::CHUNK + j : line(i);
-        held[i][j] = k < depth ? load_global<Read>(address(from, i, j)) : Read{};
+        held[i][j] = k + (Tile::K_MAJOR ? READ : 1) <= depth ? load_global<Read>(address(from, i, j)) : Read{};
+        if (READ > 1 && Tile::K_MAJOR && k < depth && depth < k + READ) held[i][j] = read_start(from, i, depth - k);
       }
     }
     write_held(tile);
@@ -87,10 +89,20 @@ class DenseLoader {
     return add_swizzled(Tile::chunk_offset(line(0), chunk()), Tile::chunk_offset(i * LINES_AT_ONCE, 0));
   }
 
-  CK_DEVICE i64 step_stride() const { return Tile::DEPTH * (WIDE && Tile::K_MAJOR ? 1 : params.view.column_stride); }
+  CK_DEVICE i64 step_stride() const { return Tile::DEPTH * (WIDE && Tile::K_MAJOR ? 1 : params.k_stride); }
 
   CK_DEVICE const Stored* address(const Stored* corner, int i, int j) const {
     return WIDE ? corner + (line_offsets[i] + read_offsets[j]) : corner + line_offsets[i] + read_offsets[j];
+  }
+
+  // The first elements of a chunk in which a row ends.
+  CK_DEVICE Read read_start(const Stored* corner, int i, int count) const {
+    Array<Stored, READ> elements = {};
+    CK_UNROLL
+    for (int j = 0; j < READ; ++j) {
+      if (j < count) elements[j] = load_global<Stored>(address(corner, i, 0) + j);
+    }
+    return bit_cast<Read>(elements);
   }
 
   CK_DEVICE void write_held(char* tile) const {

@@ -5,8 +5,9 @@
 namespace ck {
 
 // ROWS x DEPTH elements, kept in lines that run the way the operand runs in global memory: along K if K_MAJOR.
-// A line's 16-byte chunks are permuted, so that the same chunk of eight neighbouring lines covers all the banks.
-template <class Element_, int ROWS_, int DEPTH_, bool K_MAJOR_>
+// A line's 16-byte chunks are permuted, so that the same chunk of eight neighbouring lines covers all the banks;
+// or, where a wave reads GRAIN neighbouring chunks of fewer lines, so that those do.
+template <class Element_, int ROWS_, int DEPTH_, bool K_MAJOR_, int GRAIN>
 struct SharedTile {
   using Element = Element_;
   static constexpr bool K_MAJOR = K_MAJOR_;
@@ -16,7 +17,7 @@ struct SharedTile {
 
   static CK_DEVICE u32 chunk_offset(u32 line, u32 chunk) {
     constexpr u32 BANK_CHUNKS = 8, PERIOD = lesser<u32>(LINE_CHUNKS, BANK_CHUNKS);
-    return (line * LINE_CHUNKS + (chunk ^ line / (BANK_CHUNKS / PERIOD) % PERIOD)) * WIDEST_ACCESS;
+    return (line * LINE_CHUNKS + (chunk ^ line / (BANK_CHUNKS / PERIOD) * GRAIN % PERIOD)) * WIDEST_ACCESS;
   }
 
   static CK_DEVICE u32 offset(u32 row, u32 k) {
@@ -35,7 +36,7 @@ struct Fragments {
 
   // `row` is the wave's first, and `k` a constant.
   CK_DEVICE void read(const char* tile, u32 row, u32 k) {
-    if constexpr (Side::IN_MATRICES) {
+    if constexpr (Side::IN_MATRICES && (Tile::K_MAJOR || sizeof(Element) == 2)) {
       read_matrices(tile, row, k);
     } else {
       read_elements(tile, row, k);
@@ -44,7 +45,7 @@ struct Fragments {
 
  private:
   CK_DEVICE void read_elements(const char* tile, u32 row, u32 k) {
-    constexpr int RUN = Tile::K_MAJOR ? Side::K_RUN : 1;
+    constexpr int RUN = Tile::K_MAJOR ? Side::K_RUN : Side::ROW_RUN;
     using Run = Bits<RUN * sizeof(Element)>;
     const u32 first = Tile::offset(row + Side::row(lane_index(), 0), Side::k(lane_index(), 0));
     CK_UNROLL
@@ -59,10 +60,10 @@ struct Fragments {
     }
   }
 
-  // Each register is an 8x8 matrix that starts at lane 0's element, and one instruction reads four of them.
+  // Each register is 8 lines of 16 bytes that start at lane 0's element, and one instruction reads four of them.
   CK_DEVICE void read_matrices(const char* tile, u32 row, u32 k) {
     constexpr int AT_ONCE = 16 / sizeof(Fragment);
-    const u32 slot = u32(lane_index()) / 8 * 2, line = u32(lane_index()) % 8;
+    const u32 slot = u32(lane_index()) / 8 * (4 / sizeof(Element)), line = u32(lane_index()) % 8;
     const u32 matrix_row = row + slot / Side::COUNT * Side::ROWS + Side::row(0, slot % Side::COUNT);
     const u32 matrix_k = Side::k(0, slot % Side::COUNT);
     const u32 first =

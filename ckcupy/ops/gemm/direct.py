@@ -1,0 +1,50 @@
+"""A product with no tiles, as a reduction of a * b over K. That wins where nothing is reused, as with a vector."""
+
+import functools
+
+from ckcupy.epilogues.codegen import TypedFormula
+from ckcupy.ops.call import Epilogue
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.reduce import DeviceReduce
+from ckcupy.ops.reduce.operators import Fold
+from ckcupy.ops.reduce.problem import ReduceProblem
+from ckcupy.ops.reduce.results import Results
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import is_float
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.program import cpp
+from ckcupy.runtime.tensors import Tensor
+
+MAX_SIDE = 8  # of the result's shorter one
+LAUNCH_CYCLES = 1500
+
+
+def direct_objection(problem: GemmProblem) -> str | None:
+    if min(problem.m, problem.n) > MAX_SIDE:
+        return f"it reuses nothing, and is for results of at most {MAX_SIDE} rows or columns"
+    return None
+
+
+def direct_cycles(problem: GemmProblem, chip: Chip) -> float:
+    reduction, op = _as_reduction(problem, chip)
+    return LAUNCH_CYCLES + 1.1 * op.estimate(reduction, chip)
+
+
+def direct_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:
+    reduction, op = _as_reduction(problem, chip)
+    return list(op.launches(reduction, chip))
+
+
+@functools.lru_cache(16)
+def _as_reduction(problem: GemmProblem, chip: Chip) -> tuple[ReduceProblem, DeviceReduce]:
+    shape, sums = (*problem.e.shape, problem.k), problem.sums
+
+    def spread(x: Tensor, new_axis: int = len(shape) - 1) -> Tensor:
+        return x.with_new_axis(new_axis).broadcast_to(shape)
+
+    factors = spread(problem.a, len(shape) - 2), spread(problem.b, len(shape) - 3)
+    product = f"return Wrapping<{cpp(sums)}>(x0) * Wrapping<{cpp(sums)}>(x1);"
+    term = TypedFormula((sums, sums), sums, is_float(sums), 1, (product,))
+    results = Results(problem.e, None, Epilogue(problem.formula, problem.formula_operands)).map(spread)
+    reduction = ReduceProblem(shape, (len(shape) - 1,), factors, term, Fold("Total", sums), 1.0, results, False)
+    return reduction, DeviceReduce.choose(reduction, chip)

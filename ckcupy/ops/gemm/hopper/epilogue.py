@@ -1,0 +1,72 @@
+"""Routes each operand to the formula, and gives the shared memory that the stages leave to the result's slots."""
+
+import math
+
+from ckcupy.ops.gemm.hopper.maps import LINE_BYTES, map_objection, mapped, unmapped
+from ckcupy.ops.gemm.loop import Route, epilogue_definitions
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.schedule import Tile
+from ckcupy.runtime.launch import Fields
+from ckcupy.runtime.program import Definition
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, round_up
+
+SLAB_ROWS, LANES = 64, 32
+MAX_UNROLLED_COST = 64  # a longer formula is compiled for one piece, not for all
+
+
+class HopperEpilogue:
+    def __init__(self, problem: GemmProblem, tile: Tile, teams: int, spare_bytes: int) -> None:
+        self._problem, self._tile = problem, tile
+        e, size = problem.e, problem.e.dtype.itemsize
+        # The copy engine stores whole 16-byte chunks, and would write past a row that ends inside one.
+        self.is_wide = e.columns * size % WIDEST_ACCESS == 0 and e.has_aligned_rows(WIDEST_ACCESS)
+        self.stored = e if self.is_wide and not map_objection(e) else None
+        self.staged: Matrix | None = None
+        self._vector_bytes = 0
+        operands = zip(problem.formula_operands, problem.formula.inputs[1:], strict=True)
+        self.routes = [self._route(operand, value.itemsize) for operand, value in operands]
+        self.is_unrolled = problem.formula.cost + 2 * len(self.routes) <= MAX_UNROLLED_COST
+
+        widest = max(dtype.itemsize for dtype in problem.formula.inputs)  # long values need more registers
+        self._piece_columns = math.gcd(tile.n, 64, LINE_BYTES // size, 2 * LINE_BYTES // widest)
+        self.pieces = tile.m // SLAB_ROWS * (tile.n // self._piece_columns)
+        barrier_bytes = 8 * (4 + 3 * teams * self.pieces)
+        spare_bytes -= 2 * max(self._vector_bytes, WIDEST_ACCESS) + barrier_bytes
+        self.slots = min(teams * self.pieces, spare_bytes // (SLAB_ROWS * self._piece_columns * size))
+
+    @property
+    def instructions(self) -> float:
+        """For each element, roughly."""
+        direct = sum({"PAIRS": 4, "ELEMENTS": 12}.get(route.name, 1) for route in self.routes)
+        return 2 + self._problem.formula.cost + direct + (0 if self.stored else 3 if self.is_wide else 12)
+
+    def definitions(self) -> dict[str, Definition]:
+        return {
+            **epilogue_definitions(self._problem, self.routes),
+            "PIECE_COLUMNS": self._piece_columns,
+            "SLOTS": self.slots,
+            "VECTOR_BYTES": max(self._vector_bytes, WIDEST_ACCESS),
+            "HAS_VECTORS": self._vector_bytes > 0,
+            "HAS_STAGED": self.staged is not None,
+            "TMA_STORE": self.stored is not None,
+            "WIDE_STORE": self.is_wide,
+            "UNROLL_PIECES": self.is_unrolled,
+        }
+
+    def maps(self) -> tuple[Fields, ...]:
+        piece = self._piece_columns, SLAB_ROWS
+        return tuple(mapped(x, piece) if x else unmapped(self._problem.e) for x in (self.stored, self.staged))
+
+    def _route(self, operand: Matrix | Scalar, value_bytes: int) -> Route:
+        if isinstance(operand, Scalar):
+            return Route("SCALAR")
+        is_row = not any(operand.row_strides)
+        if is_row or operand.strides[-1] == 0:
+            route = Route("ROW" if is_row else "COLUMN", self._vector_bytes)
+            self._vector_bytes += value_bytes * round_up(self._tile.n if is_row else self._tile.m, LANES)
+            return route
+        if not self.staged and operand.dtype.itemsize == self._problem.e.dtype.itemsize and not map_objection(operand):
+            self.staged = operand
+            return Route("STAGED")
+        return Route("PAIRS" if operand.has_aligned_rows(2) and operand.columns % 2 == 0 else "ELEMENTS")

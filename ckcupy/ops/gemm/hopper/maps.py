@@ -1,0 +1,62 @@
+"""Describes matrices to the copy engine. kernels/gemm/hopper/tma_loader.h is the other side of this file."""
+
+import functools
+import math
+
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.runtime.launch import UNUSED_MAP, Fields
+from ckcupy.runtime.program import template
+from ckcupy.runtime.tensor_map import TensorMap
+from ckcupy.runtime.tensors import WIDEST_ACCESS, round_up
+
+LINE_BYTES = 128
+MAX_LENGTH = 2**31 - 1024  # the copy engine's coordinates are int32, and a tile may overhang
+MAX_STRIDE = 2**36
+
+
+@functools.lru_cache(64)
+def map_objection(lines: Matrix) -> str | None:
+    """Why the copy engine cannot address a batch of matrices row by row, if it cannot."""
+    down, across = lines.strides[-2:]
+    if lines.row_rank > 1 or (across != 1 and lines.columns > 1):
+        return f"{lines.name} is not contiguous along the axis that the copy engine needs"
+    if lines.alignment < WIDEST_ACCESS:
+        return f"{lines.name} starts on a multiple of {lines.alignment} bytes, and the copy engine needs 16"
+    if not lines.has_aligned_rows(WIDEST_ACCESS) or (lines.rows > 1 and not lines.columns <= down < MAX_STRIDE):
+        return (
+            f"{lines.name} has lines of {lines.columns} elements and strides of {lines.strides}, "
+            "and the copy engine needs positive multiples of 16 bytes with no overlap"
+        )
+    apart, layers = _layers(lines)
+    if min(lines.batch_strides) < 0 or layers > MAX_LENGTH or apart >= MAX_STRIDE:
+        return f"{lines.name} has batch strides of {lines.batch_strides}, which the copy engine cannot follow"
+    return None
+
+
+def mapped(lines: Matrix, box: tuple[int, int], tile_bytes: int = 0) -> Fields:
+    """As `MappedBatch`."""
+    size, (apart, layers) = lines.dtype.itemsize, _layers(lines)
+    pitch = lines.strides[-2] * size or round_up(lines.columns * size, WIDEST_ACCESS)
+    tensor_map = TensorMap(lines.slot, size, (lines.columns, lines.rows, layers), (pitch, apart * size or pitch), box)
+    return tensor_map, tuple(stride // (apart or 1) for stride in lines.batch_strides[::-1]), tile_bytes
+
+
+def unmapped(like: Matrix) -> Fields:
+    return UNUSED_MAP, (0,) * len(like.batches), 0
+
+
+def loader(operand: Matrix, rows: int, sharers: int) -> tuple[str, Fields]:
+    """For tiles of that many rows. The rows of a tile that a short matrix lacks are not loaded at all."""
+    depth = LINE_BYTES // operand.dtype.itemsize
+    panel_rows = math.gcd(rows, depth)
+    tile = template("SwizzledTile", operand.dtype, rows, operand.is_row_major, panel_rows, sharers)
+    loaded = min(rows, round_up(operand.rows, 8)) if operand.is_row_major and sharers == 1 else rows
+    box = (depth, loaded // sharers) if operand.is_row_major else (panel_rows, depth // sharers)
+    return template("TmaLoader", tile), mapped(operand.in_memory_order, box, loaded * LINE_BYTES)
+
+
+def _layers(lines: Matrix) -> tuple[int, int]:
+    """The elements from one layer to the next, and the count of layers."""
+    apart = math.gcd(*lines.batch_strides)
+    reach = sum((n - 1) * stride for n, stride in zip(lines.batches, lines.batch_strides, strict=True))
+    return apart, 1 + reach // (apart or 1)

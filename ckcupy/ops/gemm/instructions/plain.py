@@ -1,0 +1,42 @@
+"""What stands in for a matrix instruction: a grid of lanes, each with a few rows of A, a few of B, and their sums."""
+
+import functools
+from dataclasses import dataclass
+
+from ckcupy.ops.gemm.instructions.record import Instruction, Side
+from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.tensors import WIDEST_ACCESS
+
+LANES_DOWN = 8
+
+
+@dataclass(frozen=True)
+class MultiplyAdd(Instruction):
+    @property
+    def sums(self) -> DType:
+        return self.element
+
+    def body(self) -> str:
+        a, b = (f"bit_cast<Array<Sum, {side}::COUNT>>({side.lower()})" for side in "AB")
+        return f"multiply_add_rows<A, B, K>(sums, {a}, {b});"
+
+    emulated_body = body
+
+
+@functools.cache
+def multiply_add(sums: DType, lanes: int, wave_tile: tuple[int, int], k_major: tuple[bool, bool]) -> Instruction:
+    """A lane's share of each operand is as deep and as high as one 16-byte read, whichever way its lines run."""
+    depth, across = WIDEST_ACCESS // sums.itemsize, lanes // LANES_DOWN
+    rows, columns = (max(1, min(depth, size // n)) for size, n in zip(wave_tile, (LANES_DOWN, across), strict=True))
+
+    def side(place: str, places: int, count: int, is_k_major: bool, own: str) -> tuple[Side, str]:
+        """Lanes take rows in turn if each is a line of its own, and else in runs."""
+        row = f"{place} + {{}} * {places}" if is_k_major else f"{place} * {count} + {{}}"
+        if is_k_major or count == 1:
+            return Side(count * depth, row.format(f"i // {depth}"), f"i % {depth}", k_run=depth), row.format(own)
+        return Side(count * depth, row.format(f"i % {count}"), f"i // {count}", row_run=count), row.format(own)
+
+    a, sum_row = side(f"lane // {across}", LANES_DOWN, rows, k_major[0], f"i // {columns}")
+    b, sum_column = side(f"lane % {across}", across, columns, k_major[1], f"i % {columns}")
+    rate = {"f4": 128, "f8": 64, "i4": 64}.get(sums.str[1:], 16)
+    return MultiplyAdd(sums, LANES_DOWN * rows, across * columns, depth, lanes, a, b, sum_row, sum_column, rate)

@@ -1,0 +1,90 @@
+"""What the portable kernel must know of an instruction.
+
+A record says which matrix element a lane holds in slot `i` of each operand, in expressions that read the same in
+Python and, with `//` as `/`, in C++. The kernel's addressing and the emulator's arithmetic both come from them.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import F32, F64, I32, DType, is_float
+from ckcupy.runtime.program import cpp
+
+
+class Side(NamedTuple):
+    """The A operand, or B as N x K."""
+
+    elements: int  # in a lane
+    row: str
+    k: str
+    k_run: int = 1  # neighbours along K that lie in neighbouring slots
+    row_run: int = 1  # likewise, down the rows
+    in_matrices: bool = False  # each register is part of 8 lines of 16 bytes, as NVIDIA's ldmatrix reads them
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """D += A B for one wave, where D is m x n."""
+
+    element: DType
+    m: int
+    n: int
+    k: int
+    lanes: int
+    a: Side
+    b: Side
+    sum_row: str
+    sum_column: str
+    rate: int  # multiply-adds that one unit does in a cycle, roughly
+
+    @property
+    def sums(self) -> DType:
+        return F64 if self.element == F64 else F32 if is_float(self.element) else I32
+
+    @property
+    def sum_count(self) -> int:
+        return self.m * self.n // self.lanes
+
+    @property
+    def grain(self) -> int:
+        """The neighbouring 16-byte chunks of a line of shared memory that a wave reads together."""
+        return 1
+
+    def wrapper(self, chip: Chip) -> str:
+        """`struct Mma`, the portable kernel's whole view of the instruction."""
+        a_bytes, b_bytes = (side.elements * self.element.itemsize for side in (self.a, self.b))
+        return f"""struct Mma {{
+  static constexpr int M = {self.m}, N = {self.n}, K = {self.k}, SUM_COUNT = {self.sum_count};
+  using Sums = Array<Sum, SUM_COUNT>;
+{_side("A", self.m, self.a)}
+{_side("B", self.n, self.b)}
+  {_layout("sum_row", self.sum_row)}
+  {_layout("sum_column", self.sum_column)}
+
+  static CK_DEVICE void multiply_add(Sums& sums, const Bits<{a_bytes}>& a, const Bits<{b_bytes}>& b) {{
+    {self.emulated_body() if chip.emulated else self.body()}
+  }}
+}};"""
+
+    def body(self) -> str:
+        raise NotImplementedError
+
+    def emulated_body(self) -> str:
+        a, b = (
+            f"convert_all<Sum>(bit_cast<Array<{cpp(self.element)}, {side}::COUNT>>({side.lower()}))" for side in "AB"
+        )
+        return f"emulate_mma<Mma>(sums, {a}, {b});"
+
+
+def _layout(name: str, expression: str) -> str:
+    return f"static CK_DEVICE u32 {name}(u32 lane, u32 i) {{ return {expression.replace('//', '/')}; }}"
+
+
+def _side(name: str, rows: int, side: Side) -> str:
+    return f"""  struct {name} {{
+    static constexpr int ROWS = {rows}, COUNT = {side.elements}, K_RUN = {side.k_run}, ROW_RUN = {side.row_run};
+    static constexpr bool IN_MATRICES = {cpp(side.in_matrices)};
+    {_layout("row", side.row)}
+    {_layout("k", side.k)}
+  }};"""

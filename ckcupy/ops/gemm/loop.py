@@ -1,0 +1,92 @@
+"""What a main loop offers, and the Python side of the epilogue that all GEMM kernels share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.schedule import Schedule, Tile
+from ckcupy.ops.strided import MAX_SHORT_INDEX, divisors
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.launch import Address, Fields, Launch
+from ckcupy.runtime.program import Definition, template
+from ckcupy.runtime.tensors import Scalar, ceil_div
+
+
+class Loop(ABC):
+    band_rows: ClassVar[int]  # of the result, that are worked down before moving across
+
+    @property
+    @abstractmethod
+    def span(self) -> Tile:
+        """What a worker multiplies in a step."""
+
+    @abstractmethod
+    def runs_on(self, chip: Chip) -> bool: ...
+
+    @abstractmethod
+    def type_objection(self, problem: GemmProblem, chip: Chip) -> str | None:
+        """Why it cannot run the problem, however its operands were laid out."""
+
+    @abstractmethod
+    def preparations(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
+        """The problem as it is, or with operands repacked: whichever are worth considering."""
+
+    @abstractmethod
+    def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
+        """Why it cannot run one of its preparations."""
+
+    @abstractmethod
+    def workers(self, problem: GemmProblem, chip: Chip) -> int:
+        """How many run at once."""
+
+    @abstractmethod
+    def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float: ...
+
+    @abstractmethod
+    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch: ...
+
+    def schedule(self, problem: GemmProblem, band: int | None = None) -> Schedule:
+        """Of whole tiles."""
+        tile = self.span
+        rows, columns, steps = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n), ceil_div(problem.k, tile.k)
+        band = max(1, min(band or self.band_rows // tile.m, rows))
+        return Schedule(tile, problem.sums, problem.e.batches, rows, columns, band, steps)
+
+
+class Route(NamedTuple):
+    """As `Route` in kernels/gemm/epilogue.h."""
+
+    name: str
+    shared_offset: int = 0
+
+
+def epilogue_definitions(problem: GemmProblem, routes: Sequence[Route] | None = None) -> dict[str, Definition]:
+    """By default, every array is read from global memory."""
+    routes = routes or [Route("SCALAR" if isinstance(x, Scalar) else "ELEMENTS") for x in problem.formula_operands]
+    types = [x.stored_type if isinstance(x, Scalar) else x.dtype for x in problem.formula_operands]
+    operands = [
+        template("Operand", index, stored, value, f"Route::{route.name}", route.shared_offset)
+        for index, (stored, value, route) in enumerate(zip(types, problem.formula.inputs[1:], routes, strict=True))
+    ]
+    return {
+        "BATCH_RANK": len(problem.e.batches),
+        "ROW_RANK": problem.e.row_rank,
+        "SHORT_ROWS": problem.m <= MAX_SHORT_INDEX,
+        "Sum": problem.sums,
+        "Result": problem.e.dtype,
+        "Operands": template("List", *operands),
+    }
+
+
+def epilogue_parameters(problem: GemmProblem) -> Fields:
+    """As `EpilogueParams` in kernels/gemm/epilogue.h."""
+
+    def view(x: Matrix | Scalar) -> Fields:
+        if isinstance(x, Scalar):
+            return x, (0,) * problem.e.ndim
+        return Address(x.slot), x.batch_strides[::-1], x.row_strides[::-1], x.strides[-1]
+
+    extent = problem.m, problem.n, divisors(problem.e.row_lengths[::-1])
+    return extent, *map(view, (problem.e, *problem.formula_operands))

@@ -1,0 +1,77 @@
+"""A batch of matrices in memory."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Matrix(Tensor):
+    """Its axes are the batch's, then the rows', then the columns'. The stride of an axis of length 1 is 0.
+
+    There is at least one batch axis. Rows have one axis, unless they are the pixels of images.
+    """
+
+    row_rank: int = 1
+
+    @classmethod
+    def of(cls, tensor: Tensor, row_rank: int = 1) -> "Matrix":
+        x = tensor.broadcast_to(tensor.shape)
+        return cls(x.name, x.slot, x.dtype, x.shape, x.strides, x.alignment, row_rank)
+
+    @property
+    def batches(self) -> Shape:
+        return self.shape[: -1 - self.row_rank]
+
+    @property
+    def batch_strides(self) -> Shape:
+        return self.strides[: -1 - self.row_rank]
+
+    @property
+    def row_lengths(self) -> Shape:
+        return self.shape[-1 - self.row_rank : -1]
+
+    @property
+    def row_strides(self) -> Shape:
+        return self.strides[-1 - self.row_rank : -1]
+
+    @cached_property
+    def rows(self) -> int:
+        return math.prod(self.row_lengths)
+
+    @property
+    def columns(self) -> int:
+        return self.shape[-1]
+
+    @cached_property
+    def transposed(self) -> "Matrix":
+        return replace(self, shape=_swapped(self.shape), strides=_swapped(self.strides))
+
+    @cached_property
+    def is_row_major(self) -> bool:
+        """Whether walking along a row is the better way through its memory."""
+        down, across = map(abs, self.strides[-2:])
+        return across == 1 or down == 0 or 0 < across <= down
+
+    @property
+    def in_memory_order(self) -> "Matrix":
+        return self if self.is_row_major else self.transposed
+
+    @cached_property
+    def distinct_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    def has_aligned_rows(self, elements: int) -> bool:
+        """Whether each row is contiguous, and starts where that many elements can be read at once."""
+        alignment = min(elements * self.dtype.itemsize, WIDEST_ACCESS)
+        return (
+            (self.strides[-1] == 1 or self.columns == 1)
+            and self.alignment >= alignment
+            and all(stride * self.dtype.itemsize % alignment == 0 for stride in self.strides[:-1])
+        )
+
+
+def _swapped(values: Shape) -> Shape:
+    return *values[:-2], values[-1], values[-2]

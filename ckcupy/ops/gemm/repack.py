@@ -1,0 +1,63 @@
+"""Copies an operand into a workspace, in the layout and type that a main loop reads fastest."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ckcupy.ops.copy import DevicePermute
+from ckcupy.ops.copy.problem import CopyProblem, pose_copy
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
+
+PARTS_SLOT = -1  # stream-K's; the copies have those below it
+LINE_BYTES = 128
+SMALL_COPY = 2**20  # elements
+LAUNCH_CYCLES = 3500
+
+
+def free_slot(copies: Sequence[CopyProblem]) -> int:
+    return PARTS_SLOT - 1 - len(copies)
+
+
+@functools.lru_cache(64)
+def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem | None:
+    """With aligned lines, which run along K if `k_major`, or else as they did. None if the copy would be far larger.
+
+    A matrix that the batches share is copied once.
+    """
+    operand = problem.factors[side]
+    lines = operand if k_major else operand.in_memory_order
+    counts = (n if stride else 1 for n, stride in zip(lines.batches, lines.batch_strides, strict=True))
+    source = replace(lines, shape=(*counts, *lines.shape[-2:]))
+    size = problem.element.itemsize
+    pitch = round_up(lines.columns * size, LINE_BYTES if lines.columns * size > 4 * LINE_BYTES else WIDEST_ACCESS)
+    padded = Tensor.packed(lines.name, free_slot(problem.copies), problem.element, (*source.shape[:-1], pitch // size))
+    if not operand.size or padded.size > max(
+        SMALL_COPY, 3 * (source.span[1] - source.span[0]) // source.dtype.itemsize
+    ):
+        return None
+    destination = replace(padded, shape=source.shape)
+    copy = type(operand).of(destination.broadcast_to(lines.shape))
+    factors = {"ab"[side]: copy if lines is operand else copy.transposed}
+    return replace(problem, **factors, copies=(*problem.copies, pose_copy(source, destination, None)))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(64)
+def copy_cycles(copy: CopyProblem, chip: Chip) -> float:
+    return LAUNCH_CYCLES + DevicePermute.choose(copy, chip).estimate(copy, chip) if copy.work else 0
+
+
+def copy_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:
+    """A workspace is taken to end on a multiple of 16 bytes, so that its last line can be read in whole chunks."""
+    return [
+        replace(launch, workspace=(_whole(copy.destination),))
+        for copy in problem.copies
+        if copy.work
+        for launch in DevicePermute.choose(copy, chip).launches(copy, chip)
+    ]
+
+
+def _whole(x: Tensor) -> Tensor:
+    return Tensor.packed(x.name, x.slot, x.dtype, (round_up(x.span[1], WIDEST_ACCESS) // x.dtype.itemsize,))

@@ -1,0 +1,46 @@
+// The epilogue on a run of neighbours in one row. Each array is accessed wide where it happens to allow that.
+#pragma once
+#include "gemm/epilogue.h"
+
+namespace ck {
+
+template <int RUN, class T>
+CK_DEVICE bool is_whole_run(const View& view, const Extent& extent, Position at, const T* first) {
+  return view.column_stride == 1 && at.column + RUN <= extent.columns && is_aligned_for<Array<T, RUN>>(first);
+}
+
+template <class Op, int RUN>
+CK_DEVICE Array<typename Op::Value, RUN> load_run(const View& view, const Extent& extent, Position at) {
+  using Stored = typename Op::Stored;
+  if constexpr (Op::ROUTE == Route::SCALAR) {
+    return repeat<RUN>(Op::scalar(view));
+  } else {
+    const Stored* first = view.at<Stored>(extent, at);
+    if (is_whole_run<RUN>(view, extent, at, first)) {
+      return convert_all<typename Op::Value>(load_global<Array<Stored, RUN>>(first));
+    }
+    Array<typename Op::Value, RUN> run;
+    CK_UNROLL
+    for (int i = 0; i < RUN; ++i) run[i] = Op::element(view, extent, {at.batch, at.row, at.column + i});
+    return run;
+  }
+}
+
+template <class T, int RUN>
+CK_DEVICE void store_run(const View& view, const Extent& extent, Position at, const Array<T, RUN>& run) {
+  T* first = view.at<T>(extent, at);
+  if (is_whole_run<RUN>(view, extent, at, first)) return store_global(first, run);
+  CK_UNROLL
+  for (int i = 0; i < RUN; ++i) {
+    if (at.column + i < extent.columns) store_global(first + i * view.column_stride, run[i]);
+  }
+}
+
+template <int RUN, class... Ops>
+CK_DEVICE void finish_run(const EpilogueParams<List<Ops...>>& params, Position at, const Array<Sum, RUN>& sums) {
+  const auto results =
+      apply_formula<Result>(Formula{}, sums, load_run<Ops, RUN>(params.operand(Ops::INDEX), params.extent, at)...);
+  store_run(params.result(), params.extent, at, results);
+}
+
+}  // namespace ck

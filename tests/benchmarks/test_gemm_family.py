@@ -1,0 +1,83 @@
+"""Products of awkward shapes, of batches, and of other types; and how well the cost model chooses."""
+
+import functools
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+
+import cupy
+import numpy as np
+import pytest
+
+import ckcupy as ck
+from ckcupy.runtime.current import current_target
+from tests.benchmarks.data import label, operands, shape_list
+from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch
+from tests.benchmarks.racing import Contender, rotation
+
+LAYOUTS = "mk,kn", "mk,nk", "km,kn", "km,nk"
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "bar"),
+    [
+        ((4095, 4097, 4093), "f2", 3.0),
+        ((1024, 1024, 1024), "f2", 0.85),
+        ((16, 4096, 4096), "f2", 0.9),
+        ((128, 14336, 4096), "f2", 0.9),
+        ((256, 256, 65536), "f2", 0.95),
+        ((1536, 1536, 16384), "f2", 0.95),
+        ((64, 512, 512, 512), "f2", 0.9),
+        ((8192, 32, 32, 32), "f2", 1.3),
+        ((3840, 4096, 4096), "i1", 1.2),
+        ((3840, 4096, 4096), "f4", 0.85),
+        ((3840, 4096, 4096), "f8", 0.7),
+    ],
+    ids=label,
+)
+def test_product(race, shape, dtype, bar):
+    sets = rotation(lambda: operands(*shape[-3:], dtype, batch=shape[:-3]))
+    options = {"dtype": "i4"} if dtype == "i1" else {}
+    peers = {
+        "CuPy": on_cupy(functools.partial(cupy.matmul, **options), sets, can_be_captured=False),
+        "PyTorch": on_torch(lambda torch, a, b: torch._int_mm(a, b) if options else a @ b, sets),
+    }
+    ours = on_cupy(functools.partial(ck.matmul, **options), sets)
+    race(ours, peers, expected=cupy.matmul(*map(as_float64, sets[0])), bar=bar)
+
+
+@pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")
+def test_composable_kernels_products(race_list):
+    def case(row):
+        shape, layout = [int(row[side]) for side in "mnk"], LAYOUTS[int(row["layout"])]
+        sets = rotation(lambda: operands(*shape, layout=layout))
+        peers = {"PyTorch": on_torch(lambda torch, a, b: a @ b, sets)}
+        return f"{shape} {layout}", on_cupy(ck.matmul, sets), peers, cupy.matmul(*map(as_float64, sets[0]))
+
+    race_list(map(case, shape_list("ck_gemm.csv")), bar=0.97, least=0.8)
+
+
+def test_choice_on_random_shapes(report):
+    """Every instance is timed. Those over twice as slow as the best in a first turn get no second."""
+    ratios, target = [], current_target()
+    for m, n, k in np.exp(np.random.default_rng(2026).uniform(0, np.log(16384), (40, 3))).round().astype(int).tolist():
+        a, b = operands(m, n, k)
+        argument = ck.DeviceGemm.make_argument(a, b, out := cupy.empty((m, n), "f2"))
+        instances = ck.DeviceGemm.instances() + ck.DeviceGemmStreamK.instances()
+        instances = [op for op in instances if op.is_repeatable and op.is_supported_argument(argument)]
+        with ThreadPoolExecutor() as pool:
+            plans = list(pool.map(lambda op, problem=argument.problem: op.plan(problem, target), instances))
+        contenders = {
+            op.name: Contender([functools.partial(plan.run, argument.words)], most_calls=8)
+            for op, plan in zip(instances, plans, strict=True)
+        }
+        times = {}
+        for name, contender in contenders.items():
+            contender.warm_up()
+            contender.capture()
+            times[name] = [contender.turn()]
+        for name in 4 * [name for name in times if times[name][0] < 2 * min(times.values())[0]]:
+            times[name].append(contenders[name].turn())
+        medians = {name: statistics.median(turns) for name, turns in times.items()}
+        ratios.append(medians[ck.explain(ck.matmul, a, b, out).instance] / min(medians.values()))
+        ck.release_graph_memory()
+    report(f"the choice takes {statistics.geometric_mean(ratios):.3f} of the best (bar 1.1); at most {max(ratios):.2f}")
