@@ -4,6 +4,7 @@ from ckcupy import epilogues
 from ckcupy.epilogues import activations
 from ckcupy.epilogues.formula import epilogue
 from ckcupy.epilogues.tracer import TraceError
+from ckcupy.functions.convolution import conv2d, conv2d_backward_data
 from ckcupy.functions.copies import ascontiguousarray, copyto
 from ckcupy.functions.explain import explain
 from ckcupy.functions.int4 import pack_int4
@@ -25,11 +26,14 @@ from ckcupy.functions.reductions import (
     var,
     vector_norm,
 )
+from ckcupy.functions.rows import layer_norm, log_softmax, rms_norm, softmax
 from ckcupy.ops.base import UnsupportedArgumentError
+from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
 from ckcupy.ops.copy import DevicePermute, DeviceTileCopy
 from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 from ckcupy.ops.pool import DevicePool2dFwd
 from ckcupy.ops.reduce import DeviceReduce
+from ckcupy.ops.rows import DeviceNormalization, DeviceSoftmax
 from ckcupy.runtime.current import asarray, emulate, release_graph_memory
 from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 from ckcupy.runtime.host import asnumpy
@@ -40,11 +44,15 @@ __version__ = "0.1.0"
 __all__ = [
     "CompileError",
     "DeviceBatchedGemm",
+    "DeviceConv2dBwdData",
+    "DeviceConv2dFwd",
     "DeviceGemm",
     "DeviceGemmStreamK",
+    "DeviceNormalization",
     "DevicePermute",
     "DevicePool2dFwd",
     "DeviceReduce",
+    "DeviceSoftmax",
     "DeviceTileCopy",
     "EmulationError",
     "SetupError",
@@ -58,6 +66,8 @@ __all__ = [
     "ascontiguousarray",
     "asnumpy",
     "avg_pool2d",
+    "conv2d",
+    "conv2d_backward_data",
     "copyto",
     "dot",
     "emulate",
@@ -65,6 +75,8 @@ __all__ = [
     "epilogues",
     "explain",
     "launch_and_time_kernel",
+    "layer_norm",
+    "log_softmax",
     "matmul",
     "max",
     "max_pool2d",
@@ -77,6 +89,8 @@ __all__ = [
     "prod",
     "reduce",
     "release_graph_memory",
+    "rms_norm",
+    "softmax",
     "std",
     "sum",
     "time",

@@ -118,6 +118,38 @@ def check_matmul(a, b, formula=None, operands=(), *, dtype=None, layouts=(), ins
     assert_matches(out.get(), expected)
 
 
+def check_conv(
+    x_shape,
+    w_shape,
+    options,
+    dtype="f2",
+    *,
+    backward=False,
+    fused=False,
+    layout="NHWC",
+    layouts=(),
+    nan_at=None,
+    instance=None,
+):
+    """Runs sample data through a convolution. Shapes are NHWC; `layouts` are for the images, w and the result."""
+    layouts, order = [*layouts, *[PACKED] * 3], (0, 1, 2, 3) if layout == "NHWC" else (0, 3, 1, 2)
+    result_type, w = "i4" if dtype == "i1" else dtype, sample(w_shape, dtype, 1)
+    y_shape = (x_shape[0], *options.forward(np.zeros((0, *x_shape[1:])), w, "f8").value.shape[1:])
+    images = sample(y_shape if backward else x_shape, dtype)
+    if nan_at:
+        images[nan_at] = np.nan
+    sums = options.backward(images, w, x_shape, result_type) if backward else options.forward(images, w, result_type)
+    shape, formula = sums.value.shape, ck.epilogues.bias_add_relu if fused else None
+    operands = [sample((1, 1, 1, shape[3]), dtype), sample(shape, result_type if dtype != "i1" else "i2", 2)] * fused
+    out = Placed.blank(tuple(shape[axis] for axis in order), result_type, layouts[2])
+    arrays = [place(x.transpose(order), where) for x, where in zip((images, w), layouts, strict=False)]
+    epilogue = formula and formula(*(place(x.transpose(order)) for x in operands))
+    function, more = (ck.conv2d_backward_data, [out.array.shape]) if backward else (ck.conv2d, [])
+    function(*arrays, *more, **options._asdict(), layout=layout, out=out.array, epilogue=epilogue, instance=instance)
+    expected = reference.gemm.finished(sums, result_type, formula and formula.__wrapped__, operands)
+    assert_matches(out.get().transpose(np.argsort(order)), expected)
+
+
 def start_python(*arguments, **environment):
     """A new process, on the current target unless `environment` says otherwise."""
     chip = current_target().chip

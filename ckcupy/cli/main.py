@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ckcupy
-from ckcupy.cli import demo, gemm, info, pool, reduce, tile_copy
+from ckcupy.cli import conv, demo, gemm, info, pool, reduce, rows, tile_copy
 from ckcupy.cli.command import Command
 from ckcupy.runtime.current import DEFAULT_EMULATED_CHIP, current_target, emulate
 from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 
-COMMANDS = [demo.COMMAND, info.COMMAND, *gemm.PROFILERS, *reduce.PROFILERS]
+COMMANDS = [demo.COMMAND, info.COMMAND, *gemm.PROFILERS, *conv.PROFILERS, *reduce.PROFILERS, *rows.PROFILERS]
 EXAMPLES = [*gemm.EXAMPLES, *reduce.EXAMPLES, *tile_copy.EXAMPLES, *pool.EXAMPLES]
 
 FAILED, BAD_ARGUMENTS, INTERRUPTED = 1, 2, 130

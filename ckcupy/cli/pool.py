@@ -3,10 +3,9 @@
 import argparse
 import math
 
-import numpy as np
-
 from ckcupy import reference
-from ckcupy.cli.command import REPEAT, VERIFY, Command, Parameter, all_or_none, at_least, size
+from ckcupy.cli.command import REPEAT, VERIFY, Command, all_or_none, size
+from ckcupy.cli.conv import PADDING, PADS
 from ckcupy.cli.data import INIT, Filler, poison
 from ckcupy.cli.profiler import Job, run_example
 from ckcupy.ops.pool import DevicePool2dFwd
@@ -24,7 +23,6 @@ SIZES = {
     "Sy": "the stride down",
     "Sx": "the stride across",
 }
-PADS = {"LPy": "padding above", "LPx": "padding on the left", "RPy": "padding below", "RPx": "padding on the right"}
 
 
 def run(options: argparse.Namespace) -> int:
@@ -43,8 +41,10 @@ def run(options: argparse.Namespace) -> int:
     x, out = target.asarray(host), target.empty(out_shape, F16)
 
     def expected() -> list[reference.Expected]:
-        images = [reference.reduce.pool(image[None], "max", F16, window, stride, padding).value for image in host]
-        return [reference.Expected(reference.Estimate(np.concatenate(images), 0.0, 0.0), F16)]
+        def part(images: slice) -> reference.Expected:
+            return reference.Expected(reference.reduce.pool(host[images], "max", F16, window, stride, padding), F16)
+
+        return [reference.Expected.by_parts(part, options.N)]
 
     job = Job(
         DevicePool2dFwd,
@@ -68,7 +68,7 @@ EXAMPLES = [
         [
             *(VERIFY, INIT, REPEAT),
             *(size(name, help).optional() for name, help in SIZES.items()),
-            *(Parameter(name, help=help, type=at_least(0)).optional() for name, help in PADS.items()),
+            *(parameter.optional() for parameter in PADDING),
         ],
         run,
     )

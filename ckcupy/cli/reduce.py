@@ -97,8 +97,9 @@ def check_lengths(lengths: Sequence[int]) -> None:
     current_target().check_size(math.prod(lengths))
 
 
-def reduce_job(options: argparse.Namespace) -> Job:
-    target, shape, axes, op = current_target(), options.lengths, options.axes, list(OPS.values())[options.op]
+def read_flags(options: argparse.Namespace) -> tuple[DType, Any]:
+    """Checks them, and returns the data's type, and the `pre` formula that gives -C's sums."""
+    shape, axes = options.lengths, options.axes
     check_lengths(shape)
     if not set(axes) <= set(range(len(shape))):
         raise UsageError(f"the axes are {axes}, but with {len(shape)} lengths they must lie in 0..{len(shape) - 1}")
@@ -108,8 +109,17 @@ def reduce_job(options: argparse.Namespace) -> Job:
         raise UsageError(
             f"-C is {TYPE_CODES[options.sums]}, which cannot hold a sum of floats; it may only widen the sum"
         )
-    dtype, (alpha, beta) = F16 if options.half else F64 if options.double else F32, options.scales
-    low, high = {0: (1, 2), 1: (-5, 5)}.get(options.init, (1, 5))
+    widen = (lambda term: term.astype(F64)) if options.sums == TYPE_CODES.index("f64") else None
+    return F16 if options.half else F64 if options.double else F32, widen
+
+
+def integer_range(init: int) -> tuple[int, int]:
+    return {0: (1, 2), 1: (-5, 5)}.get(init, (1, 5))
+
+
+def reduce_job(options: argparse.Namespace) -> Job:
+    target, shape, axes, op = current_target(), options.lengths, options.axes, list(OPS.values())[options.op]
+    (dtype, widen), (alpha, beta), (low, high) = read_flags(options), options.scales, integer_range(options.init)
     random, out_shape = np.random.default_rng(0), tuple(n for axis, n in enumerate(shape) if axis not in axes)
     host = random.integers(low, high, shape, np.int8)
     host = (np.where(host < 0, -1, 1) if op == "prod" else host).astype(dtype)
@@ -122,7 +132,7 @@ def reduce_job(options: argparse.Namespace) -> Job:
         alpha=alpha,
         beta=beta,
         propagate_nan=options.propagate_nan,
-        pre=(lambda term: term.astype(F64)) if options.sums == TYPE_CODES.index("f64") else None,
+        pre=widen,
     )
 
     def expected() -> list[Expected]:
@@ -157,9 +167,11 @@ def two_call_example(options: argparse.Namespace) -> int:
     print(f"Perf: {milliseconds:.6g} ms, {gb_per_s:.6g} GB/s, {ops[0].name} => {ops[1].name}")
     if not options.verify:
         return 0
-    norms = [reference.reduce.fold(reference.reduce.exactly(slab, F16), "norm2", (2, 3)) for slab in host]
-    whole = Estimate(np.stack([x.value for x in norms]), np.stack([x.error for x in norms]), norms[0].epsilon)
-    return int(verify("out", asnumpy(out), Expected(whole, F16)) > 0)
+
+    def part(slabs: slice) -> Expected:
+        return Expected(reference.reduce.fold(reference.reduce.exactly(host[slabs], F16), "norm2", (3, 4)), F16)
+
+    return int(verify("out", asnumpy(out), Expected.by_parts(part, len(host))) > 0)
 
 
 def _two_call_data(shape: tuple[int, ...], init: int, dtype: DType) -> NDArray[Any]:

@@ -13,8 +13,9 @@ from ckcupy.functions.dispatch import Delegated, Task, drop_in
 from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
 from ckcupy.ops.reduce import DeviceReduce
+from ckcupy.ops.reduce.axes import read_axis
 from ckcupy.ops.reduce.operators import OPERATORS, Operator
-from ckcupy.ops.reduce.problem import Reduction, describe_reduce, pose_reduce, read_axis
+from ckcupy.ops.reduce.problem import Reduction, describe_reduce, pose_reduce
 from ckcupy.runtime.dtypes import as_dtype
 from ckcupy.runtime.target import Array
 

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Protocol
 
-from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.launch import Launch, Words
 from ckcupy.runtime.target import Launcher, Target
 from ckcupy.runtime.tensors import Tensor, round_up
@@ -62,7 +61,8 @@ class Plan:
 
     def __init__(self, target: Target, problem: Problem, launches: Sequence[Launch]) -> None:
         self._target = target
-        workspace = {tensor.slot: tensor for launch in launches for tensor in launch.workspace}
+        by_size = sorted((x for launch in launches for x in launch.workspace), key=lambda x: x.span[1])
+        workspace = {x.slot: x for x in by_size}  # launches that use a slot in turn need only the largest
         sizes = [workspace[slot].span[1] if slot in workspace else 0 for slot in range(min(workspace, default=0), 0)]
         *self._offsets, self.workspace_bytes = accumulate((round_up(x, WORKSPACE_ALIGNMENT) for x in sizes), initial=0)
         tensors = [*problem.reads, *problem.operands, *problem.writes, *workspace.values()]
@@ -73,7 +73,7 @@ class Plan:
 
     def run(self, words: Words) -> None:
         if self._offsets:
-            workspace = self._target.scratch((self.workspace_bytes,), BYTE)
+            workspace = self._target.workspace(self.workspace_bytes)
             start = self._target.address(workspace)
             words = [*words, *[start + offset for offset in self._offsets]]
         for step in self._steps:

@@ -36,9 +36,14 @@ def axes_of(shape: Shape, tensors: Sequence[Operand | None]) -> list[Axis]:
 
 def merged(axes: Iterable[Axis], leader: int, tensors: int) -> list[Axis]:
     """At least one axis, in the memory order of tensor `leader`, innermost first, joined where all tensors allow."""
-    result: list[Axis] = []
     last_first = list(axes)[::-1]  # which settles ties
-    for axis in sorted(last_first, key=lambda axis: abs(axis.strides[leader]) or math.inf):
+    return joined(sorted(last_first, key=lambda axis: abs(axis.strides[leader]) or math.inf), tensors)
+
+
+def joined(axes: Iterable[Axis], tensors: int) -> list[Axis]:
+    """At least one axis, in the order given, which is innermost first."""
+    result: list[Axis] = []
+    for axis in axes:
         if result and result[-1].continues_as(axis):
             result[-1] = Axis(result[-1].length * axis.length, result[-1].strides)
         elif axis.length != 1:
@@ -83,7 +88,7 @@ class Access:
     def fields(self, *more_strides: int) -> Fields:
         """As `Strided`."""
         size = self.tensor.dtype.itemsize
-        data = self.tensor if isinstance(self.tensor, Scalar) else Address(self.tensor.slot)
+        data = self.tensor if isinstance(self.tensor, Scalar) else Address.of(self.tensor)
         return data, *(size * stride for stride in (self.step, *self.strides, *more_strides))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.runtime.launch import Fields
 from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div
 
 LAYOUTS = "NHWC", "NCHW"
@@ -21,6 +22,15 @@ class Sweep(NamedTuple):
     before: int  # padding
     after: int
     outputs: int
+
+    @property
+    def reach(self) -> int:
+        """More than the size of any place that a tap may have."""
+        return abs(self.before) + self.length + self.outputs * self.stride + self.taps * abs(self.dilation)
+
+    def fields(self, step: int) -> Fields:
+        """As `Sweep` in kernels/core/window.h."""
+        return self.length, self.taps, self.stride, self.dilation, self.before, step
 
 
 class Window(NamedTuple):

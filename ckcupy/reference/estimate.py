@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 QUICK_ACTIVATION_ERROR = 2.0**-10  # times max(1, |x|), for results of 16 bits or fewer
+_OWN_UNDERFLOW = 2.0**-1072  # the reference's, in a float64 sigmoid that is then multiplied by x
 _ROUNDINGS = 4  # the most units in the last place by which one operation of a GPU's math library errs
 
 
@@ -29,7 +30,7 @@ class Estimate(np.lib.mixins.NDArrayOperatorsMixin):
 
     def apply_activation(self, activation: Callable[[Any], Any]) -> "Estimate":
         result = self._through(activation, [self])
-        result.error += self.activation_error * np.maximum(1, np.abs(self.value))
+        result.error += (self.activation_error + _OWN_UNDERFLOW) * np.maximum(1, np.abs(self.value))
         return result
 
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, out: Any = None) -> "Estimate":

@@ -1,5 +1,8 @@
 """Judges a result against a reference."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -36,9 +39,20 @@ class Expected:
             rounded = self.value.astype(np.float64)  # may have overflowed
             self._low, self._high = np.minimum(value - slack, rounded), np.maximum(value + slack, rounded)
 
+    @classmethod
+    def by_parts(cls, part: Callable[[slice], "Expected"], count: int) -> "Expected":
+        """Joins the references for each entry of the first axis, which take far less memory than one for the whole."""
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            parts = list(pool.map(part, (slice(index, index + 1) for index in range(count))))
+        whole = cls.__new__(cls)
+        vars(whole).update({name: np.concatenate([vars(x).pop(name) for x in parts]) for name in list(vars(parts[0]))})
+        return whole
+
     def compare(self, result: NDArray[Any]) -> Comparison:
-        if result.size == 0:
-            return Comparison(0, 0.0, 0.0, 0.0, 0.0, ())
+        bits = f"u{result.itemsize}"
+        if result.size == 0 or np.array_equal(result.view(bits), self.value.view(bits)):
+            first = float(result.flat[0]) if result.size else 0.0
+            return Comparison(0, 0.0, 0.0, first, first, (0,) * result.ndim)
         with np.errstate(all="ignore"):
             actual, reference = result.astype(np.float64), np.broadcast_to(self.value.astype(np.float64), result.shape)
             judged = result if result.dtype.kind in "biu" else actual

@@ -1,4 +1,4 @@
-"""The two things for which CuPy has no call, through cuda-bindings: encoding tensor maps, and overlapping launches."""
+"""What CuPy has no call for, through cuda-bindings: encoding tensor maps, overlapping launches, naming captures."""
 
 import ctypes
 import functools
@@ -8,6 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ckcupy.runtime.tensor_map import MAP_BYTES, TensorMap
+
+# Drivers up to 13.1 set a bit in the second word of an im2col map that is wrong for small tensors.
+_SMALL_IMAGES_BYTES, _WRONGLY_SET_BIT = 128 * 1024, 1 << 21
 
 
 @functools.cache
@@ -48,31 +51,51 @@ class MapEncoder(_DriverUser):
         super().__init__()
         self._description = description
         self._encoded: Any = None
+        reach = sum(
+            (n - 1) * stride for n, stride in zip(description.lengths[1:], description.byte_strides, strict=True)
+        )
+        is_small = reach + description.lengths[0] * description.itemsize < _SMALL_IMAGES_BYTES
+        self._needs_repair = description.walk and is_small and self._driver.cuDriverGetVersion()[1] <= 13010
 
     def at(self, address: int) -> bytes:
+        address += self._description.offset
         with self._lock:
             if self._encoded is None:
-                self._encoded = self._call(self._driver.cuTensorMapEncodeTiled, *self._arguments(address))[1]
+                self._encoded = self._encode(address)
             else:
                 self._call(self._driver.cuTensorMapReplaceAddress, self._encoded, address)
+            if self._needs_repair:
+                ctypes.c_uint64.from_address(self._encoded.getPtr() + 8).value &= ~_WRONGLY_SET_BIT
             return ctypes.string_at(self._encoded.getPtr(), MAP_BYTES)
 
-    def _arguments(self, address: int) -> tuple[Any, ...]:
-        driver, description = self._driver, self._description
-        line = description.box[0] * description.itemsize
-        return (
+    def _encode(self, address: int) -> Any:
+        driver, description, walk = self._driver, self._description, self._description.walk
+        rank, line = len(description.lengths), description.box[0] * description.itemsize
+        if walk:
+            encode, box = driver.cuTensorMapEncodeIm2col, [list(walk.lower), list(walk.upper), *description.box]
+        else:
+            encode, box = driver.cuTensorMapEncodeTiled, [list(map(driver.cuuint32_t, (*description.box, 1)))]
+        return self._call(
+            encode,
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.itemsize}"),
-            len(description.lengths),
+            rank,
             address,
-            [driver.cuuint64_t(length) for length in description.lengths],
-            [driver.cuuint64_t(stride) for stride in description.byte_strides],
-            [driver.cuuint32_t(length) for length in (*description.box, 1)],
-            [driver.cuuint32_t(1)] * len(description.lengths),
+            list(map(driver.cuuint64_t, description.lengths)),
+            list(map(driver.cuuint64_t, description.byte_strides)),
+            *box,
+            list(map(driver.cuuint32_t, (1, *walk.steps, 1) if walk else (1,) * rank)),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{line}B' if line > 16 else 'NONE'}"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            getattr(driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{description.promotion}B"),
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+        )[1]
+
+
+def capture_number(stream: int) -> int:
+    """Tells the graph that a stream is capturing from all others."""
+    from cuda.bindings import driver
+
+    return int(driver.cuStreamGetCaptureInfo(stream)[2])
 
 
 class EarlyLauncher(_DriverUser):

@@ -12,16 +12,16 @@ from cupy.cuda import get_current_stream, runtime
 from ckcupy.runtime.cache import compiled
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
-from ckcupy.runtime.driver import EarlyLauncher, has_bindings
-from ckcupy.runtime.dtypes import BF16, DType
+from ckcupy.runtime.driver import EarlyLauncher, capture_number, has_bindings
+from ckcupy.runtime.dtypes import BF16, BYTE, DType
 from ckcupy.runtime.launch import Launch, ParameterPacker
 from ckcupy.runtime.target import Array, Launcher, Target
 from ckcupy.runtime.tensors import Shape, Tensor
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
 
-# Scratch arrays that captured graphs point to. A graph holds no reference to the pool's memory, so this list does.
-graph_memory: list[Array] = []
+# Scratch arrays that captured graphs point to. A graph holds no reference to the pool's memory, so this does.
+graph_memory: dict[object, Array] = {}
 
 
 class Gpu(Target):
@@ -83,8 +83,20 @@ class Gpu(Target):
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         array = cupy.ndarray(shape, dtype)
         if self._can_capture and get_current_stream().is_capturing():
-            graph_memory.append(array)
+            graph_memory[id(array)] = array
         return array
+
+    def workspace(self, size: int) -> Array:
+        """The calls that one stream adds to one graph run in order, so they can share theirs."""
+        stream = get_current_stream()
+        if not (self._can_capture and stream.is_capturing()):
+            return cupy.ndarray(size, BYTE)
+        if runtime.is_hip or not has_bindings():
+            return self.scratch((size,), BYTE)
+        key = stream.ptr, capture_number(stream.ptr)
+        if key not in graph_memory or graph_memory[key].size < size:
+            graph_memory[key] = self.scratch((size,), BYTE)
+        return graph_memory[key]
 
     def clear(self, address: int, size: int) -> None:
         runtime.memsetAsync(address, 0, size, get_current_stream().ptr)

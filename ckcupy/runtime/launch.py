@@ -16,6 +16,11 @@ from ckcupy.runtime.tensors import Scalar, Tensor
 @dataclass(frozen=True)
 class Address:
     slot: int
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Address":
+        return cls(tensor.slot, tensor.offset)
 
 
 # Nested tuples mirror the kernel's nested structs. Every field but a tensor map is 8 bytes wide.
@@ -47,15 +52,23 @@ class ParameterPacker:
         self._fields = list(_flatten(parameters))
         self._struct = _struct(parameters)
         numbered = list(enumerate(self._fields))
-        self._words = [(at, field.slot) for at, field in numbered if isinstance(field, Address | Scalar)]
-        self._maps = [(at, field.slot, MapEncoder(field)) for at, field in numbered if isinstance(field, TensorMap)]
+        self._scalars = [(at, field.slot) for at, field in numbered if isinstance(field, Scalar)]
+        self._addresses = [(at, field.slot, field.offset) for at, field in numbered if isinstance(field, Address)]
+        self._maps = [
+            ([at for at, field in numbered if field == each], each.slot, MapEncoder(each))
+            for each in {field for field in self._fields if isinstance(field, TensorMap)}
+        ]
 
     def pack(self, words: Words) -> bytes:
         fields = self._fields.copy()
-        for at, slot in self._words:
+        for at, slot in self._scalars:
             fields[at] = words[slot]
-        for at, slot, encoder in self._maps:
-            fields[at] = encoder.at(words[slot])
+        for at, slot, offset in self._addresses:
+            fields[at] = words[slot] + offset
+        for places, slot, encoder in self._maps:
+            encoded = encoder.at(words[slot])
+            for at in places:
+                fields[at] = encoded
         return self._struct.pack(*fields)
 
 

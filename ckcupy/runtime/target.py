@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler
-from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.dtypes import BYTE, DType
 from ckcupy.runtime.launch import Launch, Words
 from ckcupy.runtime.tensors import Shape, Tensor
 
@@ -81,6 +81,10 @@ class Target(ABC):
             count = to.itemsize // unit.itemsize
             to, source = (self.view(x, (*x.shape, count), (*x.strides, unit.itemsize), unit) for x in (to, source))
             to[...] = source
+
+    def workspace(self, size: int) -> Array:
+        """Scratch bytes for one plan's launches, which are done with them before the next plan's start."""
+        return self.scratch((size,), BYTE)
 
     def scratch_copy(self, array: Array) -> Array:
         copy = self.scratch(array.shape, array.dtype)

@@ -1,17 +1,32 @@
 """Tensor maps: the descriptions of global memory that Hopper's copy engine (TMA) works from."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 MAP_BYTES = 128
 MAP_ALIGNMENT = 64
 
 
+class PixelWalk(NamedTuple):
+    """For each axis of an image: a walk starts at `lower`, takes steps, and ends `upper` past the last pixel."""
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class TensorMap:
-    """A batch of matrices, innermost axis first, and the box that is moved at a time. Its lines are swizzled."""
+    """A tensor, innermost axis first, and the box that is moved at a time: so many swizzled lines of so many elements.
+
+    The lines of a box follow the second axis; or if there is a walk, they are the pixels that it visits (im2col).
+    """
 
     slot: int
+    offset: int
     itemsize: int
-    lengths: tuple[int, int, int]
-    byte_strides: tuple[int, int]  # of all but the innermost axis
+    lengths: tuple[int, ...]
+    byte_strides: tuple[int, ...]  # of all but the innermost axis
     box: tuple[int, int]
+    walk: PixelWalk | None = None
+    promotion: int = 128  # the bytes that L2 fetches from memory at once

@@ -35,6 +35,7 @@ class Tensor:
     shape: Shape
     strides: Shape  # in elements
     alignment: int = WIDEST_ACCESS  # of the first element, in bytes
+    offset: int = 0  # bytes from the slot's address to the first element, which only a part of an array has
 
     @classmethod
     def packed(cls, name: str, slot: int, dtype: DType, shape: Shape) -> "Tensor":
@@ -76,6 +77,21 @@ class Tensor:
     def permuted(self, order: Shape) -> "Tensor":
         return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
 
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "Tensor":
+        moved = start * self.strides[axis] * self.dtype.itemsize
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, step * strides[axis]
+        alignment = math.gcd(self.alignment, moved)
+        return replace(
+            self, shape=tuple(shape), strides=tuple(strides), alignment=alignment, offset=self.offset + moved
+        )
+
+    def split(self, axis: int, outer: int, inner: int, step: int | None = None) -> "Tensor":
+        """With two axes in place of one. The outer one takes steps of `step`, or by default of `inner`."""
+        shape, strides, stride = list(self.shape), list(self.strides), self.strides[axis]
+        shape[axis : axis + 1], strides[axis : axis + 1] = (outer, inner), ((step or inner) * stride, stride)
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
     def overlaps_itself(self) -> bool:
         """Whether steps along one axis, or two, lead back to the same element."""
         axes = [(length, abs(stride)) for length, stride in zip(self.shape, self.strides, strict=True) if length > 1]
@@ -94,3 +110,12 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, size: int) -> int:
     return ceil_div(count, size) * size
+
+
+def largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)
+
+
+def power_of_two_above(number: int) -> int:
+    """Or equal to it."""
+    return 1 << (number - 1).bit_length()

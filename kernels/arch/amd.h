@@ -28,6 +28,12 @@ CK_DEVICE void add_atomically(T* to, T value) {
   __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
 }
 
+template <class Word>
+CK_DEVICE Word swap_if_equal(Word* word, Word expected, Word replacement) {
+  __atomic_compare_exchange_n(word, &expected, replacement, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+
 CK_DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
@@ -43,6 +49,7 @@ CK_DEVICE char* shared_memory() {
 // Declared so that code for other chips parses; it is never called here.
 constexpr bool HAS_ASYNC_COPY = false;
 __attribute__((device)) void copy_async(char* to, const void* from);
+__attribute__((device)) void copy_async_or_zeros(char* to, const void* from, bool copies);
 __attribute__((device)) void commit_copies();
 template <int PENDING>
 __attribute__((device)) void wait_copies();
@@ -58,11 +65,8 @@ CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16
 CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE float quick_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
-
-CK_DEVICE float quick_gate(float x, float t) {
-  constexpr float LOG2_E = 1.44269504f;
-  return x * quick_reciprocal(1 + __builtin_exp2f(-2 * LOG2_E * t));
-}
+CK_DEVICE float quick_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
+CK_DEVICE float quick_gate(float x, float t) { return x * quick_reciprocal(1 + quick_exp(-2 * t)); }
 
 // The operand types of the builtins.
 template <class T, int N>

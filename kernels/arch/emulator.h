@@ -23,6 +23,11 @@ void add_atomically(T* to, T value) {
   *to += value;
 }
 
+template <class Word>
+Word swap_if_equal(Word* word, Word expected, Word replacement) {
+  return __sync_val_compare_and_swap(word, expected, replacement);
+}
+
 template <CachePolicy>
 Bits<16> load_with(const char* base, u32 offset) {
   ck_emulator_check_global(base + offset, 16, 16);
@@ -46,6 +51,9 @@ char* shared_memory() {
 
 constexpr bool HAS_ASYNC_COPY = CK_GENERATION >= 80;
 inline void copy_async(char* to, const void* from) { ck_emulator_copy_async(to, from); }
+inline void copy_async_or_zeros(char* to, const void* from, bool copies) {
+  copies ? copy_async(to, from) : void(__builtin_memset(to, 0, WIDEST_ACCESS));
+}
 inline void commit_copies() { ck_emulator_commit_copies(); }
 
 template <int PENDING>
@@ -125,6 +133,7 @@ inline Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)
 inline float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 inline float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 inline float quick_reciprocal(float x) { return 1 / x; }
+inline float quick_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
 inline float quick_gate(float x, float t) { return x / (1 + __builtin_expf(-2 * t)); }
 
 }  // namespace ck

@@ -1,18 +1,13 @@
-// Hopper's asynchronous machinery (sm_90a): barriers in shared memory, the tensor copy engine (TMA), warpgroup
-// matrix instructions (wgmma) and clusters. The emulator has none of this.
+// Hopper's asynchronous machinery (sm_90a): barriers in shared memory, the tensor copy engine (TMA) and warpgroup
+// matrix instructions (wgmma). The emulator has none of this.
 #pragma once
-#include "arch/arch.h"
-
-#define CK_CLUSTER(blocks) __cluster_dims__(blocks, 1, 1)
+#include "arch/cluster.h"
 
 namespace ck {
 
 constexpr int GROUP_WAVES = 4, GROUP_THREADS = GROUP_WAVES * LANES;  // a warpgroup
 
 CK_DEVICE void sync_wave() { __syncwarp(); }
-
-// Orders no memory by itself: it is for after Barrier::publish, and for before leaving.
-CK_DEVICE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // Makes this thread's writes to shared memory visible to the copy engine.
 CK_DEVICE void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -103,6 +98,31 @@ class alignas(64) TensorMap {
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
           " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
           "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address()), "h"(u16((1 << SHARERS) - 1))
+          : "memory");
+    }
+  }
+
+  // Pixels of images, from `at` on along the map's walk, each moved by a filter tap's offset. `stack` counts stacks of
+  // images, which only a map of five axes has.
+  struct Pixel {
+    int channel, across, down, image, stack;
+  };
+
+  template <bool STACKED>
+  CK_DEVICE void load_pixels(char* to, Pixel at, u16 across, u16 down, Barrier& landed) const {
+    if constexpr (STACKED) {
+      asm volatile(
+          "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(shared_address(to)),
+          "l"(this), "r"(at.channel), "r"(at.across), "r"(at.down), "r"(at.image), "r"(at.stack), "r"(landed.address()),
+          "h"(across), "h"(down), "h"(u16(0))
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(to)),
+          "l"(this), "r"(at.channel), "r"(at.across), "r"(at.down), "r"(at.image), "r"(landed.address()), "h"(across),
+          "h"(down)
           : "memory");
     }
   }

@@ -30,6 +30,12 @@ CK_DEVICE void add_atomically(T* to, T value) {
   atomicAdd(reinterpret_cast<Wrapping<T>*>(to), Wrapping<T>(value));
 }
 
+// Returns what the word held.
+template <class Word>
+CK_DEVICE Word swap_if_equal(Word* word, Word expected, Word replacement) {
+  return atomicCAS(word, expected, replacement);
+}
+
 // GLC keeps to the L2 cache, which all units see; SLC streams; both together leave nothing cached.
 template <CachePolicy POLICY>
 CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
@@ -62,6 +68,12 @@ constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 // Starts copying 16 bytes to shared memory.
 CK_DEVICE void copy_async(char* to, const void* from) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+}
+
+CK_DEVICE void copy_async_or_zeros(char* to, const void* from, bool copies) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(copies ? 16 : 0)
+               : "memory");
 }
 
 CK_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -103,6 +115,11 @@ CK_DEVICE f16 to_f16(float x) {
 
 CK_DEVICE float quick_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+CK_DEVICE float quick_exp(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * LOG2_E));
   return x;
 }
 

@@ -91,6 +91,8 @@ CK_DEVICE Array<T, N> repeat(T value) {
   return values;
 }
 
+constexpr float LOG2_E = 1.44269504f;
+
 // Rounds to nearest even, on chips with no instruction for it.
 CK_DEVICE bf16 round_to_bf16(float x) {
   const u32 bits = bit_cast<u32>(x);

@@ -6,10 +6,11 @@
 
 namespace ck {
 
-// How an operand reaches the formula. The portable kernel needs only the first two.
+// How an operand reaches the formula. The portable kernel needs only the first three.
 enum class Route {
   SCALAR,    // in the kernel's parameters
   ELEMENTS,  // from global memory, with any strides
+  UPDATED,   // it is the result, each element of which is read and replaced in one atomic step
   PAIRS,     // from global memory, two neighbours at a time
   ROW,       // the same in every row: through shared memory, once a tile
   COLUMN,    // the same in every column: likewise

@@ -10,7 +10,7 @@ namespace ck {
 struct Params {
   Scheduler::Params schedule;
   EpilogueParams<Operands> epilogue;
-  Axes<3> runs;  // across a tile, down it, and from tile to tile
+  Axes<4> runs;  // a little way across a tile, down it, further across, and from tile to tile
 };
 
 constexpr int RUN = WIDEST_ACCESS / sizeof(Sum);
@@ -34,7 +34,7 @@ CK_DEVICE Run add_parts(const Scheduler::Params& schedule, u32 tile, u32 row, u3
 
 CK_DEVICE void run(const Params& params) {
   const auto place = params.runs.locate(u32(block_index()) * THREADS + thread_index());
-  const u32 column = place[0] * RUN, row = place[1], tile = place[2];
+  const u32 column = (place[2] * u32(params.runs.lengths[0].value) + place[0]) * RUN, row = place[1], tile = place[3];
   const Work work = params.schedule.order.locate(tile);
   const Position at = {work.batch, i64(work.tile_row) * Scheduler::PART_ROWS + row,
                        i64(work.tile_column) * Scheduler::PART_COLUMNS + column};

@@ -15,7 +15,7 @@
 //
 // Python supplies: TILE_M, TILE_N, TILE_K, STAGES, TEAMS, CLUSTER, SHARED_BYTES; wgmma(), the matrix instruction;
 // LoaderA, LoaderB and Scheduler; the epilogue's Sum, Result, Operands and Formula; and how that is carried out:
-// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, WIDE_STORE and UNROLL_PIECES.
+// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, WIDE_STORE, STORE_DOWN and UNROLL_PIECES.
 #include "gemm/hopper/couriers.h"
 #include "gemm/hopper/store.h"
 
@@ -107,7 +107,7 @@ CK_DEVICE void consume(const Params& params, Shared& shared, u32 consumer) {
 CK_DEVICE void run(const Params& params) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory<SHARED_BYTES>());
   const int wave = wave_index();
-  if (thread_index() == GROUP_THREADS) params.a.map.prefetch(), params.b.map.prefetch();
+  if (thread_index() == GROUP_THREADS) params.a.maps.prefetch(), params.b.maps.prefetch();
   if (wave == 0) init_barriers(shared);
   CLUSTER > 1 ? meet_cluster() : sync_block();
   await_earlier_work();

@@ -37,10 +37,28 @@ CK_DEVICE void store_run(const View& view, const Extent& extent, Position at, co
 }
 
 template <int RUN, class... Ops>
+CK_DEVICE void update_run(const EpilogueParams<List<Ops...>>& params, Position at, const Array<Sum, RUN>& sums) {
+  CK_UNROLL
+  for (int i = 0; i < RUN; ++i, ++at.column) {
+    if (!params.extent.contains(at)) return;
+    update_atomically(params.result().template at<Result>(params.extent, at), [&](Result old) {
+      return convert<Result>(
+          Formula{}(sums[i], Ops::ROUTE == Route::UPDATED
+                                 ? convert<typename Ops::Value>(old)
+                                 : load_run<Ops, 1>(params.operand(Ops::INDEX), params.extent, at)[0]...));
+    });
+  }
+}
+
+template <int RUN, class... Ops>
 CK_DEVICE void finish_run(const EpilogueParams<List<Ops...>>& params, Position at, const Array<Sum, RUN>& sums) {
-  const auto results =
-      apply_formula<Result>(Formula{}, sums, load_run<Ops, RUN>(params.operand(Ops::INDEX), params.extent, at)...);
-  store_run(params.result(), params.extent, at, results);
+  if constexpr (((Ops::ROUTE == Route::UPDATED) || ...)) {
+    update_run(params, at, sums);
+  } else {
+    const auto results =
+        apply_formula<Result>(Formula{}, sums, load_run<Ops, RUN>(params.operand(Ops::INDEX), params.extent, at)...);
+    store_run(params.result(), params.extent, at, results);
+  }
 }
 
 }  // namespace ck

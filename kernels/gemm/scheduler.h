@@ -113,8 +113,10 @@ class StreamK {
   }
 
  private:
+  // A tile lies in panels as wide as a matrix instruction's block of sums, so that a wave's stores fill whole lines.
   static CK_DEVICE u32 offset(u32 part, u32 row, u32 column) {
-    return ((part * ROWS + row) * COLUMNS + column) * u32(sizeof(Sum));
+    constexpr u32 PANEL = 8;
+    return ((part * COLUMNS + column / PANEL * PANEL) * ROWS + row * PANEL + column % PANEL) * u32(sizeof(Sum));
   }
 
   CK_DEVICE void next_part(Work& work) {

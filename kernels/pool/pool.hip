@@ -2,43 +2,34 @@
 // numbered in the image's memory order. Nobody waits for anybody.
 //
 // Python supplies: THREADS, Index, RUN; ROW_AXIS and COLUMN_AXIS, their places among the four axes; BATCH_ROWS and
-// BATCH_COLUMNS, the part of a window whose reads start together; Fold, Image (a stream) and Outputs.
+// BATCH_COLUMNS, the part of a window whose reads start together, and ONE_BATCH if that is all of it; Fold, Image (a
+// stream) and Outputs.
+#include "core/window.h"
 #include "reduce/folds.h"
 #include "reduce/results.h"
 
 namespace ck {
 
-using Coordinate = Either<sizeof(Index) == 4, i32, i64>;
+using Place = Either<sizeof(Index) == 4, i32, i64>;
 using States = Array<Fold::State, RUN>;
 using Run = Image::Packed<RUN>;
 
-// How the window moves along one side of the image.
-struct Sweep {
-  i64 length, taps, stride, dilation, padding, byte_stride;
+struct Side : Sweep {
   i64 counted_from, counted_to;  // the places that count toward an average
 
-  CK_DEVICE Coordinate start(Index output) const {
-    return Coordinate(output) * Coordinate(stride) - Coordinate(padding);
+  CK_DEVICE Place counted(Place start) const {
+    return lesser<Place>(start + Place(taps), counted_to) - math::maximum(start, Place(counted_from));
   }
 
-  CK_DEVICE Coordinate counted(Coordinate start) const {
-    return lesser<Coordinate>(start + taps, counted_to) - math::maximum(start, Coordinate(counted_from));
-  }
-};
-
-struct Tap {
-  Index place;
-  bool is_inside;
-
-  CK_DEVICE Tap(const Sweep& sweep, Coordinate start, Coordinate tap)
-      : place(start + tap * Coordinate(sweep.dilation)), is_inside(place < Index(sweep.length)) {}
+  CK_DEVICE Place tap(Place start, Place number) const { return start + number * Place(dilation); }
 };
 
 struct Params {
   Axes<4> axes;
   i64 items;
-  Sweep down, across;
-  Strided<4> image;  // with no stride along the result's rows and columns
+  Side down, across;
+  i64 tap_offsets[BATCH_ROWS * BATCH_COLUMNS];  // from a batch's first
+  Strided<4> image;                             // with no stride along the result's rows and columns
   Outputs::Params outputs;
 };
 
@@ -52,26 +43,51 @@ CK_DEVICE Image::Stored padding() {
   }
 }
 
-CK_DEVICE void fold_batch(const Params& params, i64 image, Coordinate top, Coordinate left, Coordinate first_row,
-                          Coordinate first_column, States& states) {
-  Array<Run, BATCH_ROWS * BATCH_COLUMNS> runs;
-  Array<Index, BATCH_ROWS * BATCH_COLUMNS> positions;
+// The state of the batch of taps that starts at a row and column. If INSIDE, none of them lies in the padding.
+template <bool INSIDE>
+CK_DEVICE States fold_batch(const Params& params, i64 image, Place top, Place left) {
+  constexpr int TAPS = BATCH_ROWS * BATCH_COLUMNS;
+  const i64 corner = image + top * params.down.step + left * params.across.step;
+  Array<Run, TAPS> runs = repeat<TAPS>(bit_cast<Run>(repeat<RUN>(padding())));
+  Array<Index, TAPS> positions = repeat<TAPS>(Index(-1));
   CK_UNROLL
-  for (int tap = 0; tap < BATCH_ROWS * BATCH_COLUMNS; ++tap) {
-    const Tap row(params.down, top, first_row + tap / BATCH_COLUMNS);
-    const Tap column(params.across, left, first_column + tap % BATCH_COLUMNS);
-    const i64 offset = image + row.place * params.down.byte_stride + column.place * params.across.byte_stride;
-    const bool is_inside = row.is_inside && column.is_inside;
-    runs[tap] = bit_cast<Run>(repeat<RUN>(padding()));
-    if (is_inside) runs[tap] = Image::read_bits<RUN>(params.image, offset);
-    positions[tap] = is_inside ? row.place * Index(params.across.length) + column.place : Index(-1);
+  for (int tap = 0; tap < TAPS; ++tap) {
+    const Place row = params.down.tap(top, tap / BATCH_COLUMNS), column = params.across.tap(left, tap % BATCH_COLUMNS);
+    if (!INSIDE && !(params.down.contains(row) && params.across.contains(column))) continue;
+    runs[tap] = Image::read_bits<RUN>(params.image, corner + params.tap_offsets[tap]);
+    positions[tap] = row * Place(params.across.length) + column;
   }
+  States states;
   CK_UNROLL
-  for (int tap = 0; tap < BATCH_ROWS * BATCH_COLUMNS; ++tap) {
+  for (int tap = 0; tap < TAPS; ++tap) {
     const auto terms = convert_all<Fold::Term>(bit_cast<Array<Image::Stored, RUN>>(runs[tap]));
     CK_UNROLL
-    for (int i = 0; i < RUN; ++i) states[i] = Fold::merge<false>(states[i], Fold::one(terms[i], positions[tap]));
+    for (int i = 0; i < RUN; ++i) {
+      const Fold::State one = Fold::one(terms[i], positions[tap]);
+      states[i] = tap == 0 ? one : Fold::merge<INSIDE>(states[i], one);
+    }
   }
+  return states;
+}
+
+CK_DEVICE States fold_window(const Params& params, i64 image, Place top, Place left) {
+  const Side &down = params.down, &across = params.across;
+  if (ONE_BATCH) {
+    const bool is_inside = top >= 0 && down.contains(down.tap(top, BATCH_ROWS - 1)) && left >= 0 &&
+                           across.contains(across.tap(left, BATCH_COLUMNS - 1));
+    return is_inside ? fold_batch<true>(params, image, top, left) : fold_batch<false>(params, image, top, left);
+  }
+  States states = repeat<RUN>(Fold::none());
+  CK_ROLLED
+  for (Place row = 0; row < Place(down.taps); row += BATCH_ROWS) {
+    CK_ROLLED
+    for (Place column = 0; column < Place(across.taps); column += BATCH_COLUMNS) {
+      const States more = fold_batch<false>(params, image, down.tap(top, row), across.tap(left, column));
+      CK_UNROLL
+      for (int i = 0; i < RUN; ++i) states[i] = Fold::merge<false>(states[i], more[i]);
+    }
+  }
+  return states;
 }
 
 CK_DEVICE void run(const Params& params) {
@@ -80,16 +96,8 @@ CK_DEVICE void run(const Params& params) {
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
     const auto at = params.axes.locate(item);
-    const Coordinate top = params.down.start(at[ROW_AXIS]), left = params.across.start(at[COLUMN_AXIS]);
-
-    States states = repeat<RUN>(Fold::none());
-    CK_ROLLED
-    for (Coordinate row = 0; row < Coordinate(params.down.taps); row += BATCH_ROWS) {
-      CK_ROLLED
-      for (Coordinate column = 0; column < Coordinate(params.across.taps); column += BATCH_COLUMNS) {
-        fold_batch(params, params.image.offset(at), top, left, row, column, states);
-      }
-    }
+    const Place top = params.down.start(Place(at[ROW_AXIS])), left = params.across.start(Place(at[COLUMN_AXIS]));
+    const States states = fold_window(params, params.image.offset(at), top, left);
     Outputs::put(params.outputs, at, states, params.down.counted(top) * params.across.counted(left));
   });
 }

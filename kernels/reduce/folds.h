@@ -28,10 +28,13 @@ struct Total : PlainFold<T> {
   }
 };
 
-template <class T>
+// If QUICK, for results of 16 bits, a run of sums shares one division.
+template <class T, bool QUICK>
 struct Mean : Total<T> {
   using Real = Either<IS_FLOAT<T>, T, double>;
-  static CK_DEVICE Real value(T total, double count) { return Real(total) / Real(count); }
+  static CK_DEVICE Real value(T total, double count) {
+    return QUICK ? Real(total) * (1 / Real(count)) : Real(total) / Real(count);
+  }
 };
 
 template <class T>

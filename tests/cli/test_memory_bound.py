@@ -70,3 +70,10 @@ def test_examples_have_defaults(emulator, capsys, line):
 )
 def test_bad_arguments(emulator, capsys, line, message):
     assert message in run(capsys, line, status=2)
+
+
+@pytest.mark.parametrize("line", ["softmax -R 1 --half", "layer_norm -R 0,2 -S 2,0.5 --double", "rms_norm -R 2 -C 6"])
+def test_rows(either, capsys, line):
+    output = run(capsys, f"{line} -D 5,24,40 -v 1 1 1")
+    assert output.count("max_diff") == len(PERF.findall(output)) > 1
+    assert "mean nothing" in run(capsys, f"{line} -D 5,24,40 -O 3 1 1", status=2)

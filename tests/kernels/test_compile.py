@@ -61,6 +61,21 @@ def test_other_types_loaders_and_formulas(emulator, toolchain, dtype, layout):
     )
 
 
+@pytest.mark.parametrize("toolchain", TOOLCHAINS)
+def test_convolutions(emulator, toolchain):
+    chip, forward, backward = named_chip(toolchain.partition("-")[0]), ck.DeviceConv2dFwd, ck.DeviceConv2dBwdData
+    image, y = np.empty((16, 112, 112, 3), "f2"), np.empty((16, 56, 56, 64), "f2")
+    first, w, options = np.empty((64, 7, 7, 3), "f2"), np.empty((64, 3, 3, 64), "f2"), {"padding": "same"}
+    for op, argument in [
+        (forward(), forward.make_argument(y, w, y.copy(), epilogue=ck.epilogues.bias_relu(w[0, 0, 0]), **options)),
+        (forward(), forward.make_argument(image, first, y, stride=2, **options)),
+        (forward(), forward.make_argument(y, w[..., :1].copy(), y.copy(), groups=64, **options)),
+        (forward(strategy="atomic"), forward.make_argument(y, w, y.copy(), accumulate=True, **options)),
+        (backward(), backward.make_argument(y[:, :28, :28], w[:, :1, :2], y.copy(), stride=2)),
+    ]:
+        assert {build.spilled_bytes for build in compiled(toolchain, op, argument)} == {0}, (chip, op)
+
+
 def memory_bound_cases():
     x, image = sample((64, 1031)), sample((2, 16, 16, 64))
     row, column, pooled = np.empty(1031, "f4"), np.empty(64, "f2"), np.empty((2, 7, 7, 64), "f2")
@@ -73,6 +88,8 @@ def memory_bound_cases():
     yield pool(), pool.make_argument(image, pooled, 3, stride=2, op="avg")
     for op in permute.instances():
         yield op, permute.make_argument(image.T, np.empty(image.shape[::-1], BF16))
+    yield ck.DeviceSoftmax(method="block"), ck.DeviceSoftmax.make_argument(image, image, (2, 3))
+    yield ck.DeviceNormalization(), ck.DeviceNormalization.make_argument(x, x, x[0].copy(), x[1].copy())
     yield ck.DeviceTileCopy(), ck.DeviceTileCopy.make_argument(x, x.copy())
 
 

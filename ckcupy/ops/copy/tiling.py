@@ -7,13 +7,13 @@ from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.strided import Access, Axis, Operand, axes_of, merged
 from ckcupy.runtime.launch import Fields
 from ckcupy.runtime.program import Definition, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS
+from ckcupy.runtime.tensors import WIDEST_ACCESS, power_of_two_above
 
 DESTINATION, LINE_BYTES = 0, 128
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
 MAX_PATCH_BYTES, MAX_RUN_BYTES = 128, 64
-PATCHES_ACROSS = 8
+PATCH_BLOCKS = ((8, 1),)
 TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
 
 
@@ -76,13 +76,20 @@ class Sides:
         while width * height * max(self._sizes) > 2 * MAX_PATCH_BYTES:
             width, height = (width, -(-height // 2)) if height >= width else (-(-width // 2), height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
-        near, far = columns.split(min(columns.length, 32 if rows.length == 1 else PATCHES_ACROSS))
-        axes = [axis for axis in (near, rows, far) if axis.length > 1] + self.rest or [near]
+        order: list[Axis] = []
+        for count_across, count_down in PATCH_BLOCKS:
+            for side, most in ((columns, 32 if rows.length == 1 else count_across), (rows, count_down)):
+                near, far = side.split(
+                    min(side.length, most) if side.length % most == 0 or side.length > 8 * most or not order else 1
+                )
+                order.append(near)
+                columns, rows = (far, rows) if side is columns else (columns, far)
+        axes = [axis for axis in (*order, rows, columns) if axis.length > 1] + self.rest or order[:1]
         return Tiling(down, across, self.rows.length, self.columns.length, axes)
 
     def in_tiles(self) -> Tiling:
         area = min(MAX_TILE_ELEMENTS, TILE_BYTES // self.tensors[1].dtype.itemsize)
-        width, height = (min(TILE_SIDE, 1 << (side.length - 1).bit_length()) for side in (self.columns, self.rows))
+        width, height = (min(TILE_SIDE, power_of_two_above(side.length)) for side in (self.columns, self.rows))
         width, height = (width, area // width) if width <= height else (area // height, height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
         return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])

@@ -1,6 +1,7 @@
 """The course of a product: any copies, a main loop on a schedule, and the kernel that finishes partial tiles."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from ckcupy.ops.gemm.direct import direct_cycles, direct_launches, direct_objection
@@ -45,33 +46,26 @@ class Course(NamedTuple):
 
 @functools.lru_cache(256)
 def best_course(
-    problem: GemmProblem, chip: Chip, loop: Loop | None, splitting: Splitting | None = None, band: int | None = None
+    problem: GemmProblem, chip: Chip, loop: Loop, splitting: Splitting | None = None, band: int | None = None
 ) -> Course:
-    if loop is None:
-        objection = direct_objection(problem)
-        return Course(
-            problem.work if objection else _copying(problem, chip) + direct_cycles(problem, chip), objection, problem
-        )
-    whole = loop.schedule(problem, band)
     if objection := loop.type_objection(problem, chip):
-        return Course(
-            whole.busiest(chip.units).steps * loop.span.m * loop.span.n * loop.span.k / 1024, objection, problem
-        )
-    courses = [
-        Course(
-            _copying(prepared, chip)
-            + loop.estimate(prepared, schedule, chip)
-            + finish_cycles(prepared, schedule, chip),
-            loop.objection(prepared, chip) or schedule.objection(),
-            prepared,
-            loop,
-            schedule,
-        )
-        for prepared in loop.preparations(problem, chip)
-        for schedule in (whole.split(splitting, loop.workers(prepared, chip)) if splitting else [whole])
-    ]
+        steps = loop.schedule(problem).busiest(chip.units).steps
+        return Course(steps * math.prod(loop.span) / 1024, objection, problem)
+    courses = []
+    for prepared in loop.preparations(problem, chip):
+        whole, copying = loop.schedule(prepared, band), copying_cycles(prepared, chip)
+        for schedule in whole.split(splitting, loop.workers(prepared, chip)) if splitting else [whole]:
+            cycles = copying + loop.estimate(prepared, schedule, chip) + finish_cycles(prepared, schedule, chip)
+            objection = loop.objection(prepared, chip) or schedule.objection()
+            courses.append(Course(cycles, objection, prepared, loop, schedule))
     return min(courses, key=lambda course: course.rank)
 
 
-def _copying(problem: GemmProblem, chip: Chip) -> float:
+def direct_course(problem: GemmProblem, chip: Chip) -> Course:
+    if objection := direct_objection(problem):
+        return Course(problem.work, objection, problem)
+    return Course(copying_cycles(problem, chip) + direct_cycles(problem, chip), None, problem)
+
+
+def copying_cycles(problem: GemmProblem, chip: Chip) -> float:
     return sum(copy_cycles(copy, chip) for copy in problem.copies)

@@ -10,6 +10,7 @@ from ckcupy.ops.base import Argument
 from ckcupy.ops.call import Request
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.gemm.buffers import from_flat_buffers
+from ckcupy.ops.gemm.course import Course, direct_course
 from ckcupy.ops.gemm.posing import Packings, describe_gemm, pose_gemm
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import CACHE_POLICIES, STRATEGIES, Splitting
@@ -45,6 +46,11 @@ class _Gemm(TunedProduct[GemmProblem]):
         elif given := [name for name, value in flat.items() if value is not None]:
             raise TypeError(f"{given[0]} is no keyword for shaped arrays; for flat buffers, give shape=(M, N, K) too")
         return Argument.of(describe_gemm(_pose, a, b, (e,), formula, dtype, "e"))
+
+    def course(self, problem: GemmProblem, chip: Chip) -> Course:
+        if self.method == "direct":
+            return direct_course(problem, chip)
+        return self.tiled_course(problem, chip, self.splitting)
 
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
         return self.course(problem, chip).objection

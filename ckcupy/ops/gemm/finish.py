@@ -1,5 +1,6 @@
 """Configures kernels/gemm/finish.hip, which follows a main loop that has left partial tiles."""
 
+import math
 from dataclasses import replace
 
 from ckcupy.ops.gemm.loop import epilogue_definitions, epilogue_parameters
@@ -12,7 +13,7 @@ from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
-THREADS, PARTS_IN_FLIGHT = 128, 12
+THREADS, PARTS_IN_FLIGHT, RUNS_ACROSS = 128, 12, 8
 
 # The cost model's figures, in cycles and bytes.
 LAUNCH, ROUND_TRIP, UNIT_BYTES_PER_CYCLE = 2500, 700, 16
@@ -49,9 +50,11 @@ def with_finish(main: Launch, problem: GemmProblem, schedule: Schedule) -> list[
         },
         code=[problem.formula.definition("Formula")],
     )
-    across, down = ceil_div(min(problem.n, tile.n) * problem.sums.itemsize, WIDEST_ACCESS), min(problem.m, tile.m)
-    parameters = schedule.fields(), epilogue_parameters(problem), divisors([across, down, schedule.streamed_tiles])
+    run = WIDEST_ACCESS // problem.sums.itemsize
+    near = math.gcd(tile.n // run, RUNS_ACROSS)
+    runs = near, min(problem.m, tile.m), ceil_div(min(problem.n, tile.n), near * run), schedule.streamed_tiles
+    parameters = schedule.fields(), epilogue_parameters(problem), divisors(runs)
     return [
         replace(main, workspace=(workspace,), preprocess=clear if schedule.streams.is_atomic else None),
-        Launch(program, ceil_div(across * down * schedule.streamed_tiles, THREADS), 0, parameters),
+        Launch(program, ceil_div(math.prod(runs), THREADS), 0, parameters),
     ]

@@ -14,6 +14,14 @@ from ckcupy.runtime.program import Definition, template
 from ckcupy.runtime.tensors import Scalar, ceil_div
 
 
+class Loader(NamedTuple):
+    """The part of a kernel that brings one factor's tiles to shared memory."""
+
+    header: str
+    definition: str
+    fields: Fields
+
+
 class Loop(ABC):
     band_rows: ClassVar[int]  # of the result, that are worked down before moving across
 
@@ -47,10 +55,13 @@ class Loop(ABC):
     @abstractmethod
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch: ...
 
+    def steps(self, problem: GemmProblem) -> int:
+        return ceil_div(problem.k, self.span.k)
+
     def schedule(self, problem: GemmProblem, band: int | None = None) -> Schedule:
         """Of whole tiles."""
         tile = self.span
-        rows, columns, steps = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n), ceil_div(problem.k, tile.k)
+        rows, columns, steps = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n), self.steps(problem)
         band = max(1, min(band or self.band_rows // tile.m, rows))
         return Schedule(tile, problem.sums, problem.e.batches, rows, columns, band, steps)
 
@@ -65,6 +76,8 @@ class Route(NamedTuple):
 def epilogue_definitions(problem: GemmProblem, routes: Sequence[Route] | None = None) -> dict[str, Definition]:
     """By default, every array is read from global memory."""
     routes = routes or [Route("SCALAR" if isinstance(x, Scalar) else "ELEMENTS") for x in problem.formula_operands]
+    if problem.updates_atomically:
+        routes = [*routes[:-1], Route("UPDATED")]
     types = [x.stored_type if isinstance(x, Scalar) else x.dtype for x in problem.formula_operands]
     operands = [
         template("Operand", index, stored, value, f"Route::{route.name}", route.shared_offset)
@@ -86,7 +99,7 @@ def epilogue_parameters(problem: GemmProblem) -> Fields:
     def view(x: Matrix | Scalar) -> Fields:
         if isinstance(x, Scalar):
             return x, (0,) * problem.e.ndim
-        return Address(x.slot), x.batch_strides[::-1], x.row_strides[::-1], x.strides[-1]
+        return Address.of(x), x.batch_strides[::-1], x.row_strides[::-1], x.strides[-1]
 
     extent = problem.m, problem.n, divisors(problem.e.row_lengths[::-1])
     return extent, *map(view, (problem.e, *problem.formula_operands))

@@ -19,7 +19,7 @@ class Matrix(Tensor):
     @classmethod
     def of(cls, tensor: Tensor, row_rank: int = 1) -> "Matrix":
         x = tensor.broadcast_to(tensor.shape)
-        return cls(x.name, x.slot, x.dtype, x.shape, x.strides, x.alignment, row_rank)
+        return cls(x.name, x.slot, x.dtype, x.shape, x.strides, x.alignment, x.offset, row_rank)
 
     @property
     def batches(self) -> Shape:
@@ -44,6 +44,11 @@ class Matrix(Tensor):
     @property
     def columns(self) -> int:
         return self.shape[-1]
+
+    @property
+    def depth(self) -> int:
+        """Of a factor: the terms in each sum."""
+        return self.columns
 
     @cached_property
     def transposed(self) -> "Matrix":

@@ -1,17 +1,27 @@
 """Matrix products as the kernels see them: a batch of E = formula(A Bᵀ, operands), with A as M x K and B as N x K."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 from ckcupy.epilogues.codegen import TypedFormula
 from ckcupy.ops.call import Epilogue
-from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
 from ckcupy.runtime.tensors import Scalar, Tensor
+
+
+class Copy(Hashable, Protocol):
+    """What comes before a product, and leaves A or B in a workspace."""
+
+    @property
+    def destination(self) -> Tensor: ...
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,8 @@ class GemmProblem:
     sums: DType
     formula: TypedFormula
     formula_operands: tuple[Matrix | Scalar, ...]
-    copies: tuple[CopyProblem, ...] = ()  # which come first, and leave A or B in a workspace
+    copies: tuple[Copy, ...] = ()
+    updates_atomically: bool = False  # whether the last operand is E, and is to be replaced in atomic steps
 
     @classmethod
     def of(cls, a: Tensor, b: Tensor, e: Tensor, element: DType, sums: DType, epilogue: Epilogue) -> "GemmProblem":
@@ -61,7 +72,7 @@ class GemmProblem:
 
     @property
     def k(self) -> int:
-        return self.a.columns
+        return self.a.depth
 
     @cached_property
     def batch_count(self) -> int:
@@ -90,6 +101,14 @@ class GemmProblem:
     @cached_property
     def distinct_bytes(self) -> int:
         return sum(x.distinct_bytes for x in (*self.factors, self.e, *self.operands))
+
+    def forms(self) -> list["GemmProblem"]:
+        """The ways to pose it that are worth a main loop's consideration."""
+        return [self]
+
+    def for_portable_loop(self) -> list["GemmProblem"]:
+        """The same, each with a B that is a plain matrix."""
+        return self.forms()
 
     @property
     def transposed(self) -> "GemmProblem":

@@ -3,22 +3,29 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ckcupy.ops.copy import DevicePermute
-from ckcupy.ops.copy.problem import CopyProblem, pose_copy
-from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.problem import Copy, GemmProblem
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
-PARTS_SLOT = -1  # stream-K's; the copies have those below it
+PARTS_SLOT, SUMS_SLOT = -1, -2  # for stream-K's partial tiles, and for sums on their way; the copies have those below
 LINE_BYTES = 128
 SMALL_COPY = 2**20  # elements
 LAUNCH_CYCLES = 3500
 
 
-def free_slot(copies: Sequence[CopyProblem]) -> int:
-    return PARTS_SLOT - 1 - len(copies)
+def free_slot(copies: Sequence[Copy]) -> int:
+    return SUMS_SLOT - 1 - len(copies)
+
+
+def with_factor(problem: GemmProblem, side: int, factor: Matrix, *copies: Copy) -> GemmProblem:
+    a, b = (problem.a, factor) if side else (factor, problem.b)
+    return replace(problem, a=a, b=b, copies=(*problem.copies, *copies))
 
 
 @functools.lru_cache(64)
@@ -30,23 +37,28 @@ def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem |
     operand = problem.factors[side]
     lines = operand if k_major else operand.in_memory_order
     counts = (n if stride else 1 for n, stride in zip(lines.batches, lines.batch_strides, strict=True))
-    source = replace(lines, shape=(*counts, *lines.shape[-2:]))
+    source = replace(lines, shape=(*counts, *lines.row_lengths, lines.columns))
     size = problem.element.itemsize
     pitch = round_up(lines.columns * size, LINE_BYTES if lines.columns * size > 4 * LINE_BYTES else WIDEST_ACCESS)
     padded = Tensor.packed(lines.name, free_slot(problem.copies), problem.element, (*source.shape[:-1], pitch // size))
-    if not operand.size or padded.size > max(
-        SMALL_COPY, 3 * (source.span[1] - source.span[0]) // source.dtype.itemsize
-    ):
+    if not operand.size or padded.size > max(SMALL_COPY, 2 * min(source.size, source.span[1] - source.span[0])):
         return None
     destination = replace(padded, shape=source.shape)
-    copy = type(operand).of(destination.broadcast_to(lines.shape))
-    factors = {"ab"[side]: copy if lines is operand else copy.transposed}
-    return replace(problem, **factors, copies=(*problem.copies, pose_copy(source, destination, None)))  # type: ignore[arg-type]
+    copy = replace(lines, **vars(destination.broadcast_to(lines.shape)))
+    return with_factor(
+        problem, side, copy if lines is operand else copy.transposed, pose_copy(source, destination, None)
+    )
+
+
+@functools.singledispatch
+def copier(copy: Any, chip: Chip) -> Any:
+    """What has the `estimate` and the `launches` for a copy. Other kinds of copy register their own."""
+    return DevicePermute.choose(copy, chip)
 
 
 @functools.lru_cache(64)
-def copy_cycles(copy: CopyProblem, chip: Chip) -> float:
-    return LAUNCH_CYCLES + DevicePermute.choose(copy, chip).estimate(copy, chip) if copy.work else 0
+def copy_cycles(copy: Copy, chip: Chip) -> float:
+    return LAUNCH_CYCLES + float(copier(copy, chip).estimate(copy, chip)) if copy.destination.size else 0
 
 
 def copy_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:
@@ -54,8 +66,8 @@ def copy_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:
     return [
         replace(launch, workspace=(_whole(copy.destination),))
         for copy in problem.copies
-        if copy.work
-        for launch in DevicePermute.choose(copy, chip).launches(copy, chip)
+        if copy.destination.size
+        for launch in copier(copy, chip).launches(copy, chip)
     ]
 
 

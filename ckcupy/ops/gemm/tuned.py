@@ -78,13 +78,10 @@ class TunedProduct(DeviceOperation[P]):
         instances = (cls.named(f"{cls.__name__}_{tuning}", chip) for tuning in tunings)
         return tuple(instance for instance in instances if not instance.loop or instance.loop.runs_on(chip))
 
-    def course(self, problem: GemmProblem, chip: Chip) -> Course:
-        if self.method:
-            return best_course(problem, chip, self.loop, self.splitting, self.swizzle)
-        loops = dict.fromkeys(
-            op.loop for op in self.instances_for(chip) if op.loop or not (self.splitting or op.splitting)
-        )
-        courses = (best_course(problem, chip, loop, self.splitting, self.swizzle) for loop in loops)
+    def tiled_course(self, problem: GemmProblem, chip: Chip, splitting: Splitting | None) -> Course:
+        """On its own main loop, or if it has none, on the best."""
+        loops = [self.loop] if self.loop else dict.fromkeys(op.loop for op in self.instances_for(chip) if op.loop)
+        courses = (best_course(problem, chip, loop, splitting, self.swizzle) for loop in loops)
         return min(courses, key=lambda course: course.rank)
 
     def _refuse(self, **unwanted: Any) -> None:

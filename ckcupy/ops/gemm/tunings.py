@@ -14,6 +14,7 @@ _HOPPER_SPLIT = """
     pingpong_128x192x64_stages4_cluster1  cooperative_128x128x64_stages5_cluster1  pingpong_64x64x64_stages8_cluster1
     pingpong_128x128x128_stages5_cluster1
 """
+_HOPPER_CONV = "pingpong_256x64x32_stages8_cluster1  pingpong_256x32x64_stages5_cluster1"
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x128x16_stages3_waves2x4
     mma_64x64x16_stages3_waves2x2    fma_128x128x16_stages2_waves2x4
@@ -38,3 +39,7 @@ def whole_tunings(chip: Chip) -> list[str]:
 
 def split_tunings(chip: Chip) -> list[str]:
     return f"{_HOPPER_SPLIT} {_ANY_CHIP_SPLIT}".split()
+
+
+def conv_tunings(chip: Chip) -> list[str]:
+    return _HOPPER_CONV.split() + whole_tunings(chip)

@@ -1,6 +1,7 @@
 """DevicePool2dFwd, which configures kernels/pool/pool.hip."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Fields, Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, largest_divisor
 
 MAX_BATCH = 9  # taps whose reads start together
 MAX_SCATTERED_RUN = 4  # channels that a thread takes when it cannot read them at once
@@ -33,7 +34,7 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
     problem_type = PoolProblem
     spelling: ClassVar = {"threads": "threads", "vector": "vector"}
 
-    def __init__(self, *, threads: int = 256, vector: int = 8) -> None:
+    def __init__(self, *, threads: int = 128, vector: int = 8) -> None:
         self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
         self.vector = one_of("vector", vector, (1, 2, 4, 8, 16))
 
@@ -67,9 +68,10 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
         axes = [channels, columns, rows, batch] if is_channels_last else [columns, rows, channels, batch]
         image, items = _image(problem, run, axes), count(axes)
         outputs, output_fields = problem.results.part(run, axes)
-        padded = math.prod(sweep.before + sweep.length + sweep.after + sweep.stride for sweep in problem.sweeps)
+        padded = down.reach * across.reach
         grid = Grid.of(ceil_div(items, self.threads), self.threads, items, padded)
-        batch_columns = _largest_divisor(across.taps, MAX_BATCH)
+        batch_columns = largest_divisor(across.taps, MAX_BATCH)
+        batch_rows = largest_divisor(down.taps, MAX_BATCH // batch_columns)
         program = Program(
             entry="pool",
             file="pool/pool.hip",
@@ -83,23 +85,29 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
                 "RUN": run.length,
                 "COLUMN_AXIS": int(is_channels_last),
                 "ROW_AXIS": int(is_channels_last) + 1,
-                "BATCH_ROWS": _largest_divisor(down.taps, MAX_BATCH // batch_columns),
+                "BATCH_ROWS": batch_rows,
+                "ONE_BATCH": down.taps * across.taps <= MAX_BATCH,
                 "BATCH_COLUMNS": batch_columns,
                 "Fold": problem.fold.definition(grid.index_type),
                 "Image": image.stream(0, x.dtype),
                 "Outputs": outputs,
             },
         )
-        sweeps = tuple(_sweep_fields(problem, sweep, x.strides[1 + side]) for side, sweep in enumerate(problem.sweeps))
+        steps = [stride * x.dtype.itemsize for stride in x.strides[1:3]]
+        sides = _side(problem, down, steps[0]), _side(problem, across, steps[1])
+        taps = tuple(
+            row * down.dilation * steps[0] + column * across.dilation * steps[1]
+            for row, column in itertools.product(range(batch_rows), range(batch_columns))
+        )
         image_fields = Access.of(x, 0, run, axes).fields()
-        parameters = divisors(axis.length for axis in axes), items, sweeps, image_fields, output_fields
+        parameters = divisors(axis.length for axis in axes), items, sides, taps, image_fields, output_fields
         return [Launch(program, grid.blocks, 0, parameters)]
 
     def _run(self, problem: PoolProblem) -> int:
         axes = _axes(problem)
         widest = math.gcd(axes[3].length, self.vector, WIDEST_ACCESS // problem.x.dtype.itemsize)
         width = _image(problem, axes[3].split(widest)[0], axes[:3]).width
-        return width if width > 1 else _largest_divisor(axes[3].length, min(self.vector, MAX_SCATTERED_RUN))
+        return width if width > 1 else largest_divisor(axes[3].length, min(self.vector, MAX_SCATTERED_RUN))
 
 
 def _pose(request: Request, options: Pooling) -> PoolProblem:
@@ -118,11 +126,6 @@ def _image(problem: PoolProblem, run: Axis, axes: Sequence[Axis]) -> Access:
     return Access.of(problem.x, 0, run, [*axes, *axes_of(problem.x.shape, [problem.x])[1:3]])
 
 
-def _sweep_fields(problem: PoolProblem, sweep: Sweep, stride: int) -> Fields:
+def _side(problem: PoolProblem, sweep: Sweep, step: int) -> Fields:
     counted = (-sweep.before, sweep.length + sweep.after) if problem.counts_padding else (0, sweep.length)
-    byte_stride = stride * problem.x.dtype.itemsize
-    return sweep.length, sweep.taps, sweep.stride, sweep.dilation, sweep.before, byte_stride, counted
-
-
-def _largest_divisor(number: int, limit: int) -> int:
-    return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)
+    return sweep.fields(step), counted

@@ -9,7 +9,7 @@ from ckcupy.ops.checks import one_of
 from ckcupy.ops.reduce.operators import OPERATORS, Fold, real_type
 from ckcupy.ops.reduce.results import Results
 from ckcupy.ops.windows import Sweep, Window, image_axes, require_channel_axis
-from ckcupy.runtime.dtypes import require_kernel_type
+from ckcupy.runtime.dtypes import BF16, F16, require_kernel_type
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
@@ -95,7 +95,8 @@ def pose_pool(request: Request, options: Pooling) -> tuple[PoolProblem, tuple[Te
     values = request.output(shape, request.result_type(options.dtype, op.result_type(x.dtype)))
     require_kernel_type(values.name, values.dtype)
     indices = request.index_output(shape, 1, largest=down.length * across.length - 1) if options.has_indices else None
-    fold = Fold(op.fold, op.term_type(x.dtype, real_type(x.dtype, values.dtype)), is_located=options.has_indices)
+    term, is_quick = op.term_type(x.dtype, real_type(x.dtype, values.dtype)), values.dtype in (F16, BF16) and not traced
+    fold = Fold(op.fold, term, is_located=options.has_indices, is_quick=is_quick)
     is_type_given = options.dtype is not None or bool(request.outs)
     results = Results(values, indices, Epilogue.of(traced, fold.value, values, is_type_given=is_type_given))
     in_order = results.map(lambda y: y.permuted(order))

@@ -1,6 +1,6 @@
 """Lays a reduction over threads and blocks, and estimates what each way of doing so costs.
 
-kernels/reduce/reduce.hip explains the terms: runs, items, tiles, splits and batches.
+kernels/reduce/table.h and reduce.hip explain the terms: runs, items, tiles, splits and batches.
 """
 
 import math
@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ckcupy.ops.strided import Access, Axis, count
+from ckcupy.ops.strided import Access, Axis, Grid, count, divisors
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.launch import Fields
+from ckcupy.runtime.program import Definition
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, round_up
 
 MAX_RUN_STATE_BYTES = 64  # for a run of kept elements
@@ -133,6 +135,30 @@ class Geometry:
         share = max(1, replace(self, splits=most).share)
         return replace(self, splits=max(1, ceil_div(self.walk.reduced_items, share)))
 
+    def definitions(self, grid: Grid, shared_bytes: int) -> dict[str, Definition]:
+        """For kernels/reduce/table.h."""
+        return {
+            "THREADS": self.threads,
+            "SHARED_BYTES": shared_bytes,
+            "Index": grid.index_type,
+            "KEPT_RANK": len(self.walk.kept),
+            "REDUCED_RANK": len(self.walk.reduced),
+            "ROWWISE": self.walk.is_rowwise,
+            "RUN": self.walk.run.length,
+            "ITEMS": self.items,
+        }
+
+    def fields(self) -> Fields:
+        """As `Table`."""
+        walk, sides = self.walk, (self.reduced_threads, self.kept_threads)
+        return (
+            divisors(axis.length for axis in walk.kept),
+            divisors(axis.length for axis in walk.reduced),
+            divisors(sides if walk.is_rowwise else sides[::-1]),
+            divisors([self.tiles, self.splits]),
+            (walk.kept_items, count(walk.table.reduced) if walk.reduced_items else 0, self.share),
+        )
+
     def cycles(self, chip: Chip) -> float:
         walk, blocks = self.walk, max(1, self.tiles * self.splits)
         across = min(chip.lanes, self.reduced_threads if walk.is_rowwise else self.kept_threads)
@@ -159,7 +185,7 @@ def arrangements(walk: Walk, threads: int, reads: int, *, is_threadwise: bool) -
         widths = [ceil_div(walk.kept_items, ceil_div(walk.kept_items, width)) for width in widths]
     for width in dict.fromkeys(widths):
         yield Geometry(walk, threads, width, 1, batch)
-        short = max(1, batch // SHORT_ITEMS)
+        each = ceil_div(walk.reduced_items, threads // width)
         is_small = SHORT_ITEMS * walk.run_state_bytes <= MAX_RUN_STATE_BYTES and not walk.is_skewed
-        if is_small and walk.reduced_items <= batch // 2 * (threads // width):
-            yield Geometry(walk, threads, width, SHORT_ITEMS, short)
+        if is_small and each <= batch // 2:
+            yield Geometry(walk, threads, width, SHORT_ITEMS, max(1, min(each, batch // SHORT_ITEMS)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ckcupy.ops.reduce.geometry import Geometry, Table, Walk
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.strided import MAX_SHORT_INDEX, Access, Axis, Grid, axes_of, count, counter, divisors, merged, positions
+from ckcupy.ops.strided import MAX_SHORT_INDEX, Access, Axis, Grid, axes_of, count, counter, merged, positions
 from ckcupy.runtime.launch import Fields, Launch
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import Tensor
@@ -104,14 +104,7 @@ class Reducer:
             headers=["reduce/ends.h"],
             code=[problem.term.definition("TermFormula"), problem.results.epilogue.formula.definition("Formula")],
             definitions={
-                "THREADS": geometry.threads,
-                "SHARED_BYTES": shared_bytes,
-                "Index": grid.index_type,
-                "KEPT_RANK": len(walk.kept),
-                "REDUCED_RANK": len(walk.reduced),
-                "ROWWISE": walk.is_rowwise,
-                "RUN": walk.run.length,
-                "ITEMS": geometry.items,
+                **geometry.definitions(grid, shared_bytes),
                 "BATCH": geometry.batch,
                 "IN_ORDER": not is_second and _is_ascending(strides),
                 "SKEWED": walk.is_skewed,
@@ -120,17 +113,7 @@ class Reducer:
                 "Sink": sink[0],
             },
         )
-        sides = geometry.reduced_threads, geometry.kept_threads
-        elements = count(walk.table.reduced) if walk.reduced_items else 0
-        parameters = (
-            divisors(axis.length for axis in walk.kept),
-            divisors(axis.length for axis in walk.reduced),
-            divisors(sides if walk.is_rowwise else sides[::-1]),
-            divisors([geometry.tiles, geometry.splits]),
-            (walk.kept_items, elements, geometry.share),
-            source[1],
-            sink[1],
-        )
+        parameters = geometry.fields(), source[1], sink[1]
         return Launch(program, grid.blocks, shared_bytes, parameters)
 
 

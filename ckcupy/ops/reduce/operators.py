@@ -57,12 +57,15 @@ class Fold(NamedTuple):
     term: DType
     propagate_nan: bool = True
     is_located: bool = False
+    is_quick: bool = False
 
     @property
     def value(self) -> DType:
         return F64 if self.name == "Mean" and not is_float(self.term) else self.term
 
     def definition(self, index_type: str) -> str:
+        if self.name == "Mean":
+            return template(self.name, self.term, self.is_quick)
         if self.name not in EXTREMES:
             return template(self.name, self.term)
         order = template("Extreme", self.term, self.name == "Largest", self.propagate_nan)

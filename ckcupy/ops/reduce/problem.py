@@ -1,8 +1,6 @@
 """A reduction as the kernel sees it: results = epilogue(fold(term(inputs)))."""
 
 import math
-import operator
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ from ckcupy.epilogues.codegen import TypedFormula, identity, specialise_term
 from ckcupy.epilogues.formula import BoundFormula, bind, epilogue
 from ckcupy.ops.call import Call, Epilogue, Request, TracedFormula, chained, outputs
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.reduce.axes import common_shape, normalised_axes, read_axis
 from ckcupy.ops.reduce.operators import OPERATORS, Fold, Operator, real_type
 from ckcupy.ops.reduce.results import Results
 from ckcupy.ops.strided import Operand
@@ -65,15 +64,6 @@ class ReduceProblem:
         return replace(x, shape=tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape)))
 
 
-def read_axis(axis: Any) -> int | tuple[int, ...] | None:
-    if axis is None or type(axis) is int:
-        return axis
-    try:
-        return tuple(map(operator.index, axis)) if isinstance(axis, tuple | list | range) else operator.index(axis)
-    except TypeError:
-        raise TypeError(f"axis is {axis!r}; it must be an integer, a tuple of them, or None") from None
-
-
 @epilogue
 def _scaled(result: Any, alpha: Any) -> Any:
     return alpha * result
@@ -123,8 +113,8 @@ def pose_reduce(request: Request, options: Reduction) -> tuple[ReduceProblem, tu
     """The problem, and its results in the shape that the user sees."""
     (x,), op = request.inputs, options.operator
     pre, user_epilogue, scaling = request.formulas or (None, None, None)
-    shape = _common_shape([x, *(pre.operands if pre else ())])
-    axes = _normalise(options.axis, len(shape))
+    shape = common_shape([x, *(pre.operands if pre else ())])
+    axes = normalised_axes(options.axis, len(shape))
     count = math.prod(shape[axis] for axis in axes)
     if count == 0 and op.is_extreme:
         raise ValueError(
@@ -193,23 +183,3 @@ def _cast(element: DType, asked: DType | None, op: Operator) -> Any:
         may_overflow = not is_float(element) and (op.fold == "Product" or element.itemsize == I64.itemsize)
         return (lambda x: x.astype(np.float64)) if may_overflow else None
     return (lambda x: x.astype(asked)) if is_float(element) or asked.kind == "b" else None
-
-
-def _common_shape(arguments: Iterable[Operand]) -> Shape:
-    arrays = [x for x in arguments if isinstance(x, Tensor)]
-    try:
-        return np.broadcast_shapes(*(x.shape for x in arrays))
-    except ValueError:
-        shapes = ", ".join(f"{x.name} is {x.shape}" for x in arrays)
-        raise ValueError(f"{shapes}: these do not broadcast together; add axes with [:, None]") from None
-
-
-def _normalise(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ...]:
-    given = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    for each in given:
-        if not -rank <= each < rank:
-            raise np.exceptions.AxisError(each, rank)
-    axes = sorted(each % rank for each in given)
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"axis is {axis}, which has a duplicate value; name each axis once")
-    return tuple(axes)

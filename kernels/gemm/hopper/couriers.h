@@ -18,7 +18,7 @@ CK_DEVICE void load_stages(const Params& params, Shared& shared) {
     for (int step = work.k_begin; step < work.k_end; ++step, cursor.advance()) {
       Barrier& full = shared.stage_full[cursor.stage];
       shared.stage_empty[cursor.stage].wait(cursor.lap - 1);
-      full.arrive_and_expect(int(params.a.tile_bytes) + int(params.b.tile_bytes));
+      full.arrive_and_expect(a.tile.bytes() + b.tile.bytes());
       a.load(shared.stages[cursor.stage].a, full, step);
       b.load(shared.stages[cursor.stage].b, full, step);
     }

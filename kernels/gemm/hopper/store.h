@@ -61,13 +61,14 @@ CK_DEVICE void write_slot(char* slot, const Share<T>& share) {
 }
 
 // For results that the copy engine cannot address, each wave stores its own rows of the slot: 16 bytes in each lane
-// if WIDE_STORE, and else an element.
+// if WIDE_STORE, and else an element. Lanes run along the rows, or if STORE_DOWN down the columns.
 CK_DEVICE void copy_out(const EpilogueParams<Operands>& params, const char* slot, Position corner) {
   constexpr int RUN = WIDE_STORE ? WIDEST_ACCESS / sizeof(Result) : 1, ROW_RUNS = PIECE_COLUMNS / RUN;
   sync_wave();
 #pragma unroll 4
   for (u32 run = lane_index(); run < WAVE_ROWS * ROW_RUNS; run += LANES) {
-    const u32 row = first_wave_row() + run / ROW_RUNS, column = run % ROW_RUNS * RUN;
+    const u32 row = first_wave_row() + (STORE_DOWN ? run % WAVE_ROWS : run / ROW_RUNS);
+    const u32 column = (STORE_DOWN ? run / WAVE_ROWS : run % ROW_RUNS) * RUN;
     const Position at = {corner.batch, u32(corner.row) + row, u32(corner.column) + column};
     if (u32(at.row) < u32(params.extent.rows) && u32(at.column) < u32(params.extent.columns)) {
       store_global(params.result().at<Result>(params.extent, at),

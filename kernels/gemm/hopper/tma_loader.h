@@ -1,5 +1,5 @@
 // Moves a matrix from global to shared memory with the copy engine, a tile at each K step, and describes the tile to
-// wgmma. Any loader of the Hopper kernel has TmaLoader's members. Edges and the end of K arrive as zeros.
+// wgmma. Any loader of the Hopper kernel has TmaLoader's members. The end of K arrives as zeros.
 #pragma once
 #include "arch/hopper.h"
 #include "gemm/problem.h"
@@ -10,59 +10,81 @@ namespace ck {
 struct MappedBatch {
   TensorMap map;
   Strides<BATCH_RANK> layers;
-  i64 tile_bytes;  // that arrive for a step: fewer than a tile has, if the matrix has fewer rows
 
   CK_DEVICE int layer(Batch batch) const { return int(layers.offset(batch)); }
 };
 
-// A tile is ROWS x DEPTH elements. If K_MAJOR, a line is one row, of 128 bytes. If not, the tile is a series of panels,
-// each of DEPTH lines that run across PANEL_ROWS rows. The SHARERS blocks of a cluster that need the same tile each
-// load a share of the lines, for all of them.
-template <class Element, int ROWS, bool K_MAJOR, int PANEL_ROWS, int SHARERS>
-struct SwizzledTile {
-  static constexpr int ROW_BYTES = 128, DEPTH = ROW_BYTES / sizeof(Element), BYTES = ROWS * ROW_BYTES;
+// The engine takes longer over a row of zeros than over a real one, so tiles from `edge_row` on load only the rows that
+// exist, through a map with a shorter box. What the others hold reaches only sums that nobody stores.
+struct OperandMaps {
+  TensorMap whole, edge;
+  i64 edge_row, edge_rows;
+
+  CK_DEVICE void prefetch() const { whole.prefetch(), edge.prefetch(); }
+};
+
+// A tile is ROWS x DEPTH elements. If K_MAJOR, a line is one row. If not, the tile is a series of panels, each of DEPTH
+// lines that run across PANEL_ROWS rows. The SHARERS blocks of a cluster that need the same tile each load a share of
+// the lines, for all of them. An object is the tile that starts at one row, at any step.
+template <class Element, int ROWS, int DEPTH_, bool K_MAJOR, int PANEL_ROWS, int SHARERS>
+class SwizzledTile {
+ public:
+  static constexpr int DEPTH = DEPTH_, ROW_BYTES = DEPTH * sizeof(Element), BYTES = ROWS * ROW_BYTES;
   static constexpr int LINE_BYTES = K_MAJOR ? ROW_BYTES : PANEL_ROWS * sizeof(Element);
   static constexpr int PANEL_BYTES = DEPTH * LINE_BYTES;
 
-  static CK_DEVICE void load(const TensorMap& map, char* tile, Barrier& landed, int layer, int row, int k) {
-    const int first_line = u32(block_index()) % SHARERS * ((K_MAJOR ? ROWS : DEPTH) / SHARERS);
+  CK_DEVICE SwizzledTile(const OperandMaps& maps, int row) : maps(maps), row(row) {}
+
+  CK_DEVICE const TensorMap& map() const { return is_edge() ? maps.edge : maps.whole; }
+  CK_DEVICE int bytes() const { return rows() * ROW_BYTES; }
+
+  CK_DEVICE void load(char* tile, Barrier& landed, int layer, int k) const {
+    const int first_line = u32(block_index()) % SHARERS * (u32(K_MAJOR ? rows() : DEPTH) / SHARERS);
     char* const to = tile + first_line * LINE_BYTES;
     if constexpr (K_MAJOR) {
-      map.load<SHARERS>(to, {k, row + first_line, layer}, landed);
+      map().template load<SHARERS>(to, {k, row + first_line, layer}, landed);
     } else {
       CK_UNROLL
-      for (int panel = 0; panel < ROWS / PANEL_ROWS; ++panel) {
-        map.load<SHARERS>(to + panel * PANEL_BYTES, {row + panel * PANEL_ROWS, k + first_line, layer}, landed);
+      for (int top = 0; top < ROWS; top += PANEL_ROWS) {
+        if (top > 0 && top >= rows()) break;
+        maps.whole.load<SHARERS>(to + top * ROW_BYTES, {row + top, k + first_line, layer}, landed);
       }
     }
   }
 
-  // The part of a tile from `row`, a multiple of 64, downward.
-  static CK_DEVICE MatrixDescriptor describe(const char* tile, int row) {
-    return {tile + row * ROW_BYTES, LINE_BYTES, PANEL_BYTES};
+  // The part of a tile from `top`, a multiple of 64, downward.
+  static CK_DEVICE MatrixDescriptor describe(const char* tile, int top) {
+    return {tile + top * ROW_BYTES, LINE_BYTES, PANEL_BYTES};
   }
 
-  static CK_DEVICE constexpr int offset(int row, int k) {
-    return row * ROW_BYTES + k * (K_MAJOR ? sizeof(Element) : LINE_BYTES);
-  }
-};
-
-template <class Tile_>
-class TmaLoader {
- public:
-  using Tile = Tile_;
-  using Params = MappedBatch;
-
-  CK_DEVICE TmaLoader(const Params& params, Batch batch, int row)
-      : params(params), layer(params.layer(batch)), row(row) {}
-
-  CK_DEVICE void load(char* tile, Barrier& landed, int step) const {
-    Tile::load(params.map, tile, landed, layer, row, step * Tile::DEPTH);
+  static CK_DEVICE constexpr int offset(int top, int k) {
+    return top * ROW_BYTES + k * (K_MAJOR ? sizeof(Element) : LINE_BYTES);
   }
 
  private:
-  const Params& params;
-  int layer, row;
+  CK_DEVICE bool is_edge() const { return row >= int(maps.edge_row); }
+  CK_DEVICE int rows() const { return is_edge() ? int(maps.edge_rows) : ROWS; }
+
+  const OperandMaps& maps;
+  int row;
+};
+
+template <class Tile_>
+struct TmaLoader {
+  using Tile = Tile_;
+
+  struct Params {
+    OperandMaps maps;
+    Strides<BATCH_RANK> layers;
+  };
+
+  CK_DEVICE TmaLoader(const Params& params, Batch batch, int row)
+      : tile(params.maps, row), layer(int(params.layers.offset(batch))) {}
+
+  CK_DEVICE void load(char* to, Barrier& landed, int step) const { tile.load(to, landed, layer, step * Tile::DEPTH); }
+
+  Tile tile;
+  int layer;
 };
 
 }  // namespace ck

@@ -5,14 +5,13 @@
 // has a call of its own, so the other two check no bounds. Rows past the edge repeat the last row: nobody stores
 // their sums.
 #pragma once
-#include "core/convert.h"
-#include "gemm/portable/shared_tile.h"
+#include "gemm/portable/carrier.h"
 #include "gemm/problem.h"
 
 namespace ck {
 
-// WIDE: each chunk is contiguous and aligned in global memory, and a tile spans less than 2^31 elements.
-template <class Stored, class Tile_, int THREADS, bool WIDE>
+// NEAR: lines are contiguous, and a tile spans less than 2^31 elements. Only then may READ be more than 1.
+template <class Stored, class Tile_, int THREADS, int READ, bool NEAR>
 class DenseLoader {
  public:
   using Tile = Tile_;
@@ -28,99 +27,77 @@ class DenseLoader {
     const int last_row = int(lesser<i64>(params.rows - first_row, Tile::ROWS)) - 1;
     const Offset row_stride = params.row_stride, k_stride = params.k_stride;
     CK_UNROLL
-    for (int i = 0; i < CHUNKS; ++i) {
-      line_offsets[i] = Tile::K_MAJOR ? lesser(line(i), last_row) * row_stride : line(i) * k_stride;
+    for (int i = 0; i < Own::CHUNKS; ++i) {
+      line_offsets[i] = Tile::K_MAJOR ? lesser(Own::line(i), last_row) * row_stride : Own::line(i) * k_stride;
     }
     CK_UNROLL
-    for (int j = 0; j < READS; ++j) {
-      const int along = chunk() * Tile::CHUNK + j, clamped = lesser(along, last_row + 1 - READ);
-      read_offsets[j] = (Tile::K_MAJOR ? along : clamped) * (WIDE ? 1 : Tile::K_MAJOR ? k_stride : row_stride);
+    for (int j = 0; j < Own::READS; ++j) {
+      const int along = Tile::K_MAJOR ? Own::along(j) : lesser(Own::along(j), last_row + 1 - READ);
+      read_offsets[j] = along * (NEAR ? 1 : Tile::K_MAJOR ? k_stride : row_stride);
     }
   }
 
   // Loads the step that lies `ahead` steps on, which is number `step`, with zeros past the end of K.
   CK_DEVICE void load_last(char* tile, int step, int ahead) {
     const int depth = int(lesser<i64>(params.depth - i64(step) * Tile::DEPTH, Tile::DEPTH));
-    const Stored* from = next + ahead * step_stride();
+    const Stored* corner = next + ahead * step_stride();
     CK_UNROLL
-    for (int i = 0; i < CHUNKS; ++i) {
+    for (int j = 0; j < Own::READS; ++j) {
+      const int left = depth - Own::along(j);
       CK_UNROLL
-      for (int j = 0; j < READS; ++j) {
-        const int k = Tile::K_MAJOR ? chunk() * Tile::CHUNK + j : line(i);
-        held[i][j] = k + (Tile::K_MAJOR ? READ : 1) <= depth ? load_global<Read>(address(from, i, j)) : Read{};
-        if (READ > 1 && Tile::K_MAJOR && k < depth && depth < k + READ) held[i][j] = read_start(from, i, depth - k);
+      for (int i = 0; i < Own::CHUNKS; ++i) {
+        const bool is_whole = Tile::K_MAJOR ? left >= READ : Own::line(i) < depth;
+        own.held[i][j] = is_whole ? load_global<Read>(address(corner, i, j)) : Read{};
+      }
+      if (Tile::K_MAJOR && 0 < left && left < READ) {
+        CK_UNROLL
+        for (int i = 0; i < Own::CHUNKS; ++i) own.held[i][j] = read_first(address(corner, i, j), left);
       }
     }
-    write_held(tile);
+    own.write(tile);
   }
 
   CK_DEVICE void fetch(char* tile) {
     CK_UNROLL
-    for (int i = 0; i < CHUNKS; ++i) {
-      if constexpr (ASYNC) {
-        copy_async(tile + place(i), address(next, i, 0));
+    for (int i = 0; i < Own::CHUNKS; ++i) {
+      if constexpr (Own::ASYNC) {
+        copy_async(tile + Own::place(i), address(next, i, 0));
       } else {
         CK_UNROLL
-        for (int j = 0; j < READS; ++j) held[i][j] = load_global<Read>(address(next, i, j));
+        for (int j = 0; j < Own::READS; ++j) own.held[i][j] = load_global<Read>(address(next, i, j));
       }
     }
     next += step_stride();
   }
 
   CK_DEVICE void deposit(char* tile) {
-    if constexpr (!ASYNC) write_held(tile);
+    if constexpr (!Own::ASYNC) own.write(tile);
   }
 
  private:
-  using Element = typename Tile::Element;
-  using Offset = Either<WIDE, u32, i64>;
-  static constexpr bool ASYNC = HAS_ASYNC_COPY && WIDE && SAME<Stored, Element>;
+  using Own = Carrier<Stored, Tile, THREADS, READ>;
+  using Read = typename Own::Read;
+  using Offset = Either<NEAR, u32, i64>;
 
-  // A thread moves the same chunk of CHUNKS lines, each in READS reads of READ elements.
-  static constexpr int LINES_AT_ONCE = THREADS / Tile::LINE_CHUNKS, CHUNKS = Tile::LINES / LINES_AT_ONCE;
-  static constexpr int READ = WIDE ? Tile::CHUNK : 1, READS = Tile::CHUNK / READ;
-  static_assert(CHUNKS * THREADS == Tile::LINES * Tile::LINE_CHUNKS, "the threads must share a tile evenly");
-  using Read = Bits<READ * sizeof(Stored)>;
-
-  static CK_DEVICE int chunk() { return u32(thread_index()) % Tile::LINE_CHUNKS; }
-  static CK_DEVICE int line(int i) { return u32(thread_index()) / Tile::LINE_CHUNKS + i * LINES_AT_ONCE; }
-
-  static CK_DEVICE u32 place(int i) {
-    return add_swizzled(Tile::chunk_offset(line(0), chunk()), Tile::chunk_offset(i * LINES_AT_ONCE, 0));
-  }
-
-  CK_DEVICE i64 step_stride() const { return Tile::DEPTH * (WIDE && Tile::K_MAJOR ? 1 : params.k_stride); }
+  CK_DEVICE i64 step_stride() const { return Tile::DEPTH * (NEAR && Tile::K_MAJOR ? 1 : params.k_stride); }
 
   CK_DEVICE const Stored* address(const Stored* corner, int i, int j) const {
-    return WIDE ? corner + (line_offsets[i] + read_offsets[j]) : corner + line_offsets[i] + read_offsets[j];
+    if (NEAR && Tile::K_MAJOR) return corner + (line_offsets[i] + read_offsets[0]) + j * READ;
+    return NEAR ? corner + (line_offsets[i] + read_offsets[j]) : corner + line_offsets[i] + read_offsets[j];
   }
 
-  // The first elements of a chunk in which a row ends.
-  CK_DEVICE Read read_start(const Stored* corner, int i, int count) const {
-    Array<Stored, READ> elements = {};
+  // For a read in which a row ends.
+  static CK_DEVICE Read read_first(const Stored* from, int count) {
+    Array<Stored, READ> elements;
     CK_UNROLL
-    for (int j = 0; j < READ; ++j) {
-      if (j < count) elements[j] = load_global<Stored>(address(corner, i, 0) + j);
-    }
+    for (int i = 0; i < READ; ++i) elements[i] = i < count ? load_global<Stored>(from + i) : Stored{};
     return bit_cast<Read>(elements);
-  }
-
-  CK_DEVICE void write_held(char* tile) const {
-    CK_UNROLL
-    for (int i = 0; i < CHUNKS; ++i) {
-      char* to = tile + place(i);
-      if constexpr (SAME<Stored, Element>) {
-        store_shared(to, held[i]);
-      } else {
-        store_shared(to, convert_all<Element>(bit_cast<Array<Stored, Tile::CHUNK>>(held[i])));
-      }
-    }
   }
 
   const Params& params;
   const Stored* next;  // the corner of the next step's tile
-  Offset line_offsets[CHUNKS], read_offsets[READS];
-  Array<Read, READS> held[CHUNKS];
+  Offset line_offsets[Own::CHUNKS], read_offsets[Own::READS];
+  Own own;
 };
 
 }  // namespace ck

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from ckcupy.ops.gemm.hopper.epilogue import HopperEpilogue
-from ckcupy.ops.gemm.hopper.maps import LINE_BYTES
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule
 from ckcupy.runtime.chips import Chip
@@ -15,8 +14,9 @@ if TYPE_CHECKING:
 def hopper_cycles(
     loop: "HopperLoop", epilogue: HopperEpilogue, problem: GemmProblem, schedule: Schedule, chip: Chip
 ) -> float:
-    (m, n, _), load = loop.tile, schedule.busiest(chip.units // loop.cluster)
-    step = max(m * n / 32 * (1 + 8 / n + 4 / m), (min(m, problem.m) + n) * LINE_BYTES / 58, 150)
+    (m, n, k), load = loop.tile, schedule.busiest(chip.units // loop.cluster)
+    line = k * loop.element_bytes
+    step = max(m * n * line / 4096 * (1 + 8 / n + 4 / m), (min(m, problem.m) + n) * line / 58, 150)
     finish = 1.5 * loop.sums * epilogue.instructions * loop.members + epilogue.pieces * 100
     finishing = load.tiles * finish + load.parts * m * n / 12
     last = finish if load.tiles else m * n / 12

@@ -2,7 +2,7 @@
 
 import math
 
-from ckcupy.ops.gemm.hopper.maps import LINE_BYTES, map_objection, mapped, unmapped
+from ckcupy.ops.gemm.hopper.maps import LINE_BYTES, map_objection, mapped
 from ckcupy.ops.gemm.loop import Route, epilogue_definitions
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -51,12 +51,13 @@ class HopperEpilogue:
             "HAS_STAGED": self.staged is not None,
             "TMA_STORE": self.stored is not None,
             "WIDE_STORE": self.is_wide,
+            "STORE_DOWN": not self._problem.e.is_row_major,
             "UNROLL_PIECES": self.is_unrolled,
         }
 
     def maps(self) -> tuple[Fields, ...]:
         piece = self._piece_columns, SLAB_ROWS
-        return tuple(mapped(x, piece) if x else unmapped(self._problem.e) for x in (self.stored, self.staged))
+        return tuple(mapped(x, piece, len(self._problem.e.batches)) for x in (self.stored, self.staged))
 
     def _route(self, operand: Matrix | Scalar, value_bytes: int) -> Route:
         if isinstance(operand, Scalar):

@@ -3,9 +3,10 @@
 import functools
 from dataclasses import dataclass
 
+from ckcupy.ops.gemm.hopper import feeds
 from ckcupy.ops.gemm.hopper.cost import hopper_cycles
 from ckcupy.ops.gemm.hopper.epilogue import SLAB_ROWS, HopperEpilogue
-from ckcupy.ops.gemm.hopper.maps import LINE_BYTES, MAX_LENGTH, loader, map_objection
+from ckcupy.ops.gemm.hopper.maps import LINE_BYTES, MAX_LENGTH
 from ckcupy.ops.gemm.instructions.nvidia import WGMMA_K_BYTES, WGMMA_SUMS, wgmma_wrapper
 from ckcupy.ops.gemm.loop import Loop, epilogue_parameters
 from ckcupy.ops.gemm.matrix import Matrix
@@ -16,6 +17,7 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.driver import has_bindings
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
+from ckcupy.runtime.tensors import ceil_div
 
 THREADS, CONSUMERS, GROUP_THREADS = 384, 2, 128
 MAX_SIDE, MAX_SUMS = 256, 208  # the sums are those in a thread's registers
@@ -36,12 +38,12 @@ class HopperLoop(Loop):
             m % least
             or n % 16
             or not 0 < min(m, n) <= max(m, n) <= MAX_SIDE
-            or k not in (64, 128)
+            or k not in (32, 64, 128)
             or self.sums > MAX_SUMS
         ):
             raise ValueError(
                 f"tile is {tuple(self.tile)}; this method needs multiples of {least} and 16, up to {MAX_SIDE}, "
-                f"with M * N at most {MAX_SUMS * GROUP_THREADS * self.members}, and K of 64, or 128 for int8"
+                f"with M * N at most {MAX_SUMS * GROUP_THREADS * self.members}, and K of 32 or 64, or 128 for int8"
             )
 
     @property
@@ -51,6 +53,10 @@ class HopperLoop(Loop):
     @property
     def sums(self) -> int:
         return self.tile.m * self.tile.n // (self.members * GROUP_THREADS)
+
+    @property
+    def element_bytes(self) -> int:
+        return 1 if self.tile.k == LINE_BYTES else 2
 
     @property
     def span(self) -> Tile:
@@ -64,10 +70,12 @@ class HopperLoop(Loop):
             return f"it needs a real sm_90, not {'the emulator' if chip.emulated else chip.name}"
         if not has_bindings():
             return "it needs the cuda-bindings package, which is not installed"
-        size = LINE_BYTES // self.tile.k
+        size = self.element_bytes
         if problem.element.itemsize != size or (problem.element, problem.sums) not in WGMMA_SUMS.items():
             own = "int8 in int32" if size == 1 else "float16 or bfloat16 in float32"
             return f"it sums {own}, not {problem.element} in {problem.sums}"
+        if problem.updates_atomically:
+            return "it stores whole pieces, and so cannot add atomically"
         if problem.k == 0 or max(problem.m, problem.n, problem.k) > MAX_LENGTH:
             return f"its sizes must lie between 1 and {MAX_LENGTH}"
         if _epilogue(self, problem, chip).slots < 2:
@@ -75,10 +83,17 @@ class HopperLoop(Loop):
         return None
 
     def preparations(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
-        for side, operand in enumerate(problem.factors):
-            if _operand_objection(operand, problem):
-                problem = repacked(problem, side, k_major=problem.element.itemsize == 1) or problem
-        return [problem]
+        ways = []
+        for form in problem.forms():
+            for side, factor in enumerate(form.factors):
+                if _operand_objection(factor, form):
+                    form = repacked(form, side, k_major=self.element_bytes == 1) or form
+            ways.append(form)
+        return ways
+
+    def steps(self, problem: GemmProblem) -> int:
+        """A step stays within one line of A's memory, of which a convolution has several to a row."""
+        return problem.k // max(problem.a.columns, 1) * ceil_div(problem.a.columns, self.tile.k)
 
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
         return _operand_objection(problem.a, problem) or _operand_objection(problem.b, problem)
@@ -91,13 +106,14 @@ class HopperLoop(Loop):
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         epilogue, (a, b) = _epilogue(self, problem, chip), problem.factors
-        (a_loader, a_fields), (b_loader, b_fields) = loader(a, self.tile.m, 1), loader(b, self.tile.n, self.cluster)
+        a_loader = feeds.loader(a, feeds.SwizzledTile(a, self.tile.m, self.tile.k, 1))
+        b_loader = feeds.loader(b, feeds.SwizzledTile(b, self.tile.n, self.tile.k, self.cluster))
         program = Program(
             entry="gemm_pingpong" if self.teams > 1 else "gemm_cooperative",
             file="gemm/hopper.hip",
             threads=THREADS,
             attributes=f"CK_CLUSTER({self.cluster})" if self.cluster > 1 else "",
-            headers=["gemm/hopper/tma_loader.h", "gemm/scheduler.h", "gemm/epilogue.h"],
+            headers=[a_loader.header, b_loader.header, "gemm/scheduler.h", "gemm/epilogue.h"],
             definitions={
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
                 "WGMMA_K": WGMMA_K_BYTES // problem.element.itemsize,
@@ -105,8 +121,8 @@ class HopperLoop(Loop):
                 "TEAMS": self.teams,
                 "CLUSTER": self.cluster,
                 "SHARED_BYTES": chip.shared_bytes,
-                "LoaderA": a_loader,
-                "LoaderB": b_loader,
+                "LoaderA": a_loader.definition,
+                "LoaderB": b_loader.definition,
                 "Scheduler": schedule.definition(),
                 **epilogue.definitions(),
             },
@@ -115,14 +131,14 @@ class HopperLoop(Loop):
                 problem.formula.definition("Formula"),
             ],
         )
-        parameters = a_fields, b_fields, *epilogue.maps(), schedule.fields(), epilogue_parameters(problem)
+        parameters = a_loader.fields, b_loader.fields, *epilogue.maps(), schedule.fields(), epilogue_parameters(problem)
         clusters = min(schedule.jobs, self.workers(problem, chip))
         return Launch(program, clusters * self.cluster, chip.shared_bytes, parameters)
 
 
 @functools.lru_cache(64)
 def _epilogue(loop: HopperLoop, problem: GemmProblem, chip: Chip) -> HopperEpilogue:
-    stage_bytes = (loop.tile.m + loop.tile.n) * LINE_BYTES + 16  # with its two barriers
+    stage_bytes = (loop.tile.m + loop.tile.n) * loop.tile.k * loop.element_bytes + 16  # with its two barriers
     return HopperEpilogue(problem, loop.tile, loop.teams, chip.shared_bytes - loop.stages * stage_bytes)
 
 
@@ -131,4 +147,4 @@ def _operand_objection(operand: Matrix, problem: GemmProblem) -> str | None:
         return f"{operand.name} is {operand.dtype}, and the copy engine cannot convert it to {problem.element}"
     if operand.dtype.itemsize == 1 and not operand.is_row_major:
         return f"{operand.name} is int8, which must be contiguous along K"
-    return map_objection(operand.in_memory_order)
+    return feeds.objection(operand)

@@ -5,9 +5,8 @@ import math
 
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.runtime.launch import UNUSED_MAP, Fields
-from ckcupy.runtime.program import template
 from ckcupy.runtime.tensor_map import TensorMap
-from ckcupy.runtime.tensors import WIDEST_ACCESS, round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, round_up
 
 LINE_BYTES = 128
 MAX_LENGTH = 2**31 - 1024  # the copy engine's coordinates are int32, and a tile may overhang
@@ -33,26 +32,22 @@ def map_objection(lines: Matrix) -> str | None:
     return None
 
 
-def mapped(lines: Matrix, box: tuple[int, int], tile_bytes: int = 0) -> Fields:
+def mapped(lines: Matrix | None, box: tuple[int, int], batch_rank: int) -> Fields:
     """As `MappedBatch`."""
+    return (tiled_map(lines, box), layer_strides(lines)) if lines else (UNUSED_MAP, (0,) * batch_rank)
+
+
+def tiled_map(lines: Matrix, box: tuple[int, int]) -> TensorMap:
     size, (apart, layers) = lines.dtype.itemsize, _layers(lines)
     pitch = lines.strides[-2] * size or round_up(lines.columns * size, WIDEST_ACCESS)
-    tensor_map = TensorMap(lines.slot, size, (lines.columns, lines.rows, layers), (pitch, apart * size or pitch), box)
-    return tensor_map, tuple(stride // (apart or 1) for stride in lines.batch_strides[::-1]), tile_bytes
+    return TensorMap(
+        lines.slot, lines.offset, size, (lines.columns, lines.rows, layers), (pitch, apart * size or pitch), box
+    )
 
 
-def unmapped(like: Matrix) -> Fields:
-    return UNUSED_MAP, (0,) * len(like.batches), 0
-
-
-def loader(operand: Matrix, rows: int, sharers: int) -> tuple[str, Fields]:
-    """For tiles of that many rows. The rows of a tile that a short matrix lacks are not loaded at all."""
-    depth = LINE_BYTES // operand.dtype.itemsize
-    panel_rows = math.gcd(rows, depth)
-    tile = template("SwizzledTile", operand.dtype, rows, operand.is_row_major, panel_rows, sharers)
-    loaded = min(rows, round_up(operand.rows, 8)) if operand.is_row_major and sharers == 1 else rows
-    box = (depth, loaded // sharers) if operand.is_row_major else (panel_rows, depth // sharers)
-    return template("TmaLoader", tile), mapped(operand.in_memory_order, box, loaded * LINE_BYTES)
+def layer_strides(lines: Matrix) -> Shape:
+    """Innermost first."""
+    return tuple(stride // (_layers(lines)[0] or 1) for stride in lines.batch_strides[::-1])
 
 
 def _layers(lines: Matrix) -> tuple[int, int]:

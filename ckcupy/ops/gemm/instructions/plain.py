@@ -36,7 +36,8 @@ def multiply_add(sums: DType, lanes: int, wave_tile: tuple[int, int], k_major: t
             return Side(count * depth, row.format(f"i // {depth}"), f"i % {depth}", k_run=depth), row.format(own)
         return Side(count * depth, row.format(f"i % {count}"), f"i // {count}", row_run=count), row.format(own)
 
-    a, sum_row = side(f"lane // {across}", LANES_DOWN, rows, k_major[0], f"i // {columns}")
-    b, sum_column = side(f"lane % {across}", across, columns, k_major[1], f"i % {columns}")
+    # Shared memory serves 16-byte reads twice as fast if lanes 1 apart, or lanes 2 apart, ask for the same.
+    a, sum_row = side(f"lane // 2 % {LANES_DOWN}", LANES_DOWN, rows, k_major[0], f"i // {columns}")
+    b, sum_column = side(f"(lane % 2 + lane // {2 * LANES_DOWN} * 2)", across, columns, k_major[1], f"i % {columns}")
     rate = {"f4": 128, "f8": 64, "i4": 64}.get(sums.str[1:], 16)
     return MultiplyAdd(sums, LANES_DOWN * rows, across * columns, depth, lanes, a, b, sum_row, sum_column, rate)

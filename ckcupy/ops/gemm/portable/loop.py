@@ -1,19 +1,21 @@
-"""Configures kernels/gemm/portable.hip, the main loop that runs on every chip."""
+"""Configures kernels/gemm/portable.hip."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 from ckcupy.ops.gemm.instructions import matrix_instructions
 from ckcupy.ops.gemm.instructions.plain import multiply_add
-from ckcupy.ops.gemm.loop import Loop, epilogue_definitions, epilogue_parameters
+from ckcupy.ops.gemm.loop import Loader, Loop, epilogue_definitions, epilogue_parameters
 from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.portable import feeds
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Address, Fields, Launch
+from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS, round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 MAX_BLOCKS = 2**20  # beyond which a block takes several tiles; AMD allows 2^32 threads in a grid
 MAX_THREADS, MAX_RESIDENT_BLOCKS = 1024, 32
@@ -39,8 +41,10 @@ class PortableLoop(Loop):
 
     def __post_init__(self) -> None:
         for name, sizes in (("tile", self.tile), ("waves", self.waves)):
-            if any(size < 1 or size & (size - 1) for size in sizes):
-                raise ValueError(f"{name} is {tuple(sizes)}; this method needs powers of two")
+            if any(not 1 <= size <= feeds.MAX_TILE_SIDE or size & (size - 1) for size in sizes):
+                raise ValueError(
+                    f"{name} is {tuple(sizes)}; this method needs powers of two, up to {feeds.MAX_TILE_SIDE}"
+                )
 
     @property
     def span(self) -> Tile:
@@ -57,11 +61,15 @@ class PortableLoop(Loop):
         return _layout(self, problem, chip).objection()
 
     def preparations(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
-        layout, fast = _layout(self, problem, chip), problem
-        for side, operand in enumerate(problem.factors):
-            if not layout.is_wide(operand) or layout.is_gathered(operand):
-                fast = repacked(fast, side, k_major=layout.is_gathered(operand)) or fast
-        return [problem] if fast is problem else [problem, fast]
+        ways = []
+        for fast in problem.for_portable_loop():
+            ways.append(fast)
+            layout = _layout(self, fast, chip)
+            for side, factor in enumerate(fast.factors):
+                if layout.reads_in_chunk(factor) > 1 or layout.is_gathered(factor):
+                    fast = repacked(fast, side, k_major=layout.is_gathered(factor)) or fast
+            ways += [fast] * (fast is not ways[-1])
+        return ways
 
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
         return None
@@ -76,7 +84,7 @@ class PortableLoop(Loop):
         overhead = 1 + 8 / wave_m + 8 / wave_n + 8 / tile.m + 8 / tile.n  # small tiles spend more on moving data
         step = tile.m * tile.n * tile.k / layout.instruction.rate * overhead
         for rows, x in zip(tile, problem.factors, strict=False):
-            step += rows * tile.k * NARROW_READ * ((not layout.is_wide(x)) + layout.is_gathered(x))
+            step += rows * tile.k * NARROW_READ * (math.log2(layout.reads_in_chunk(x)) / 3 + layout.is_gathered(x))
         finish = tile.m * tile.n * (problem.formula.cost + 8) / 128
         busy = unit.steps * step + (unit.tiles + unit.parts) * finish
         waiting = worker.steps * STEP_LATENCY + (worker.tiles + worker.parts) * TILE_LATENCY
@@ -84,13 +92,14 @@ class PortableLoop(Loop):
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         layout = _layout(self, problem, chip)
-        (a, a_fields), (b, b_fields) = map(layout.loader, problem.factors, self.tile)
+        a, b = map(layout.loader, problem.factors, self.tile)
         program = Program(
             entry="gemm_mma" if self.uses_matrix_instruction else "gemm_fma",
             file="gemm/portable.hip",
             threads=layout.threads,
             headers=[
-                "gemm/portable/dense_loader.h",
+                a.header,
+                b.header,
                 "gemm/portable/multiply_add.h",
                 "gemm/scheduler.h",
                 "gemm/epilogue.h",
@@ -100,14 +109,14 @@ class PortableLoop(Loop):
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
                 "STAGES": self.stages,
                 "SHARED_BYTES": layout.shared_bytes,
-                "LoaderA": a,
-                "LoaderB": b,
+                "LoaderA": a.definition,
+                "LoaderB": b.definition,
                 "Scheduler": schedule.definition(),
                 **epilogue_definitions(problem),
             },
             code=[layout.instruction.wrapper(chip), problem.formula.definition("Formula")],
         )
-        parameters = a_fields, b_fields, schedule.fields(), epilogue_parameters(problem)
+        parameters = a.fields, b.fields, schedule.fields(), epilogue_parameters(problem)
         return Launch(program, min(schedule.jobs, MAX_BLOCKS), layout.shared_bytes, parameters)
 
 
@@ -152,29 +161,17 @@ class _Layout:
             return f"its sums and fragments of {element} alone would take {self._data_registers} registers a thread"
         return None
 
-    def is_wide(self, operand: Matrix) -> bool:
-        """Whether it can be read in chunks. Only along K may a line end inside one, unless it is ours, and padded."""
-        lines = operand.in_memory_order
-        is_near = 0 <= lines.strides[-2] < 2**31 // max(self._tile)
-        ends_well = operand.is_row_major or operand.slot < 0 or lines.columns % self._chunk == 0
-        return is_near and ends_well and lines.has_aligned_rows(self._chunk)
+    def reads_in_chunk(self, factor: Matrix) -> int:
+        return self._chunk // feeds.read_width(factor, self._chunk)
 
-    def is_gathered(self, operand: Matrix) -> bool:
+    def is_gathered(self, factor: Matrix) -> bool:
         """Whether its fragments would be read from shared memory a byte at a time."""
-        return self.instruction.element.itemsize == 1 and not operand.is_row_major
+        return self.instruction.element.itemsize == 1 and not factor.is_row_major
 
-    def loader(self, operand: Matrix, rows: int) -> tuple[str, Fields]:
-        instruction, is_wide = self.instruction, self.is_wide(operand)
-        tile = template("SharedTile", instruction.element, rows, self._tile.k, operand.is_row_major, instruction.grain)
-        readable_rows = round_up(operand.rows, self._chunk if is_wide and not operand.is_row_major else 1)
-        fields = (
-            Address(operand.slot),
-            operand.batch_strides[::-1],
-            operand.strides[-2:],
-            readable_rows,
-            operand.columns,
-        )
-        return template("DenseLoader", operand.dtype, tile, self.threads, is_wide), fields
+    def loader(self, factor: Matrix, rows: int) -> Loader:
+        instruction = self.instruction
+        tile = template("SharedTile", instruction.element, rows, self._tile.k, factor.is_row_major, instruction.grain)
+        return feeds.loader(factor, feeds.Reading(tile, self.threads, rows, feeds.read_width(factor, self._chunk)))
 
 
 _layout = functools.lru_cache(64)(_Layout)

@@ -1,0 +1,157 @@
+"""ckProfiler's convolutions."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ckcupy import epilogues, reference
+from ckcupy.cli.command import LOG, REPEAT, VERIFY, Parameter, at_least, code, size
+from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler, poison
+from ckcupy.cli.profiler import Job, profiler
+from ckcupy.epilogues.formula import Formula
+from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
+from ckcupy.ops.windows import Window
+from ckcupy.runtime.current import current_target
+from ckcupy.runtime.target import Array
+
+SIZES = {
+    "N": "images",
+    "K": "filters",
+    "C": "channels of the input",
+    "Y": "rows of a filter",
+    "X": "columns of a filter",
+    "Hi": "rows of an input image",
+    "Wi": "columns of an input image",
+    "Sy": "the stride down",
+    "Sx": "the stride across",
+    "Dy": "the dilation down",
+    "Dx": "the dilation across",
+}
+PADS = {"LPy": "padding above", "LPx": "padding on the left", "RPy": "padding below", "RPx": "padding on the right"}
+PADDING = [Parameter(name, help=help, type=at_least(0)) for name, help in PADS.items()]
+PARAMETERS = [
+    code("dtype", list(DTYPES)),
+    *(code("inL", ["NCHW", "NHWC"]), code("weiL", ["KCYX", "KYXC"]), code("outL", ["NKHW", "NHWK"])),
+    *(VERIFY, INIT, LOG, REPEAT),
+    *(size(name, help) for name, help in SIZES.items()),
+    *PADDING,
+]
+
+
+class _Tensors:
+    """A command's tensors. Whatever their layout in memory, they are seen with their channels last."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.dtype, self._fill, self._target = (
+            list(DTYPES.values())[options.dtype],
+            Filler(options.init),
+            current_target(),
+        )
+        padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
+        self.convolution = reference.conv.Convolution((options.Sy, options.Sx), padding, (options.Dy, options.Dx))
+        window = Window.of((options.Y, options.X), self.convolution.stride, self.convolution.dilation, padding)
+        outputs = window.sweep(0, options.Hi).outputs, window.sweep(1, options.Wi).outputs
+        self.shapes = {
+            "in": (options.N, options.Hi, options.Wi, options.C),
+            "wei": (options.K, options.Y, options.X, options.C),
+            "out": (options.N, *outputs, options.K),
+            "bias": (1, 1, 1, options.K),
+            "residual": (options.N, *outputs, options.K),
+        }
+        self._is_last = {
+            "in": options.inL,
+            "wei": options.weiL,
+            "bias": 1,
+            "out": options.outL,
+            "residual": options.outL,
+        }
+        self.flop = 2 * math.prod(self.shapes["out"][:3]) * math.prod(self.shapes["wei"])
+        self._target.check_size(max(self.flop // 2, math.prod(self.shapes["in"])))
+
+    def host(self, name: str) -> NDArray[Any]:
+        return self._fill(self.shapes[name], self.dtype, CENTRED if name == "wei" else UNIT)
+
+    def placed(self, name: str, values: NDArray[Any]) -> Array:
+        if self._is_last[name]:
+            return self._target.asarray(values.copy())
+        return self._target.asarray(values.transpose(0, 3, 1, 2).copy()).transpose(0, 2, 3, 1)
+
+
+def conv_job(
+    options: argparse.Namespace,
+    formula: Formula | None = None,
+    addends: Sequence[str] = (),
+    *,
+    is_backward: bool = False,
+    adds_atomically: bool = False,
+) -> Job:
+    tensors, operation = _Tensors(options), DeviceConv2dBwdData if is_backward else DeviceConv2dFwd
+    (source, result), dtype = ("out", "in") if is_backward else ("in", "out"), tensors.dtype
+    host = {name: tensors.host(name) for name in (source, "wei", *addends)}
+    first = tensors.host(result) if adds_atomically else poison(tensors.shapes[result], dtype)
+    inputs, out = {name: tensors.placed(name, x) for name, x in host.items()}, tensors.placed(result, first)
+    epilogue = formula(*(inputs[name] for name in addends)) if formula else None
+    geometry = tensors.convolution._asdict()
+    argument = operation.make_argument(
+        inputs[source], inputs["wei"], out, **geometry, epilogue=epilogue, accumulate=adds_atomically
+    )
+
+    def part(images: slice) -> reference.Expected:
+        if is_backward:
+            sums = tensors.convolution.backward(host[source][images], host["wei"], first[images].shape, dtype)
+        else:
+            sums = tensors.convolution.forward(host[source][images], host["wei"], dtype)
+        operands, function = (
+            [host[name][images if name == "residual" else ...] for name in addends],
+            formula and formula.__wrapped__,
+        )
+        if function and adds_atomically:
+            return reference.gemm.finished(
+                sums, dtype, lambda acc, old, *rest: function(acc, *rest) + old, [first[images], *operands]
+            )
+        return reference.gemm.finished(sums, dtype, function, operands)
+
+    instances = [op.retuned(strategy="atomic") for op in DeviceConv2dFwd.instances() if adds_atomically and op.waves]
+    return Job(
+        operation,
+        argument,
+        inputs,
+        outputs={result: out},
+        first_contents={result: first},
+        expected=lambda: [reference.Expected.by_parts(part, options.N)],
+        bytes=out.nbytes + sum(x.nbytes for x in inputs.values()),
+        flop=tensors.flop,
+        instances=instances,
+    )
+
+
+PROFILERS = [
+    profiler(name, f"profile {summary}", PARAMETERS, job)
+    for name, summary, job in (
+        ("conv_fwd", "out = conv(in, wei)", conv_job),
+        (
+            "conv_fwd_bias_relu",
+            "out = relu(conv(in, wei) + bias)",
+            partial(conv_job, formula=epilogues.bias_relu, addends=["bias"]),
+        ),
+        (
+            "conv_fwd_bias_relu_add",
+            "out = relu(conv(in, wei) + bias) + residual",
+            partial(conv_job, formula=epilogues.bias_relu_add, addends=["bias", "residual"]),
+        ),
+        (
+            "conv_fwd_bias_relu_atomic_add",
+            "out += relu(conv(in, wei) + bias), with atomics",
+            partial(conv_job, formula=epilogues.bias_relu, addends=["bias"], adds_atomically=True),
+        ),
+        (
+            "conv_bwd",
+            "the gradient of a convolution's input; sizes are the forward ones",
+            partial(conv_job, is_backward=True),
+        ),
+    )
+]

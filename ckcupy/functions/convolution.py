@@ -1,0 +1,75 @@
+"""2-D convolution, by PyTorch's arithmetic."""
+
+from typing import Any
+
+from ckcupy.functions.dispatch import Task, drop_in
+from ckcupy.ops.base import Menu
+from ckcupy.ops.call import Call, Request
+from ckcupy.ops.checks import integers
+from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
+from ckcupy.ops.conv.posing import Convolution, describe_conv, pose_conv
+from ckcupy.runtime.target import Array
+
+
+@drop_in
+def conv2d(
+    x: Array,
+    w: Array,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    accumulate: bool = False,
+    out: Array = None,
+    dtype: Any = None,
+    epilogue: Any = None,
+    instance: Any = None,
+) -> tuple[Call, Any]:
+    """Slides the filters `w` over the images `x`, without flipping them, with an epilogue fused into the same kernel.
+
+    Args:
+        x: Images, with any strides. Channels that are contiguous are fastest.
+        w: Filters: (K, R, S, C/groups) in "NHWC", and (K, C/groups, R, S) in "NCHW".
+        stride, dilation: Each a number, or (rows, columns).
+        padding: A number, (rows, columns), ((top, bottom), (left, right)), "same" or "valid".
+        groups: Into how many independent parts the channels and the filters are cut.
+        layout: The order of the axes of `x` and of the result, "NHWC" or "NCHW".
+        accumulate: Whether to add the result, after the epilogue, to what `out` holds.
+        out, dtype, epilogue, instance: As for `ck.matmul`.
+    """
+    options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
+    return describe_conv(_pose, x, w, out, stride=stride, padding=padding, dilation=dilation, **options), instance
+
+
+@drop_in
+def conv2d_backward_data(
+    dy: Array,
+    w: Array,
+    input_shape: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    accumulate: bool = False,
+    out: Array = None,
+    dtype: Any = None,
+    epilogue: Any = None,
+    instance: Any = None,
+) -> tuple[Call, Any]:
+    """The gradient of `ck.conv2d`'s input, which has `input_shape`, from `dy`, that of its output.
+
+    The options are the forward call's. Places that no filter reached get the epilogue of 0.
+    """
+    options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
+    shape = integers("input_shape", input_shape, 4)
+    call = describe_conv(_pose, dy, w, out, shape, stride=stride, padding=padding, dilation=dilation, **options)
+    return call, instance
+
+
+def _pose(request: Request, options: Convolution) -> Task:
+    problem, result = pose_conv(request, options)
+    return Task(Menu((DeviceConv2dBwdData if problem.is_backward else DeviceConv2dFwd,)), problem, (result,))

@@ -1,0 +1,90 @@
+"""Configures kernels/conv/depthwise.hip."""
+
+import math
+from dataclasses import replace
+
+from ckcupy.ops.call import Epilogue
+from ckcupy.ops.conv.product import ConvProduct
+from ckcupy.ops.reduce.operators import Fold
+from ckcupy.ops.reduce.results import Results
+from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.program import Program
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
+
+THREADS, OUTPUTS, MAX_TAPS, MAX_RUN_BYTES, RESIDENT = 128, 4, 5, 32, 512
+IMAGE, FILTER = 0, 1
+
+
+def depthwise_objection(product: ConvProduct) -> str | None:
+    if product.a.columns != 1:
+        return f"it is for groups of one channel, and these have {product.a.columns}"
+    return "it does not add atomically" if product.updates_atomically else None
+
+
+def depthwise_cycles(product: ConvProduct, chip: Chip) -> float:
+    return 2500 + max(product.work / 40, product.distinct_bytes / 18) / chip.units
+
+
+def depthwise_launch(product: ConvProduct) -> Launch:
+    images, (down, across) = product.a, product.a.sweeps
+    taps: Tensor = product.b
+    if down.dilation < 0:  # the kernel's outputs share inputs only if taps run downward
+        taps = taps.sliced(1, down.taps - 1, down.taps, -1)
+        down = down._replace(dilation=-down.dilation, before=down.before - (down.taps - 1) * down.dilation)
+    results = Results(product.e, None, Epilogue(product.formula, product.formula_operands))
+    own = [
+        replace(images, strides=(*images.strides[:2], 0, 0, 0)),
+        replace(taps, strides=(taps.strides[0], 0, 0, 0, taps.strides[3])),
+    ]
+    groups, batch, rows, columns, multiples = axes_of(product.e.shape, [*own, *results.tensors])
+    channels, others = (groups, multiples) if multiples.length == 1 else (multiples, groups)
+
+    is_channels_last = abs(channels.strides[2]) <= abs(columns.strides[2])
+    widest = min(WIDEST_ACCESS // images.dtype.itemsize, MAX_RUN_BYTES // product.sums.itemsize)
+    run, channels = channels.split(math.gcd(channels.length, widest) if is_channels_last else 1)
+    axes = [channels, others, columns, rows, batch] if is_channels_last else [columns, rows, channels, others, batch]
+    row_axis = 3 if is_channels_last else 1
+    outputs = OUTPUTS if down.dilation == 1 and down.stride <= 2 and down.taps > 1 else 1
+    counted = [axis.split(outputs)[1] if place == row_axis else axis for place, axis in enumerate(axes)]
+    grid = Grid.of(ceil_div(count(counted), THREADS), THREADS, count(counted), down.reach, across.reach)
+
+    def stream(number: int, x: Tensor, steps: tuple[int, ...]) -> str:
+        """With every stride that an address may be made of."""
+        return Access.of(x, number, run, [*axes, *(Axis(2, (step, step)) for step in steps)]).stream(0, x.dtype)
+
+    sink, sink_fields = results.part(run, axes)
+    program = Program(
+        entry="conv_depthwise",
+        file="conv/depthwise.hip",
+        threads=THREADS,
+        blocks_per_unit=RESIDENT // THREADS,
+        headers=["reduce/folds.h", "reduce/results.h"],
+        code=[product.formula.definition("Formula")],
+        definitions={
+            "THREADS": THREADS,
+            "Index": grid.index_type,
+            "RUN": run.length,
+            "OUTPUTS": outputs,
+            "STRIDE": down.stride if outputs > 1 else 1,
+            "TAPS": largest_divisor(down.taps, MAX_TAPS),
+            "ROW_AXIS": row_axis,
+            "COLUMN_AXIS": row_axis - 1,
+            "Image": stream(IMAGE, images, images.strides[2:4]),
+            "Filter": stream(FILTER, taps, taps.strides[1:3]),
+            "Fold": Fold("Total", product.sums).definition(grid.index_type),
+            "Outputs": sink,
+        },
+    )
+    parameters = (
+        divisors(axis.length for axis in counted),
+        (count(counted), rows.length),
+        tuple(
+            sweep.fields(stride * images.dtype.itemsize)
+            for sweep, stride in zip((down, across), images.strides[2:], strict=False)
+        ),
+        (Access.of(images, IMAGE, run, axes).fields(), Access.of(taps, FILTER, run, axes).fields(*taps.strides[1:3])),
+        sink_fields,
+    )
+    return Launch(program, grid.blocks, 0, parameters)

@@ -1,0 +1,149 @@
+"""A convolution as the kernels see it. Images have the axes (group, image, row, column, channel)."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from ckcupy.epilogues.codegen import identity
+from ckcupy.ops.call import Epilogue
+from ckcupy.ops.conv.factors import Patches, Taps
+from ckcupy.ops.conv.phases import Phase, Places, holes, phases
+from ckcupy.ops.conv.product import ConvProduct
+from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.repack import SUMS_SLOT, free_slot
+from ckcupy.ops.reduce.operators import Fold
+from ckcupy.ops.reduce.problem import ReduceProblem
+from ckcupy.ops.reduce.results import Results
+from ckcupy.ops.windows import Sweep
+from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
+
+ROW, COLUMN = 2, 3
+TAP_ROW, TAP_COLUMN = 1, 2
+MAX_THIN_COLUMNS = 64
+
+
+class Way(NamedTuple):
+    """Dense convolutions, and then sums, which between them write every result."""
+
+    products: tuple[ConvProduct, ...]
+    sums: tuple[ReduceProblem, ...] = ()
+    workspace: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    images: Tensor  # the input; or going backward, the gradient of the output
+    taps: Tensor  # (group, tap row, tap column, the result's channel, the images' channel)
+    sweeps: tuple[Sweep, Sweep]  # of the forward convolution
+    is_backward: bool
+    element: DType
+    sums: DType
+    results: Results
+    accumulates: bool  # so that the epilogue's last operand is the result
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return self.images, self.taps
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return self.results.epilogue.arrays
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return self.results.outputs
+
+    @property
+    def work(self) -> int:
+        down, across = self.sweeps
+        return max(self.images.shape[1] * down.outputs * across.outputs * self.taps.size, self.writes[0].size)
+
+    @cached_property
+    def bytes(self) -> int:
+        return sum(x.size * x.dtype.itemsize for x in (*self.reads, *self.writes))
+
+    @cached_property
+    def ways(self) -> list[Way]:
+        if not self.taps.size or not self.writes[0].size:
+            return [Way((), (self._sum_of_nothing(lambda x: x),))]
+        if not self.is_backward:
+            return [Way((self._product(self.taps, self.sweeps, self.results),))]
+        in_phases = self._in_phases()
+        return [in_phases, *([] if in_phases.sums else self._across_then_down())]
+
+    def _in_phases(self) -> Way:
+        down, across = self.sweeps
+        products = tuple(
+            self._product(
+                column.taps(row.taps(self.taps, TAP_ROW), TAP_COLUMN),
+                (row.sweep, column.sweep),
+                self.results.map(partial(row.places, axis=ROW)).map(partial(column.places, axis=COLUMN)),
+            )
+            for row, column in itertools.product(phases(down), phases(across))
+        )
+        reached = (Places(row.first, row.sweep.outputs, row.period) for row in phases(down))
+        unreached = [
+            *itertools.product(holes(down), [Places(0, across.length, 1)]),
+            *itertools.product(reached, holes(across)),
+        ]
+        return Way(products, tuple(self._sum_of_nothing(partial(_rectangle, *places)) for places in unreached))
+
+    def _across_then_down(self) -> list[Way]:
+        """For a result with few channels, where each pixel that is loaded would feed too few sums.
+
+        The filter's rows become more channels of a convolution along the images' rows alone. Its wide sums go to a
+        workspace, from which each result adds up those of its taps.
+        """
+        groups, tap_rows, _, channels, _ = self.taps.shape
+        rows = phases(self.sweeps[0])
+        top = min((row.sweep.taps - 1) * row.sweep.dilation - row.sweep.before for row in rows)
+        height = max(row.sweep.outputs - row.sweep.before for row in rows) - top
+        pitch = round_up(tap_rows * channels, WIDEST_ACCESS // self.sums.itemsize)
+        shape = groups, self.images.shape[1], height, self.sweeps[1].length, pitch
+        partials = Tensor.packed("the workspace", SUMS_SLOT, self.sums, shape)
+        if tap_rows == 1 or pitch > MAX_THIN_COLUMNS or partials.span[1] > 1.75 * self.bytes:
+            return []
+
+        def across(column: Phase) -> ConvProduct:
+            taps = column.taps(self.taps, TAP_COLUMN).permuted((0, 2, 1, 3, 4))
+            copy = Tensor.packed(taps.name, free_slot(()), self.element, taps.shape)
+            lines = Tensor.packed(
+                taps.name, copy.slot, self.element, (groups, 1, taps.shape[1], tap_rows * channels, taps.shape[4])
+            )
+            sweeps = Sweep(self.images.shape[ROW], 1, 1, 1, -top, 0, height), column.sweep
+            results = Results(column.places(partials, COLUMN), None, Epilogue(identity(self.sums), ()))
+            return replace(self._product(lines, sweeps, results), copies=(pose_copy(taps, copy, None),))
+
+        def down(row: Phase) -> ReduceProblem:
+            terms = partials.sliced(ROW, -row.sweep.before - top, row.sweep.outputs).split(4, tap_rows, channels)
+            terms = row.taps(terms, 4).permuted((0, 1, 2, 3, 5, 4))
+            slant = terms.strides[-1] + row.sweep.dilation * partials.strides[ROW]
+            terms = replace(terms, strides=(*terms.strides[:-1], slant))
+            return self._sum(terms, self.results.map(partial(row.places, axis=ROW)))
+
+        return [Way(tuple(map(across, phases(self.sweeps[1]))), tuple(map(down, rows)), (partials,))]
+
+    def _product(self, taps: Tensor, sweeps: tuple[Sweep, Sweep], results: Results) -> ConvProduct:
+        (e,), (formula, operands) = results.outputs, results.epilogue.map(lambda x: Matrix.of(x, 3))
+        a, b = Patches.over(self.images, *sweeps), Taps.of(taps)
+        return ConvProduct(a, b, Matrix.of(e, 3), self.element, self.sums, formula, operands)  # type: ignore[arg-type]
+
+    def _sum_of_nothing(self, part: Callable[[Tensor], Tensor]) -> ReduceProblem:
+        """The result stands in for the terms, which are never read, and so lends the kernel its layout."""
+        results = self.results.map(part)
+        (e,) = results.outputs
+        return self._sum(replace(e, shape=(*e.shape, 0), strides=(*e.strides, 0)), results)
+
+    def _sum(self, terms: Tensor, results: Results) -> ReduceProblem:
+        """Over the last axis."""
+        last, fold = terms.ndim - 1, Fold("Total", self.sums)
+        spread = results.map(lambda x: x.with_new_axis(last).broadcast_to(terms.shape))
+        return ReduceProblem(terms.shape, (last,), (terms,), identity(self.sums), fold, 1.0, spread, is_linear=False)
+
+
+def _rectangle(rows: Places, columns: Places, x: Tensor) -> Tensor:
+    return rows.of(columns.of(x, COLUMN), ROW)

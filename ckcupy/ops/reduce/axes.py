@@ -1,0 +1,39 @@
+"""NumPy's rules for `axis=`, and for the shape that it refers to."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ckcupy.ops.strided import Operand
+from ckcupy.runtime.tensors import Shape, Tensor
+
+
+def read_axis(axis: Any) -> int | tuple[int, ...] | None:
+    if axis is None or type(axis) is int:
+        return axis
+    try:
+        return tuple(map(operator.index, axis)) if isinstance(axis, tuple | list | range) else operator.index(axis)
+    except TypeError:
+        raise TypeError(f"axis is {axis!r}; it must be an integer, a tuple of them, or None") from None
+
+
+def common_shape(arguments: Iterable[Operand]) -> Shape:
+    arrays = [x for x in arguments if isinstance(x, Tensor)]
+    try:
+        return np.broadcast_shapes(*(x.shape for x in arrays))
+    except ValueError:
+        shapes = ", ".join(f"{x.name} is {x.shape}" for x in arrays)
+        raise ValueError(f"{shapes}: these do not broadcast together; add axes with [:, None]") from None
+
+
+def normalised_axes(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ...]:
+    given = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    for each in given:
+        if not -rank <= each < rank:
+            raise np.exceptions.AxisError(each, rank)
+    axes = sorted(each % rank for each in given)
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis is {axis}, which has a duplicate value; name each axis once")
+    return tuple(axes)

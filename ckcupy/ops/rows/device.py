@@ -1,0 +1,136 @@
+"""DeviceSoftmax and DeviceNormalization, and how they lay rows over threads."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+from ckcupy.ops.base import Argument, DeviceOperation
+from ckcupy.ops.checks import one_of
+from ckcupy.ops.reduce.geometry import LINE_BYTES, MEMORY_BYTES_PER_CYCLE, ROUND_TRIP, Geometry
+from ckcupy.ops.rows.launches import FIRST, ONLY, SECOND, rows_launch, walk_of
+from ckcupy.ops.rows.problem import DEFAULT_EPS, SOFTMAXES, RowsProblem, describe_rows, pose_rows
+from ckcupy.ops.strided import MAX_SHORT_INDEX
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.target import Array
+from ckcupy.runtime.tensors import ceil_div, power_of_two_above
+
+METHODS = "block", "cluster", "two_pass"
+MAX_CLUSTER = 8
+MAX_HELD_RUNS = 32
+SECTOR_BYTES = 32
+BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
+
+Self = TypeVar("Self", bound="_Rows")
+
+
+class _Rows(DeviceOperation[RowsProblem]):
+    problem_type = RowsProblem
+    spelling: ClassVar = {"method": METHODS, "threads": "threads", "held": "held"}
+    ops: ClassVar[Sequence[str]]
+
+    def __init__(self, *, method: str = "two_pass", threads: int = 256, held: int = 32) -> None:
+        self.method = one_of("method", method, METHODS)
+        self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
+        self.held = one_of("held", held, (8, 16, 32, 64))
+
+    @classmethod
+    @functools.cache
+    def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]:
+        blocks = [cls(method="block", threads=threads) for threads in (128, 256, 512, 1024)]
+        clusters = [
+            cls(method="cluster", threads=256),
+            cls(method="cluster", threads=512),
+            cls(method="cluster", threads=512, held=64),
+        ]
+        return *blocks, *clusters * _has_clusters(chip), cls()
+
+    def objection(self, problem: RowsProblem, chip: Chip) -> str | None:
+        if problem.op not in self.ops:
+            return f"it computes {' and '.join(self.ops)}, not {problem.op}"
+        geometry = self._geometry(problem, chip)
+        if 2 * self.threads * geometry.walk.run_state_bytes > chip.shared_bytes:
+            return f"{chip.name} has too little shared memory for its threads' statistics"
+        if self.method == "cluster":
+            if not _has_clusters(chip):
+                return f"it needs a real sm_90 or later, not {'the emulator' if chip.emulated else chip.name}"
+            if not geometry.walk.is_rowwise or geometry.splits == 1 or problem.work > MAX_SHORT_INDEX * 64:
+                return "it is for contiguous rows that one block cannot hold"
+        most = {"block": 1, "cluster": MAX_CLUSTER}.get(self.method, MAX_SPLITS)
+        return (
+            f"a row is too long for the registers of {most * self.threads} threads" if geometry.splits > most else None
+        )
+
+    def estimate(self, problem: RowsProblem, chip: Chip) -> float:
+        """Larger teams idle for longer while they merge, and narrow columns waste part of each line."""
+        geometry = self._geometry(problem, chip)
+        walk, passes = geometry.walk, 2 if self.method == "two_pass" else 1
+        width = walk.run_bytes * (geometry.reduced_threads if walk.is_rowwise else geometry.kept_threads)
+        waste = 1 if walk.is_rowwise or geometry.tiles == 1 else max(1, (LINE_BYTES / width) ** 0.7)
+        idling = 1 + self.threads * self.held / 2**18 + (self.method == "cluster") * 0.04
+        moved = (1 + passes) * problem.work * walk.table.leader.dtype.itemsize * waste
+        return passes * 2 * ROUND_TRIP + moved * idling / chip.units / MEMORY_BYTES_PER_CYCLE
+
+    def launches(self, problem: RowsProblem, chip: Chip) -> Sequence[Launch]:
+        steps = (FIRST, SECOND) if self.method == "two_pass" else (ONLY,)
+        return [rows_launch(problem, self._geometry(problem, chip), step) for step in steps]
+
+    def _geometry(self, problem: RowsProblem, chip: Chip) -> Geometry:
+        """A row gets the fewest threads that can hold it, but no fewer than cover a line of memory."""
+        walk, threads = walk_of(problem), self.threads
+        items, in_line = max(walk.reduced_items, 1), max(1, LINE_BYTES // walk.run_bytes)
+        most_held = max(1, min(self.held * 4 // problem.real.itemsize // walk.run.length, MAX_HELD_RUNS))
+        holders = power_of_two_above(ceil_div(items, most_held))
+        if walk.is_rowwise:
+            holders = max(holders, min(power_of_two_above(items), in_line))
+        else:
+            columns = power_of_two_above(max(walk.kept_items, 1))
+            least = in_line if self.method == "two_pass" else max(1, SECTOR_BYTES // walk.run_bytes)
+            holders = min(max(holders, threads // columns), threads // min(least, columns))
+        holders = min(holders, threads)
+        splits = ceil_div(items, holders * most_held)
+        if self.method == "two_pass":
+            geometry = Geometry(walk, threads, threads // holders, 1, most_held)
+            return geometry.split(min(MAX_SPLITS, ceil_div(BLOCKS_PER_UNIT * chip.units, max(geometry.tiles, 1))))
+        held = ceil_div(items, holders * splits)
+        geometry = Geometry(walk, threads, threads // holders, 1, min(most_held, held + held % 2 * (held > 4)))
+        return replace(geometry, splits=splits)
+
+
+class DeviceSoftmax(_Rows):
+    """Softmax, or its logarithm, in one tuning. The default takes any problem.
+
+    Args:
+        method: What holds a row. "block" and "cluster" (sm_90 and later) hold it in registers, and read it once.
+            "two_pass" reads it twice, and so takes any length.
+        threads: In a block.
+        held: The most float32 values that a thread holds.
+    """
+
+    ops = SOFTMAXES
+
+    @staticmethod
+    def make_argument(
+        x: Array, out: Array, axis: Any = -1, *, log: bool = False, **options: Any
+    ) -> Argument[RowsProblem]:
+        """Binds it to its arrays. It takes `ck.softmax`'s keywords, and with `log` it is `ck.log_softmax`."""
+        return Argument.of(describe_rows(pose_rows, SOFTMAXES[bool(log)], x, out, axis=axis, **options))
+
+
+class DeviceNormalization(_Rows):
+    """Layer norm or RMS norm, with `DeviceSoftmax`'s tunings."""
+
+    ops = tuple(DEFAULT_EPS)
+
+    @staticmethod
+    def make_argument(
+        x: Array, out: Array, weight: Array = None, bias: Array = None, *, op: str = "layer_norm", **options: Any
+    ) -> Argument[RowsProblem]:
+        """Binds it to its arrays. It takes `op="layer_norm"` or `"rms_norm"`, and that function's keywords."""
+        options.setdefault("eps", DEFAULT_EPS[one_of("op", op, DEFAULT_EPS)])
+        return Argument.of(describe_rows(pose_rows, op, x, out, weight, bias, **options))
+
+
+def _has_clusters(chip: Chip) -> bool:
+    return chip.sm >= 90 and not chip.emulated

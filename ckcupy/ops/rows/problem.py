@@ -1,0 +1,138 @@
+"""A row operation as the kernel sees it: results = epilogue(scaled(term(inputs)))."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ckcupy.epilogues.codegen import TypedFormula, identity, specialise_term
+from ckcupy.epilogues.formula import bind, epilogue
+from ckcupy.ops.call import Call, Epilogue, Request, TracedFormula, chained
+from ckcupy.ops.reduce.axes import common_shape, normalised_axes, read_axis
+from ckcupy.ops.reduce.operators import real_type
+from ckcupy.ops.reduce.results import Results
+from ckcupy.ops.strided import Operand
+from ckcupy.runtime.dtypes import F64, DType, is_float, require_kernel_type
+from ckcupy.runtime.program import template
+from ckcupy.runtime.target import Array
+from ckcupy.runtime.tensors import Shape, Tensor
+
+SOFTMAXES = "softmax", "log_softmax"
+DEFAULT_EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}
+
+
+class Rows(NamedTuple):
+    """A call's options."""
+
+    op: str
+    axis: int | tuple[int, ...] | None
+    eps: float
+    dtype: Any
+
+
+@dataclass(frozen=True)
+class RowsProblem:
+    op: str
+    eps: float
+    shape: Shape
+    axes: tuple[int, ...]
+    inputs: tuple[Operand, ...]  # the term's arguments, of that shape
+    term: TypedFormula
+    real: DType
+    results: Results
+    is_quick: bool  # whether the result is too narrow to show a quick exponential's error
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        """None: an element is written by the thread that read it last."""
+        return ()
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return *(x for x in self.inputs if isinstance(x, Tensor)), *self.results.epilogue.arrays
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return self.results.outputs
+
+    @property
+    def work(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def statistic(self) -> str:
+        """As in kernels/norm/statistics.h."""
+        if self.op in SOFTMAXES:
+            return template("Softmax", self.real, self.op == "log_softmax", self.is_quick)
+        return template("LayerNorm" if self.op == "layer_norm" else "RmsNorm", self.real)
+
+    @property
+    def state_bytes(self) -> int:
+        return self.real.itemsize * {"layer_norm": 4, "rms_norm": 1}.get(self.op, 2)
+
+
+@epilogue
+def _weighted(value: Any, weight: Any) -> Any:
+    return value * weight
+
+
+@epilogue
+def _biased(value: Any, bias: Any) -> Any:
+    return value + bias
+
+
+def describe_rows(
+    pose: Any,
+    op: str,
+    x: Array,
+    out: Array,
+    weight: Array = None,
+    bias: Array = None,
+    *,
+    eps: float = 0.0,
+    axis: Any = -1,
+    pre: Any = None,
+    dtype: Any = None,
+    epilogue: Any = None,
+) -> Call:
+    if not eps >= 0:
+        raise ValueError(f"eps is {eps}; it must be 0 or more")
+    scaling = None if weight is None else _weighted(weight)._replace(names=("weight",))
+    shift = None if bias is None else _biased(bias)._replace(names=("bias",))
+    formulas, outs = (bind(pre), scaling, shift, bind(epilogue)), () if out is None else (out,)
+    return Call(pose, ("x",), (x,), formulas, outs, (Rows(op, read_axis(axis), float(eps), dtype),))
+
+
+def pose_rows(request: Request, options: Rows) -> RowsProblem:
+    (x,), (pre, scaling, shift, traced) = request.inputs, request.formulas
+    require_kernel_type(x.name, x.dtype)
+    arguments = x, *(pre.operands if pre else ())
+    shape = common_shape(arguments)
+    axes = normalised_axes(options.axis, len(shape))
+    result = request.output(shape, request.result_type(options.dtype, x.dtype if is_float(x.dtype) else F64))
+    require_kernel_type(result.name, result.dtype)
+
+    real = real_type(x.dtype, result.dtype)
+    term = specialise_term(pre.trace, x.dtype, pre.operands, real) if pre else identity(real)
+    is_type_given = options.dtype is not None or bool(request.outs)
+    finish = Epilogue.of(traced, real, result, is_type_given=is_type_given)
+    if affine := [_along(formula, shape, axes) for formula in (scaling, shift) if formula]:
+        finish = Epilogue.of(chained(*affine, traced), real, result, is_type_given=is_type_given)
+    inputs = tuple(y.broadcast_to(shape) if isinstance(y, Tensor) else y for y in arguments)
+    is_quick = real != F64 and result.dtype.itemsize <= 2
+    return RowsProblem(
+        options.op, options.eps, shape, axes, inputs, term, real, Results(result, None, finish), is_quick
+    )
+
+
+def _along(formula: TracedFormula, shape: Shape, axes: tuple[int, ...]) -> TracedFormula:
+    """Lays a weight or a bias along the row's axes."""
+    (operand,), row = formula.operands, tuple(shape[axis] for axis in axes)
+    if not isinstance(operand, Tensor):
+        return formula
+    if operand.shape != row:
+        raise ValueError(
+            f"{operand.name} has shape {operand.shape}, but x is {shape}, so along axes {axes} it must be {row}"
+        )
+    for axis in range(len(shape)):
+        operand = operand if axis in axes else operand.with_new_axis(axis)
+    return formula._replace(operands=(operand,))

@@ -1,0 +1,23 @@
+// How a window moves along one side of an image. ckcupy/ops/windows.py is the other side of this file.
+#pragma once
+#include "core/types.h"
+
+namespace ck {
+
+struct Sweep {
+  i64 length, taps, stride, dilation, padding;
+  i64 step;  // in memory, from one place to the next
+
+  // The place of an output's first tap.
+  template <class Place>
+  CK_DEVICE Place start(Place output) const {
+    return output * Place(stride) - Place(padding);
+  }
+
+  template <class Place>
+  CK_DEVICE bool contains(Place place) const {
+    return Wrapping<Place>(place) < Wrapping<Place>(length);
+  }
+};
+
+}  // namespace ck

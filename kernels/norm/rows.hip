@@ -1,0 +1,129 @@
+// Softmax and the norms, along any axes, which reduce/table.h lays over blocks and threads. A thread holds HELD runs in
+// its registers. From those it makes a statistic, which is merged over the row and handed back to all, and then each
+// turns its own values into results. So a row that a team's registers can hold is read once.
+//
+// A longer one takes two launches: the first leaves each split's state in a workspace, and the second merges those, and
+// reads the row again.
+//
+// Who waits for whom: a block's threads meet for each level of the merge, and the team's once more after it. A team is
+// a block or a cluster, which starts as one.
+//
+// Python supplies what the table needs; HELD; PASS; Team; Source, of plain values; and Outputs, over all the axes.
+#include "reduce/ends.h"
+#include "reduce/table.h"
+
+namespace ck {
+
+enum Pass { ONLY, FIRST, SECOND };
+
+struct Params : Table {
+  Source::Params source;
+  Outputs::Params outputs;
+  RowParams row;
+  States* partials;  // for each kept item, those of its splits
+};
+
+// The reduced items `first`, and on at the threads' spacing, of one kept item. Those from `end` on count for nothing.
+class Held {
+ public:
+  CK_DEVICE Held(const Params& params, const Array<Index, KEPT_RANK>& kept, Index first, Index end)
+      : params(params), kept(kept), first(first), end(end) {
+    int runs = 0;
+    CK_UNROLL
+    for (int held = 0; held < HELD; ++held) {
+      const auto run =
+          Source::read<RUN>(params.source, kept, params.reduced.locate(lesser(item(held), end - 1)), Index(0));
+      CK_UNROLL
+      for (int i = 0; i < RUN; ++i) value(held, i) = run[i];
+      runs += item(held) < end;
+    }
+    CK_UNROLL
+    for (int i = 0; i < KEPT_RUN; ++i) states[0][i] = Fold::of(values[i], runs * REDUCED_RUN);
+  }
+
+  CK_DEVICE void finish(const States& whole) {
+    CK_UNROLL
+    for (int i = 0; i < KEPT_RUN; ++i) {
+      const Fold::Scale scale(states[0][i], whole[0][i], params.row);
+      CK_UNROLL
+      for (Value& each : values[i].items) each = scale(each);
+    }
+    CK_UNROLL
+    for (int held = 0; held < HELD; ++held) {
+      Array<Value, RUN> run;
+      CK_UNROLL
+      for (int i = 0; i < RUN; ++i) run[i] = value(held, i);
+      if (item(held) < end) Outputs::put(params.outputs, place(held), run, 1);
+    }
+  }
+
+  States states;
+
+ private:
+  using Place = Array<Index, KEPT_RANK + REDUCED_RANK>;
+
+  CK_DEVICE Index item(int held) const { return first + held * params.reduced_threads(); }
+  CK_DEVICE Value& value(int held, int i) { return values[i % KEPT_RUN][held * REDUCED_RUN + i % REDUCED_RUN]; }
+
+  CK_DEVICE Place place(int held) const {
+    struct Both {
+      Array<Index, KEPT_RANK> kept;
+      Array<Index, REDUCED_RANK> reduced;
+    };
+    return bit_cast<Place>(Both{kept, params.reduced.locate(item(held))});
+  }
+
+  const Params& params;
+  Array<Index, KEPT_RANK> kept;
+  Index first, end;
+  Array<Value, HELD * REDUCED_RUN> values[KEPT_RUN];
+};
+
+// From each thread's state to the row's.
+CK_DEVICE States merge_row(const Params& params, u32 kept_thread, u32 reduced_thread, States states) {
+  merge_threads(params, reduced_thread, states);
+  if (ROWWISE && Team::MEMBERS == 1 && params.reduced_threads() <= LANES) return states;
+  States* const board =
+      reinterpret_cast<States*>(shared_memory<SHARED_BYTES>()) + THREADS + kept_thread * Team::MEMBERS;
+  Team::hand_out(board, reduced_thread == 0, states);
+  states = load_shared<States>(board);
+  CK_UNROLL
+  for (int member = 1; member < Team::MEMBERS; ++member) merge_into(states, load_shared<States>(board + member));
+  return states;
+}
+
+CK_DEVICE void run(const Params& params) {
+  const auto thread = params.threads.locate(u32(thread_index()));
+  const u32 kept_thread = thread[ROWWISE], reduced_thread = thread[!ROWWISE];
+  const Divisor& splits = params.blocks.lengths[1];
+  Team::start();
+  await_earlier_work();
+  for_each_block<Index>(params.block_count(), [&](Index block) {
+    const auto place = splits.split(block);
+    const Index split = place.remainder, own = place.quotient * params.kept_threads() + kept_thread;
+    const Index item = lesser<Index>(own, params.kept_items - 1), begin = split * Index(params.share);
+    const Index end = lesser<Index>(begin + params.share, params.reduced_elements / u64(REDUCED_RUN));
+    const auto kept = params.kept.locate(item);
+    const Index first = begin + reduced_thread, trip = HELD * params.reduced_threads();
+    States* const partials = params.partials + u64(item) * splits.value;
+    States states = {repeat<KEPT_RUN>(Fold::none())};
+
+    if constexpr (PASS == ONLY) {
+      Held held(params, kept, first, end);
+      states = merge_row(params, kept_thread, reduced_thread, held.states);
+      if (own == item) held.finish(states);
+    } else if constexpr (PASS == FIRST) {
+      for (Index next = first; next < end; next += trip) merge_into(states, Held(params, kept, next, end).states);
+      merge_threads(params, reduced_thread, states);
+      if (own == item && reduced_thread == 0) store_global(partials + split, states);
+    } else {
+      for (u32 other = reduced_thread; other < u32(splits.value); other += params.reduced_threads()) {
+        merge_into(states, load_global<States>(partials + other));
+      }
+      states = merge_row(params, kept_thread, reduced_thread, states);
+      for (Index next = first; own == item && next < end; next += trip) Held(params, kept, next, end).finish(states);
+    }
+  });
+}
+
+}  // namespace ck

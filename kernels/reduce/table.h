@@ -1,0 +1,62 @@
+// The kept items and the reduced items of a tensor form a table, and a block takes a rectangle of it: a tile of kept
+// items, and one split's share of the reduced ones. Its threads form a grid over that rectangle, with neighbouring
+// lanes along whichever side is contiguous in memory: the reduced side if ROWWISE. Runs lie that way too.
+//
+// Python supplies: THREADS, SHARED_BYTES, Index, KEPT_RANK, REDUCED_RANK, ROWWISE, RUN, Fold; and ITEMS, the kept items
+// that a thread has.
+#pragma once
+#include "core/strided.h"
+
+namespace ck {
+
+struct Table {
+  Axes<KEPT_RANK> kept;
+  Axes<REDUCED_RANK> reduced;
+  Axes<2> threads;  // along the contiguous side, then the other
+  Axes<2> blocks;   // tiles, then splits
+  i64 kept_items, reduced_elements, share;
+
+  CK_DEVICE u32 kept_threads() const { return threads.lengths[ROWWISE].value; }
+  CK_DEVICE u32 reduced_threads() const { return threads.lengths[!ROWWISE].value; }
+  CK_DEVICE i64 block_count() const { return blocks.lengths[0].value * blocks.lengths[1].value; }
+};
+
+constexpr int KEPT_RUN = ROWWISE ? 1 : RUN, REDUCED_RUN = ROWWISE ? RUN : 1;
+using State = Fold::State;
+using States = Array<Array<State, KEPT_RUN>, ITEMS>;
+
+CK_DEVICE void merge_into(States& states, const States& others) {
+  CK_UNROLL
+  for (int k = 0; k < ITEMS; ++k) {
+    CK_UNROLL
+    for (int i = 0; i < KEPT_RUN; ++i) states[k][i] = Fold::merge<false>(states[k][i], others[k][i]);
+  }
+}
+
+// Leaves the whole result with the first of the threads that hold parts of it. `thread` is this one's place among them.
+// If ROWWISE and they are all in one wave, every one of them has it.
+CK_DEVICE void merge_threads(const Table& table, u32 thread, States& states) {
+  u32 holders = table.reduced_threads(), spacing = table.kept_threads();
+  if constexpr (ROWWISE) {
+    CK_ROLLED
+    for (u32 mask = lesser<u32>(holders, LANES) / 2; mask; mask /= 2) {
+      auto words = bit_cast<Array<u32, sizeof(States) / 4>>(states);
+      CK_UNROLL
+      for (u32& word : words.items) word = exchange_lanes(word, mask);
+      merge_into(states, bit_cast<States>(words));
+    }
+    holders /= LANES, thread /= LANES, spacing = LANES;
+  }
+  static_assert(THREADS * sizeof(States) <= SHARED_BYTES);
+  States* const mine = reinterpret_cast<States*>(shared_memory<SHARED_BYTES>()) + thread_index();
+  CK_ROLLED
+  while (holders > 1) {
+    const u32 staying = (holders + 1) / 2;
+    if (staying <= thread && thread < holders) store_shared(mine, states);
+    sync_block();
+    if (thread + staying < holders) merge_into(states, load_shared<States>(mine + staying * spacing));
+    holders = staying;
+  }
+}
+
+}  // namespace ck

@@ -1,0 +1,104 @@
+"""Convolutions in f16 and NHWC, against cuDNN through PyTorch, which also gives the float64 answers."""
+
+import functools
+
+import cupy
+import pytest
+
+import ckcupy as ck
+from tests.benchmarks.data import label, normal, shape_list
+from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
+from tests.benchmarks.racing import rotation
+from tests.resnet import example, random_weights
+
+pytestmark = pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")
+
+# Images, channels, their side, filters, their side, stride, groups.
+STEM, DEPTHWISE = (128, 3, 224, 64, 7, 2, 1), (128, 256, 56, 256, 3, 1, 256)
+SQUARES = [(128, channels, side, channels, 3, 1, 1) for channels, side in [(64, 56), (256, 14), (512, 7)]]
+
+
+def nchw(x):
+    return x.permute(0, 3, 1, 2) if x.ndim == 4 else x
+
+
+def case(layer, kind):
+    """`kind` is "forward", "backward" or an epilogue's name. Returns ckcupy, the peers, and the right answer."""
+    n, c, side, k, taps, stride, groups = layer
+    x_shape, y_shape = (n, side, side, c), (n, *[-(-side // stride)] * 2, k)
+    options, geometry = (
+        {"stride": stride, "padding": taps // 2, "groups": groups},
+        ([stride] * 2, [taps // 2] * 2, [1, 1]),
+    )
+    extras = {"bias_relu": [k], "bias_add_relu": [k, y_shape]}.get(kind, [])
+
+    def ours(images, w, *operands):
+        if kind == "backward":
+            return ck.conv2d_backward_data(images, w, x_shape, **options)
+        return ck.conv2d(images, w, **options, epilogue=getattr(ck.epilogues, kind)(*operands) if operands else None)
+
+    def plain(torch, images, w, *operands):
+        if kind == "backward":
+            like = nchw(images.new_empty(x_shape))
+            arguments = images, like, w, None, *geometry, False, [0, 0], groups, [True, False, False]
+            return torch.ops.aten.convolution_backward(*arguments)[0]
+        y = torch.nn.functional.conv2d(images, w, *operands[:1], **options)
+        return (y.add_(operands[1]) if operands[1:] else y).relu_() if operands else y
+
+    def fused(torch, images, w, bias, *residual):
+        if residual:
+            return torch.cudnn_convolution_add_relu(images, w, residual[0], 1, bias, *geometry, groups)
+        return torch.cudnn_convolution_relu(images, w, bias, *geometry, groups)
+
+    def peer(function, sets):
+        return on_torch(lambda torch, *arrays: function(torch, *map(nchw, arrays)).permute(0, 2, 3, 1), sets)
+
+    def inputs():
+        w = normal((k, taps, taps, c // groups), scale=(taps * taps * c / groups) ** -0.5)
+        return normal(y_shape if kind == "backward" else x_shape), w, *map(normal, extras)
+
+    sets = rotation(inputs)
+    with torch_module().backends.cudnn.flags(enabled=True, benchmark=False):
+        expected = as_float64(peer(plain, [list(map(as_float64, sets[0]))]).calls[0]())
+    return on_cupy(ours, sets), {"cuDNN": peer(plain, sets), "fused cuDNN": extras and peer(fused, sets)}, expected
+
+
+@pytest.mark.parametrize(
+    ("layer", "kind", "bar"),
+    [
+        (STEM, "forward", 1.0),
+        (STEM, "backward", 2.0),
+        *((layer, kind, 0.9) for layer in SQUARES for kind in ("forward", "backward")),
+        (DEPTHWISE, "forward", 0.9),
+    ],
+    ids=label,
+)
+def test_layer(race, layer, kind, bar):
+    ours, peers, expected = case(layer, kind)
+    race(ours, peers, expected=expected, bar=bar)
+
+
+@pytest.mark.parametrize(("kind", "bar"), [("bias_relu", 1.0), ("bias_add_relu", 1.0), ("backward", 0.9)])
+def test_resnet_layers(race_list, kind, bar):
+    rows = shape_list("resnet50_conv.csv")
+    layers = [(*(int(row[column]) for column in ("n", "c", "h", "k", "r", "stride_h")), 1) for row in rows]
+    race_list(
+        ((label(layer), *case(layer, kind)) for layer in layers), bar=bar, weights=[int(row["count"]) for row in rows]
+    )
+
+
+def test_whole_resnet(race):
+    torch, models, weights = torch_module(), pytest.importorskip("torchvision.models"), random_weights()
+
+    @functools.cache
+    def network(dtype):
+        model = models.resnet50().eval().requires_grad_(False)
+        model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()}, strict=False)
+        return model.to("cuda", dtype, memory_format=torch.channels_last)
+
+    sets, half = rotation(lambda: (normal((128, 224, 224, 3)),)), network(torch.float16)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        expected = as_float64(on_torch(lambda _, x: network(torch.float64)(nchw(x).double()), sets).calls[0]())
+    ours = example.ResNet50(weights)
+    peers = {"torch.compile": on_torch(lambda _, x: half(nchw(x)), sets, compiled=True)}
+    race(on_cupy(lambda x: ours(x).astype(cupy.float16), sets), peers, expected=expected, bar=1.0)
