@@ -3,14 +3,17 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, ParamSpec
+
+import numpy as np
 
 from ckcupy.ops.base import PLANS_KEPT, Menu
 from ckcupy.ops.call import Call, MisalignedError, Signature
 from ckcupy.ops.plan import Hazards, Plan, Problem
+from ckcupy.runtime.current import target_if_array
 from ckcupy.runtime.target import Array, Target, element_alignment
-from ckcupy.runtime.tensors import Tensor
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 
 Parameters = ParamSpec("Parameters")
 
@@ -44,19 +47,74 @@ class _Prepared(NamedTuple):
     results: tuple[Tensor, ...]
 
 
+class _Shortcut(NamedTuple):
+    """All that a call needs if it looks like an earlier one that had no formula. It halves the cost of a small call."""
+
+    prepared: _Prepared
+    order: list[int]  # for each slot, which of the arrays among the arguments it is
+    outs: int  # how many of those slots, the last ones, are outputs
+    returns_outs: bool
+
+
+_shortcuts: dict[Hashable, _Shortcut] = {}
+
+
 def drop_in(describe: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parameters, Any]:
     """Makes a function that describes its call, and the `instance=` that it was given, into one that carries it out."""
 
     @functools.wraps(describe)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        return _execute(*describe(*args, **kwargs))
+        target = target_if_array(args[0]) if args else None
+        if target is None or "epilogue" in kwargs or not target.is_active():
+            return _execute(*describe(*args, **kwargs))
+        look, arrays, addresses = _glance(target, (describe, target, *kwargs), (*args, *kwargs.values()))
+        try:
+            shortcut = _shortcuts.get(look)
+        except TypeError:
+            look = shortcut = None
+        if shortcut:
+            words = [addresses[place] for place in shortcut.order]
+            if not shortcut.outs:
+                return _run(target, shortcut.prepared, words, ())
+            if shortcut.outs == 1 and not shortcut.prepared.hazards.first(words):
+                shortcut.prepared.plan.run(words)
+                return arrays[shortcut.order[-1]] if shortcut.returns_outs else None
+        return _execute(*describe(*args, **kwargs), look and (look, arrays))
 
     function.describe = describe  # type: ignore[attr-defined]
     function.__signature__ = inspect.signature(describe).replace(return_annotation=Any)  # type: ignore[attr-defined]
     return function
 
 
-def _execute(call: Call, instance: Any) -> Any:
+def forget_choices() -> None:
+    _prepare.cache_clear()
+    _shortcuts.clear()
+
+
+def _glance(target: Target, look: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[Hashable, list[Array], list[int]]:
+    """What a call looks like, its arrays, and their addresses. An array that is passed twice is part of the look."""
+    arrays, addresses, array_type = [], [], target.xp.ndarray
+    for x in values:
+        if type(x) is array_type:
+            address = target.address(x)
+            arrays.append(x)
+            addresses.append(address)
+            look += x.shape, x.strides, x.dtype, address < 0, address % WIDEST_ACCESS, addresses.index(address)
+        else:
+            look += type(x), x
+    return look, arrays, addresses
+
+
+def _remember(call: Call, prepared: _Prepared, look: Hashable, arrays: list[Array]) -> None:
+    order = [max((place for place, x in enumerate(arrays) if x is value), default=-1) for value in call.values()]
+    may_be_read_only = any(isinstance(out, np.ndarray) for out in call.outs)
+    if min(order) >= 0 and not any(call.formulas) and not may_be_read_only:
+        if len(_shortcuts) >= PLANS_KEPT:
+            _shortcuts.clear()
+        _shortcuts[look] = _Shortcut(prepared, order, len(call.outs), call.returns_outs)
+
+
+def _execute(call: Call, instance: Any, glimpse: Any = None) -> Any:
     target = call.target()
     if not target.is_active():
         with target.activate():
@@ -72,15 +130,21 @@ def _execute(call: Call, instance: Any) -> Any:
         prepared = _prepare.__wrapped__(target, signature, instance)
     if isinstance(prepared, Delegated):
         return prepared.run(target, call)
-
-    outs = call.outs
-    if not outs:
-        outs = tuple([target.empty(result.shape, result.dtype) for result in prepared.results])
-        words += map(target.address, outs)
-    elif prepared.hazards.first(words):
+    if call.outs and prepared.hazards.first(words):
         return _execute_on_copies(target, call, instance)
+    if glimpse:
+        _remember(call, prepared, *glimpse)
+    results = _run(target, prepared, words, call.outs)
+    return results if call.returns_outs else None
+
+
+def _run(target: Target, prepared: _Prepared, words: list[Any], outs: Sequence[Array]) -> Any:
+    """With no outs, it makes them."""
+    if not outs:
+        outs = [target.empty(result.shape, result.dtype) for result in prepared.results]
+        words += map(target.address, outs)
     prepared.plan.run(words)
-    return _returned(call, outs)
+    return outs[0] if len(outs) == 1 else tuple(outs)
 
 
 @functools.lru_cache(PLANS_KEPT)
@@ -113,8 +177,4 @@ def _execute_on_copies(target: Target, call: Call, instance: Any) -> Any:
     result = _execute(with_aligned_arrays(target, call._replace(outs=stand_ins), target.scratch_copy), instance)
     for out, stand_in in zip(call.outs, stand_ins, strict=True):
         target.copy(out, stand_in)
-    return _returned(call, call.outs) if call.outs else result
-
-
-def _returned(call: Call, outs: tuple[Array, ...]) -> Any:
-    return None if not call.returns_outs else outs[0] if len(outs) == 1 else outs
+    return result if result is None or not call.outs else call.outs[0] if len(call.outs) == 1 else call.outs

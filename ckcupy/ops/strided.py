@@ -109,6 +109,10 @@ def divisors(lengths: Iterable[int]) -> Fields:
     return tuple((length, (2**shift - length << 32) // length + 1, shift) for length, shift in shifts)
 
 
+def have_short_offsets(tensors: Iterable[Operand | None]) -> bool:
+    return all(x.span[1] - x.span[0] <= MAX_SHORT_INDEX for x in tensors if isinstance(x, Tensor))
+
+
 class Grid(NamedTuple):
     blocks: int
     index_type: str

@@ -1,4 +1,4 @@
-"""Which target a call runs on: the emulator if it is switched on, else the GPU that holds the arrays."""
+"""Which target a call runs on: the GPU that holds the arrays, or the emulator if it is switched on."""
 
 import contextlib
 import os
@@ -52,12 +52,17 @@ def current_target() -> Target:
         raise SetupError(f"CuPy finds no GPU ({str(error).partition(':')[0]}); check the driver, {way_out}") from error
 
 
+def target_if_array(value: Any) -> Target | None:
+    if is_cupy_array(value) and not _emulated.get():
+        device = value.data.device_id
+        return _targets.get(device) or _gpu(device)
+    return _chosen_emulator()
+
+
 def target_of(name: str, array: Array) -> Target:
     """The target for a call whose first array is this one."""
-    if emulator := _chosen_emulator():
-        return emulator
-    if is_cupy_array(array):
-        return _gpu(array.data.device_id)
+    if target := target_if_array(array):
+        return target
     raise wrong_array(name, type(array), emulated=False)
 
 

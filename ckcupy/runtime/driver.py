@@ -9,6 +9,7 @@ from typing import Any
 
 from ckcupy.runtime.tensor_map import MAP_BYTES, TensorMap
 
+_STREAMS_KEPT = 8
 # Drivers up to 13.1 set a bit in the second word of an im2col map that is wrong for small tensors.
 _SMALL_IMAGES_BYTES, _WRONGLY_SET_BIT = 128 * 1024, 1 << 21
 
@@ -19,13 +20,10 @@ def has_bindings() -> bool:
 
 
 class _DriverUser:
-    """Its driver objects are changed in place at each call, under the lock."""
-
     def __init__(self) -> None:
         from cuda.bindings import driver
 
         self._driver = driver
-        self._lock = threading.Lock()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         result = function(*arguments)
@@ -50,7 +48,8 @@ class MapEncoder(_DriverUser):
     def __init__(self, description: TensorMap) -> None:
         super().__init__()
         self._description = description
-        self._encoded: Any = None
+        self._encoded: Any = None  # which is changed in place, under the lock
+        self._lock = threading.Lock()
         reach = sum(
             (n - 1) * stride for n, stride in zip(description.lengths[1:], description.byte_strides, strict=True)
         )
@@ -86,7 +85,7 @@ class MapEncoder(_DriverUser):
             list(map(driver.cuuint32_t, (1, *walk.steps, 1) if walk else (1,) * rank)),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{line}B' if line > 16 else 'NONE'}"),
-            getattr(driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{description.promotion}B"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )[1]
 
@@ -101,20 +100,27 @@ def capture_number(stream: int) -> int:
 class EarlyLauncher(_DriverUser):
     """Lets a kernel start while the one before it drains, from sm_90 on. It waits in `await_earlier_work` instead."""
 
-    def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int) -> None:
+    def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int, *, is_early: bool) -> None:
         super().__init__()
-        driver = self._driver
-        overlap = driver.CUlaunchAttribute()
-        overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        overlap.value.programmaticStreamSerializationAllowed = 1
-        config = self._config = driver.CUlaunchConfig()
-        config.gridDimX, config.blockDimX, config.sharedMemBytes = blocks, threads, shared_bytes
-        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-        config.attrs, config.numAttrs = [overlap], 1
-        self._parameters = ctypes.c_char_p()  # a list of one pointer
-        self._arguments = config, driver.CUfunction(function), ctypes.addressof(self._parameters), 0
+        self._function, self._sizes, self._is_early = (
+            self._driver.CUfunction(function),
+            (blocks, threads, shared_bytes),
+            is_early,
+        )
+        self._config = functools.lru_cache(_STREAMS_KEPT)(self._new_config)
+        self._launch = self._driver.cuLaunchKernelEx
 
     def launch(self, parameters: bytes, stream: int) -> None:
-        with self._lock:
-            self._config.hStream, self._parameters.value = stream, parameters
-            self._call(self._driver.cuLaunchKernelEx, *self._arguments)
+        pointers = ctypes.c_char_p(parameters)  # a list of one
+        if self._launch(self._config(stream), self._function, ctypes.addressof(pointers), 0)[0]:
+            self._call(self._launch, self._config(stream), self._function, ctypes.addressof(pointers), 0)
+
+    def _new_config(self, stream: int) -> Any:
+        driver = self._driver
+        overlap, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+        overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        overlap.value.programmaticStreamSerializationAllowed = 1
+        config.gridDimX, config.blockDimX, config.sharedMemBytes = self._sizes
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.attrs, config.numAttrs, config.hStream = [overlap], int(self._is_early), stream
+        return config

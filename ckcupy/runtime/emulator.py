@@ -55,7 +55,7 @@ class Emulator(Target):
         def launcher(words: Words) -> None:
             ranges = np.array([[words[tensor.slot] + end for end in tensor.span] for tensor in tensors], np.uintp)
             with _running:
-                fault = run(kernel, packer.pack(words), *sizes, ranges.ctypes, len(ranges))
+                fault = run(kernel, packer.pack(*words), *sizes, ranges.ctypes, len(ranges))
             if fault:
                 raise EmulationError(f"{launch.program.entry} on {self.title}: {fault.decode()}")
 

@@ -34,7 +34,7 @@ class Gpu(Target):
         self.chip = Chip(name, properties["warpSize"], properties["multiProcessorCount"], shared_bytes)
         self.xp = cupy
         self.title = properties["name"].decode()
-        self._device = device
+        self._device, self._is_alone = device, bool(runtime.getDeviceCount() == 1)
         self._cache_bytes = properties["l2CacheSize"]
         self._binary_kind = properties["gcnArchName"].decode() if runtime.is_hip else name  # with AMD's feature flags
         self._can_capture = not runtime.is_hip or cupy.__version__ >= "14"
@@ -56,17 +56,20 @@ class Gpu(Target):
                 self._kernels[source] = kernel.kernel
         function, pack = self._kernels[source], ParameterPacker(launch.parameters).pack
         if self.chip.sm >= 90 and has_bindings():
-            start = EarlyLauncher(function.ptr, launch.blocks, launch.program.threads, shared_bytes).launch
-            return lambda words: start(pack(words), get_current_stream().ptr)
+            start = EarlyLauncher(
+                function.ptr, launch.blocks, launch.program.threads, shared_bytes, is_early=launch.starts_early
+            ).launch
+            device = self._device
+            return lambda words: start(pack(*words), get_current_stream(device).ptr)
         grid, block = (launch.blocks,), (launch.program.threads,)
         struct = np.dtype([("bytes", "u1", launch.parameter_bytes)])  # CuPy passes an array of one of these by value
-        return lambda words: function(grid, block, (np.frombuffer(pack(words), struct),), shared_bytes)
+        return lambda words: function(grid, block, (np.frombuffer(pack(*words), struct),), shared_bytes)
 
     def check_size(self, work: int) -> None:
         pass
 
     def is_active(self) -> bool:
-        return bool(runtime.getDevice() == self._device)
+        return self._is_alone or runtime.getDevice() == self._device
 
     @contextlib.contextmanager
     def activate(self, stream: Any = None) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """A kernel launch, described without addresses, and the packing of its one parameter struct at each call."""
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,10 @@ class Address:
 Fields: TypeAlias = "float | bytes | Address | Scalar | TensorMap | tuple[Fields, ...]"
 Words: TypeAlias = Sequence[Any]
 
+_PACKINGS_KEPT = 8
 UNUSED_MAP = bytes(MAP_BYTES)
+
+SHORT_LAUNCH = 12000  # cycles, up to which starting early always pays
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,9 @@ class Launch:
     shared_bytes: int
     parameters: Fields
     workspace: tuple[Tensor, ...] = ()  # which it writes for a later launch, in negative slots
+    # Blocks that start while another kernel drains crowd onto the units that it left, which costs a long launch of
+    # few blocks more than it gains (H200, 1024³ in float32: 103 us, not 59).
+    starts_early: bool = True
     preprocess: Callable[[Any, Words], None] | None = None  # given the target and the words, before every launch
 
     @property
@@ -48,6 +55,8 @@ class Launch:
 
 
 class ParameterPacker:
+    """`pack(*words)` gives the struct. A pool's addresses recur, so with no scalars the last few are remembered."""
+
     def __init__(self, parameters: Fields) -> None:
         self._fields = list(_flatten(parameters))
         self._struct = _struct(parameters)
@@ -58,8 +67,9 @@ class ParameterPacker:
             ([at for at, field in numbered if field == each], each.slot, MapEncoder(each))
             for each in {field for field in self._fields if isinstance(field, TensorMap)}
         ]
+        self.pack = self._pack if self._scalars else functools.lru_cache(_PACKINGS_KEPT)(self._pack)
 
-    def pack(self, words: Words) -> bytes:
+    def _pack(self, *words: Any) -> bytes:
         fields = self._fields.copy()
         for at, slot in self._scalars:
             fields[at] = words[slot]

@@ -32,9 +32,11 @@ class Program:
     code: Sequence[str] = ()
     blocks_per_unit: int = 1  # that the compiler must leave registers for
     attributes: str = ""
+    has_short_offsets: bool = False  # whether every array spans less than 2^31 bytes
 
     def source(self, chip: Chip, parameter_bytes: int) -> str:
         constants = {name: value for name, value in self.definitions.items() if isinstance(value, int)}
+        constants["SHORT_OFFSETS"] = self.has_short_offsets
         lines = [
             f"#define CK_LANES {chip.lanes}",
             f"#define CK_GENERATION {chip.generation}",

@@ -29,4 +29,3 @@ class TensorMap:
     byte_strides: tuple[int, ...]  # of all but the innermost axis
     box: tuple[int, int]
     walk: PixelWalk | None = None
-    promotion: int = 128  # the bytes that L2 fetches from memory at once

@@ -17,6 +17,7 @@ CK_DEVICE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
 CK_DEVICE int block_count() { return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x(); }
 CK_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / CK_LANES); }
 CK_DEVICE void check_global(const void*, int, int) {}
+CK_DEVICE void prefetch(const void*) {}
 CK_DEVICE void await_earlier_work() {}
 
 CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
@@ -77,6 +78,7 @@ using Buffer = NativeVector<i32, 4>;
 using TwoWords = NativeVector<float, 2>;
 using FourWords = NativeVector<float, 4>;
 __attribute__((device)) FourWords load_buffer(Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.load.v4f32");
+__attribute__((device)) void store_buffer(float, Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.store.f32");
 __attribute__((device)) void store_buffer(TwoWords, Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.store.v2f32");
 __attribute__((device)) void store_buffer(FourWords, Buffer, i32, i32, i32) __asm("llvm.amdgcn.raw.buffer.store.v4f32");
 
@@ -93,7 +95,8 @@ CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
 
 template <CachePolicy POLICY, int BYTES>
 CK_DEVICE void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
-  store_buffer(bit_cast<NativeVector<float, BYTES / 4>>(bits), buffer_at(base), offset, 0, int(POLICY));
+  using Words = Either<BYTES == 4, float, Either<BYTES == 8, TwoWords, FourWords>>;
+  store_buffer(bit_cast<Words>(bits), buffer_at(base), offset, 0, int(POLICY));
 }
 
 }  // namespace ck

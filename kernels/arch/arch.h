@@ -5,14 +5,15 @@
 //   sync_block, shared_memory<BYTES>
 //   await_earlier_work                        every kernel calls it before it touches global memory
 //   exchange_lanes, add_atomically, swap_if_equal
-//   load_with<POLICY>, store_with<POLICY>     16 bytes, or for a store 8, at an offset from an address that all share
+//   load_with<POLICY>, store_with<POLICY>     at an offset from an address that all lanes share
+//   prefetch                                  starts bringing a line into L2, where that can be asked for
 //   check_global                              sees every global access; only the emulator looks
-//   HAS_ASYNC_COPY                            and, if so, copy_async, copy_async_or_zeros, commit_copies, wait_copies
+//   HAS_ASYNC_COPY                            and, if so, copy_async(_or_zeros), commit_copies, wait_copies
 //   load_matrices<TRANSPOSE>                  NVIDIA's ldmatrix
 //   to_float, to_f16, to_bf16                 the last two for one value or a pair
 //   larger_or_nan, smaller_or_nan             of two floats
-//   quick_reciprocal                          within one unit in the last place, for arguments near 1
-//   quick_exp                                 within a few units in the last place, but with no subnormals
+//   quick_reciprocal                          within one unit in the last place, for arguments from 1 up
+//   quick_exp                                 within a few, but with no subnormals
 //   quick_gate                                an approximate x * sigmoid(2 t), for 16-bit and 8-bit results
 //   CK_LIBM_F32, CK_LIBM_F64, CK_LIBM_DECLARE the names of the accurate math functions
 //

@@ -9,6 +9,14 @@ constexpr int GROUP_WAVES = 4, GROUP_THREADS = GROUP_WAVES * LANES;  // a warpgr
 
 CK_DEVICE void sync_wave() { __syncwarp(); }
 
+// True in one lane of a wave. Knowing that, the compiler keeps what the lane gives the copy engine in uniform
+// registers.
+CK_DEVICE bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected;
+}
+
 // Makes this thread's writes to shared memory visible to the copy engine.
 CK_DEVICE void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -15,6 +15,8 @@ CK_DEVICE int wave_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 CK_DEVICE void sync_block() { __syncthreads(); }
 CK_DEVICE void check_global(const void*, int, int) {}
 
+CK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // From sm_90 on, a kernel is started while the one before it drains. This waits for that one, and lets the next start.
 CK_DEVICE void await_earlier_work() {
 #if __CUDA_ARCH__ >= 900
@@ -47,7 +49,7 @@ CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
 
 template <CachePolicy POLICY, int BYTES>
 CK_DEVICE void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
-  using Words = Either<BYTES == 8, uint2, uint4>;
+  using Words = Either<BYTES == 4, u32, Either<BYTES == 8, uint2, uint4>>;
   Words* const to = reinterpret_cast<Words*>(base + offset);
   if constexpr (POLICY == CachePolicy::DEFAULT) __stwb(to, bit_cast<Words>(bits));
   if constexpr (POLICY == CachePolicy::GLC) __stcg(to, bit_cast<Words>(bits));

@@ -41,16 +41,18 @@ struct Axes {
   }
 };
 
+using Offset = Either<SHORT_OFFSETS, i32, i64>;
+
 template <int RANK>
 struct Strides {
   i64 strides[RANK];
 
   // Of an item whose coordinates, from axis FIRST on, are `at`.
   template <int FIRST = 0, class Index, int COUNT>
-  CK_DEVICE i64 offset(const Array<Index, COUNT>& at) const {
-    i64 sum = 0;
+  CK_DEVICE Offset offset(const Array<Index, COUNT>& at) const {
+    Wrapping<Offset> sum = 0;
     CK_UNROLL
-    for (int axis = 0; axis < COUNT; ++axis) sum += at[axis] * strides[FIRST + axis];
+    for (int axis = 0; axis < COUNT; ++axis) sum += at[axis] * Wrapping<Offset>(strides[FIRST + axis]);
     return sum;
   }
 };

@@ -10,18 +10,19 @@
 //
 // With two TEAMS (ping-pong), one consumer multiplies a tile while the other finishes the tile before, so the epilogue
 // is hidden. With one (cooperative), they share a larger tile. The blocks of a CLUSTER load B for each other, so a
-// stage is empty only when the consumers of both have left it. No cluster waits for another.
+// stage is empty only when the consumers of all have left it. No cluster waits for another.
 // The parts of stream-K come first, and concern only warp 0 and the consumers.
 //
 // Python supplies: TILE_M, TILE_N, TILE_K, STAGES, TEAMS, CLUSTER, SHARED_BYTES; wgmma(), the matrix instruction;
 // LoaderA, LoaderB and Scheduler; the epilogue's Sum, Result, Operands and Formula; and how that is carried out:
-// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, WIDE_STORE, STORE_DOWN and UNROLL_PIECES.
+// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, STORE_RUN, STORE_DOWN and UNROLL_PIECES.
 #include "gemm/hopper/couriers.h"
 #include "gemm/hopper/store.h"
 
 namespace ck {
 
-constexpr bool MANY_SUMS = sizeof(Sums) / sizeof(Sum) > 128;
+// With few sums no registers change hands, and those that the block leaves let the next kernel's blocks move in early.
+constexpr bool FEW_SUMS = sizeof(Sums) / sizeof(Sum) <= 64, MANY_SUMS = sizeof(Sums) / sizeof(Sum) > 128;
 constexpr int COURIER_REGISTERS = MANY_SUMS ? 24 : 40, CONSUMER_REGISTERS = MANY_SUMS ? 240 : 232;
 static_assert(GROUP_THREADS * (COURIER_REGISTERS + CONSUMERS * CONSUMER_REGISTERS) <= 65536);
 
@@ -113,14 +114,13 @@ CK_DEVICE void run(const Params& params) {
   await_earlier_work();
 
   if (wave < GROUP_WAVES) {
-    shrink_registers<COURIER_REGISTERS>();
-    const bool leads = lane_index() == 0;
-    if (wave == 0 && leads) load_stages(params, shared);
-    if (wave == 1 && leads) fill_slots(params, shared);
-    if (wave == 2 && leads) drain_slots(params, shared);
+    if (!FEW_SUMS) shrink_registers<COURIER_REGISTERS>();
+    if (wave == 0 && is_elected()) load_stages(params, shared);
+    if (wave == 1 && is_elected()) fill_slots(params, shared);
+    if (wave == 2 && is_elected()) drain_slots(params, shared);
     if (wave == 3 && HAS_VECTORS) load_vectors(params, shared, Operands{});
   } else {
-    grow_registers<CONSUMER_REGISTERS>();
+    if (!FEW_SUMS) grow_registers<CONSUMER_REGISTERS>();
     consume(params, shared, wave / GROUP_WAVES - 1);
   }
 

@@ -7,7 +7,7 @@
 // Who waits for whom: all waves meet once a step, before its last slice. By then each has read all it needs of this
 // step, whose buffer is thus free, and has landed its share of the next. The epilogue reuses the ring's memory.
 //
-// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, SHARED_BYTES; Mma, the matrix instruction;
+// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, RUN, SHARED_BYTES; Mma, the instruction;
 // LoaderA, LoaderB and Scheduler; and the epilogue's Sum, Result, Operands and Formula.
 #include "gemm/portable/store.h"
 

@@ -2,8 +2,8 @@
 // its registers. From those it makes a statistic, which is merged over the row and handed back to all, and then each
 // turns its own values into results. So a row that a team's registers can hold is read once.
 //
-// A longer one takes two launches: the first leaves each split's state in a workspace, and the second merges those, and
-// reads the row again.
+// A longer one is read twice, in trips of HELD runs. With BOTH passes in one launch, the second finds it in the caches,
+// if the team's share of them can hold it. With two launches, the FIRST leaves each split's state in a workspace.
 //
 // Who waits for whom: a block's threads meet for each level of the merge, and the team's once more after it. A team is
 // a block or a cluster, which starts as one.
@@ -14,7 +14,7 @@
 
 namespace ck {
 
-enum Pass { ONLY, FIRST, SECOND };
+enum Pass { ONLY, BOTH, FIRST, SECOND };
 
 struct Params : Table {
   Source::Params source;
@@ -79,6 +79,14 @@ class Held {
   Array<Value, HELD * REDUCED_RUN> values[KEPT_RUN];
 };
 
+CK_DEVICE void prefetch_items(const Params& params, const Array<Index, KEPT_RANK>& kept, Index item, Index end) {
+  const auto& input = params.source.tensors[0];
+  CK_ROLLED
+  for (; item < end; item += params.reduced_threads()) {
+    prefetch(input.data + input.offset(kept) + input.offset<KEPT_RANK>(params.reduced.locate(item)));
+  }
+}
+
 // From each thread's state to the row's.
 CK_DEVICE States merge_row(const Params& params, u32 kept_thread, u32 reduced_thread, States states) {
   merge_threads(params, reduced_thread, states);
@@ -108,20 +116,36 @@ CK_DEVICE void run(const Params& params) {
     States* const partials = params.partials + u64(item) * splits.value;
     States states = {repeat<KEPT_RUN>(Fold::none())};
 
-    if constexpr (PASS == ONLY) {
-      Held held(params, kept, first, end);
-      states = merge_row(params, kept_thread, reduced_thread, held.states);
-      if (own == item) held.finish(states);
-    } else if constexpr (PASS == FIRST) {
-      for (Index next = first; next < end; next += trip) merge_into(states, Held(params, kept, next, end).states);
+    const auto fold_trips = [&](Index next) {
+      CK_ROLLED
+      for (; next < end; next += trip) merge_into(states, Held(params, kept, next, end).states);
+    };
+    const auto finish_trips = [&](Index next) {
+      CK_ROLLED
+      for (; next < end; next += trip) Held(params, kept, next, end).finish(states);
+    };
+
+    if constexpr (PASS == FIRST) {
+      fold_trips(first);
       merge_threads(params, reduced_thread, states);
       if (own == item && reduced_thread == 0) store_global(partials + split, states);
-    } else {
+    } else if constexpr (PASS == SECOND) {
       for (u32 other = reduced_thread; other < u32(splits.value); other += params.reduced_threads()) {
         merge_into(states, load_global<States>(partials + other));
       }
       states = merge_row(params, kept_thread, reduced_thread, states);
-      for (Index next = first; own == item && next < end; next += trip) Held(params, kept, next, end).finish(states);
+      if (own == item) finish_trips(first);
+    } else {
+      if (PREFETCH == 1) prefetch_items(params, kept, first, lesser(first + trip, end));
+      if (PREFETCH > 1 && item + PREFETCH < Index(params.kept_items))
+        prefetch_items(params, params.kept.locate(item + PREFETCH), first, end);
+      if (PASS == BOTH) fold_trips(first + trip);
+      Held held(params, kept, first, end);
+      if (PASS == BOTH) merge_into(states, held.states);
+      states = merge_row(params, kept_thread, reduced_thread, PASS == BOTH ? states : held.states);
+      if (own != item) return;
+      held.finish(states);
+      if (PASS == BOTH) finish_trips(first + trip);
     }
   });
 }

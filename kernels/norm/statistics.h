@@ -8,20 +8,29 @@
 namespace ck {
 
 struct RowParams {
-  double length, epsilon;
+  double reciprocal_length, epsilon;
+
+  template <class T>
+  CK_DEVICE T reciprocal_root_mean(T squares) const {
+    return 1 / math::sqrt(squares * T(reciprocal_length) + T(epsilon));
+  }
 };
 
-// A fold of the first `count` of term(0), term(1) and so on.
-template <class Fold, int N, class Term>
-CK_DEVICE typename Fold::State fold_first(int count, Term term) {
-  Array<typename Fold::State, N> terms;
+template <class T, int N>
+CK_DEVICE void fill_from(int first, Array<T, N>& values, T filler) {
+  if (first == N) return;
   CK_UNROLL
-  for (int i = 0; i < N; ++i) terms[i] = term(i);
-  if (count < N) {
-    CK_UNROLL
-    for (int i = 0; i < N; ++i) terms[i] = i < count ? terms[i] : Fold::none();
-  }
-  return merge_all<Fold, true>(terms);
+  for (int i = 0; i < N; ++i) values[i] = i < first ? values[i] : filler;
+}
+
+// The sum of term(value), in a few chains, which need fewer registers than a tree.
+template <class T, int N, class Term>
+CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
+  constexpr int CHAINS = lesser(N, 4);
+  Array<T, CHAINS> sums = repeat<CHAINS>(-T(0));
+  CK_UNROLL
+  for (int i = 0; i < N; ++i) sums[i % CHAINS] += term(values[i]);
+  return merge_all<Total<T>, true>(sums);
 }
 
 // Each thread takes exponentials relative to its own peak, once, and rescales them when the row's is known.
@@ -35,12 +44,9 @@ struct Softmax {
 
   template <int N>
   static CK_DEVICE State of(Array<T, N>& values, int count) {
-    const T peak = fold_first<Extreme<T, true, true>, N>(count, [&](int i) { return values[i]; }), base = finite(peak);
-    return {peak, fold_first<Total<T>, N>(count, [&](int i) {
-              const T power = exp(values[i] - base);
-              if (!LOGARITHM) values[i] = power;
-              return power;
-            })};
+    fill_from(count, values, none().peak);
+    const T peak = merge_all<Extreme<T, true, true>, true>(values), base = finite(peak);
+    return {peak, sum_of(values, [&](T& value) { return LOGARITHM ? exp(value - base) : value = exp(value - base); })};
   }
 
   template <bool IN_ORDER>
@@ -72,17 +78,27 @@ struct LayerNorm : Variance<T> {
     const T pivot = values[0];
     CK_UNROLL
     for (T& value : values.items) value -= pivot;
-    const T mean = fold_first<Total<T>, N>(count, [&](int i) { return values[i]; }) / T(count ? count : 1);
-    const auto square = [&](int i) { return (values[i] - mean) * (values[i] - mean); };
-    return {T(count), pivot, mean, fold_first<Total<T>, N>(count, square)};
+    fill_from(count, values, T(0));
+    const T mean = share(sum_of(values, [](T value) { return value; }), T(count));
+    fill_from(count, values, mean);
+    return {T(count), pivot, mean, sum_of(values, [&](T value) { return (value - mean) * (value - mean); })};
+  }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE State merge(State a, State b) {
+    return Variance<T>::blend(a, b, share(b.count, a.count + b.count));
+  }
+
+  static CK_DEVICE T share(T part, T count) {
+    count = math::maximum(count, T(1));
+    return SAME<T, float> ? part * quick_reciprocal(count) : part / count;
   }
 
   struct Scale {
     T mean, factor;  // the mean is relative to this thread's pivot, as its values are
 
     CK_DEVICE Scale(State own, State whole, RowParams row)
-        : mean(whole.pivot - own.pivot + whole.mean),
-          factor(1 / math::sqrt(whole.squares / T(row.length) + T(row.epsilon))) {}
+        : mean(whole.pivot - own.pivot + whole.mean), factor(row.reciprocal_root_mean(whole.squares)) {}
     CK_DEVICE T operator()(T value) const { return (value - mean) * factor; }
   };
 };
@@ -91,13 +107,14 @@ template <class T>
 struct RmsNorm : Total<T> {
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, int count) {
-    return fold_first<Total<T>, N>(count, [&](int i) { return values[i] * values[i]; });
+    fill_from(count, values, T(0));
+    return sum_of(values, [](T value) { return value * value; });
   }
 
   struct Scale {
     T factor;
 
-    CK_DEVICE Scale(T, T squares, RowParams row) : factor(1 / math::sqrt(squares / T(row.length) + T(row.epsilon))) {}
+    CK_DEVICE Scale(T, T squares, RowParams row) : factor(row.reciprocal_root_mean(squares)) {}
     CK_DEVICE T operator()(T value) const { return value * factor; }
   };
 };

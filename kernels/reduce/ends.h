@@ -21,8 +21,8 @@ struct FromElements {
   template <int N, class AnyParams, class Index>
   static CK_DEVICE auto read(const AnyParams& params, const Array<Index, KEPT_RANK>& kept,
                              const Array<Index, REDUCED_RANK>& reduced, Index skew) {
-    const auto offset = [&](const auto& tensor) {
-      return tensor.offset(kept) + tensor.template offset<KEPT_RANK>(reduced) + i64(skew) * tensor.step;
+    const auto offset = [&](const auto& tensor) -> Offset {
+      return tensor.offset(kept) + tensor.template offset<KEPT_RANK>(reduced) + Offset(skew) * Offset(tensor.step);
     };
     const auto& tensors = params.tensors;
     const auto terms = apply_formula<typename Fold::Term>(

@@ -109,11 +109,15 @@ struct Variance {
 
   template <bool IN_ORDER>
   static CK_DEVICE State merge(State a, State b) {
+    return blend(a, b, b.count / math::maximum(a.count + b.count, T(1)));
+  }
+
+  // `weight` is b's share of the terms.
+  static CK_DEVICE State blend(State a, State b, T weight) {
     if (a.count == 0) a.pivot = b.pivot;
     if (b.count == 0) b.pivot = a.pivot;
-    const T count = a.count + b.count, weight = b.count / math::maximum(count, T(1));
     const T gap = (b.pivot - a.pivot) + (b.mean + -a.mean), shift = gap * weight;
-    return {count, a.pivot, a.mean + shift, a.squares + b.squares + gap * (shift * a.count)};
+    return {a.count + b.count, a.pivot, a.mean + shift, a.squares + b.squares + gap * (shift * a.count)};
   }
 };
 

@@ -4,17 +4,20 @@ import math
 from dataclasses import replace
 
 from ckcupy.ops.call import Epilogue
+from ckcupy.ops.conv.factors import Taps
 from ckcupy.ops.conv.product import ConvProduct
+from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.gemm.repack import copy_launches, free_slot
 from ckcupy.ops.reduce.operators import Fold
 from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors
+from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors, have_short_offsets
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
 
-THREADS, OUTPUTS, MAX_TAPS, MAX_RUN_BYTES, RESIDENT = 128, 4, 5, 32, 512
-IMAGE, FILTER = 0, 1
+THREADS, OUTPUTS, MAX_TAPS, MAX_RUN_BYTES, RESIDENT = 128, 7, 5, 32, 384
+IMAGE, FILTER, NEAR, LEAD = 0, 1, 16, 0
 
 
 def depthwise_objection(product: ConvProduct) -> str | None:
@@ -24,10 +27,20 @@ def depthwise_objection(product: ConvProduct) -> str | None:
 
 
 def depthwise_cycles(product: ConvProduct, chip: Chip) -> float:
-    return 2500 + max(product.work / 40, product.distinct_bytes / 18) / chip.units
+    return 5000 + max(product.work / 40, product.distinct_bytes / 18) / chip.units
 
 
-def depthwise_launch(product: ConvProduct) -> Launch:
+def depthwise_launches(product: ConvProduct, chip: Chip) -> list[Launch]:
+    """A tap's weights for neighbouring channels are first made neighbours."""
+    taps = product.b.permuted((1, 2, 0, 3, 4))
+    copy = Tensor.packed(taps.name, free_slot(product.copies), taps.dtype, taps.shape)
+    product = replace(
+        product, b=Taps.of(copy.permuted((2, 0, 1, 3, 4))), copies=(*product.copies, pose_copy(taps, copy, None))
+    )
+    return [*copy_launches(product, chip), _launch(product)]
+
+
+def _launch(product: ConvProduct) -> Launch:
     images, (down, across) = product.a, product.a.sweeps
     taps: Tensor = product.b
     if down.dilation < 0:  # the kernel's outputs share inputs only if taps run downward
@@ -44,8 +57,9 @@ def depthwise_launch(product: ConvProduct) -> Launch:
     is_channels_last = abs(channels.strides[2]) <= abs(columns.strides[2])
     widest = min(WIDEST_ACCESS // images.dtype.itemsize, MAX_RUN_BYTES // product.sums.itemsize)
     run, channels = channels.split(math.gcd(channels.length, widest) if is_channels_last else 1)
-    axes = [channels, others, columns, rows, batch] if is_channels_last else [columns, rows, channels, others, batch]
-    row_axis = 3 if is_channels_last else 1
+    near, far = channels.split(largest_divisor(channels.length, NEAR) if is_channels_last else 1)
+    axes = [near, columns, far, others, rows, batch] if is_channels_last else [near, columns, rows, far, others, batch]
+    row_axis = 4 if is_channels_last else 2
     outputs = OUTPUTS if down.dilation == 1 and down.stride <= 2 and down.taps > 1 else 1
     counted = [axis.split(outputs)[1] if place == row_axis else axis for place, axis in enumerate(axes)]
     grid = Grid.of(ceil_div(count(counted), THREADS), THREADS, count(counted), down.reach, across.reach)
@@ -61,6 +75,7 @@ def depthwise_launch(product: ConvProduct) -> Launch:
         threads=THREADS,
         blocks_per_unit=RESIDENT // THREADS,
         headers=["reduce/folds.h", "reduce/results.h"],
+        has_short_offsets=have_short_offsets([images, taps, *results.tensors]),
         code=[product.formula.definition("Formula")],
         definitions={
             "THREADS": THREADS,
@@ -70,7 +85,6 @@ def depthwise_launch(product: ConvProduct) -> Launch:
             "STRIDE": down.stride if outputs > 1 else 1,
             "TAPS": largest_divisor(down.taps, MAX_TAPS),
             "ROW_AXIS": row_axis,
-            "COLUMN_AXIS": row_axis - 1,
             "Image": stream(IMAGE, images, images.strides[2:4]),
             "Filter": stream(FILTER, taps, taps.strides[1:3]),
             "Fold": Fold("Total", product.sums).definition(grid.index_type),
@@ -79,7 +93,7 @@ def depthwise_launch(product: ConvProduct) -> Launch:
     )
     parameters = (
         divisors(axis.length for axis in counted),
-        (count(counted), rows.length),
+        (count(counted), rows.length, LEAD),
         tuple(
             sweep.fields(stride * images.dtype.itemsize)
             for sweep, stride in zip((down, across), images.strides[2:], strict=False)

@@ -9,12 +9,11 @@ from ckcupy.ops import names
 from ckcupy.ops.base import Argument
 from ckcupy.ops.call import Request
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.conv.depthwise import depthwise_cycles, depthwise_launch, depthwise_objection
+from ckcupy.ops.conv.depthwise import depthwise_cycles, depthwise_launches, depthwise_objection
 from ckcupy.ops.conv.posing import Convolution, describe_conv, pose_conv
 from ckcupy.ops.conv.problem import ConvProblem, Way
 from ckcupy.ops.conv.product import ConvProduct
 from ckcupy.ops.gemm.course import Course
-from ckcupy.ops.gemm.repack import copy_launches
 from ckcupy.ops.gemm.schedule import Splitting
 from ckcupy.ops.gemm.tuned import Self, TunedProduct
 from ckcupy.ops.gemm.tunings import conv_tunings
@@ -55,9 +54,7 @@ class _Conv(TunedProduct[ConvProblem]):
         way, launches = self._way(problem, chip), []
         for product in way.products:
             course = self._course(product, problem, chip)
-            launches += (
-                course.launches(chip) if course.loop else [*copy_launches(product, chip), depthwise_launch(product)]
-            )
+            launches += course.launches(chip) if course.loop else depthwise_launches(product, chip)
         for total in way.sums:
             launches += _reducer(total, chip).launches(total, chip)
         return [replace(launches[0], workspace=(*launches[0].workspace, *way.workspace)), *launches[1:]]

@@ -20,9 +20,7 @@ MAX_CORNER = {False: 127, True: 15}  # of the copy engine's walk, without groups
 
 @portable.read_width.register
 def _(factor: Patches, chunk: int) -> int:
-    while chunk > 1 and not (factor.has_aligned_rows(chunk) and factor.columns % chunk == 0):
-        chunk //= 2
-    return chunk
+    return math.gcd(factor.aligned_run(chunk), factor.columns)
 
 
 @portable.loader.register

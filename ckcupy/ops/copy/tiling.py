@@ -7,13 +7,13 @@ from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.strided import Access, Axis, Operand, axes_of, merged
 from ckcupy.runtime.launch import Fields
 from ckcupy.runtime.program import Definition, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS, power_of_two_above
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, power_of_two_above
 
 DESTINATION, LINE_BYTES = 0, 128
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
 MAX_PATCH_BYTES, MAX_RUN_BYTES = 128, 64
-PATCH_BLOCKS = ((8, 1),)
+WAVE_PATCHES = 4, 8  # across and down; then waves follow the destination (H200, 16384² in f16: 8% over the source)
 TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
 
 
@@ -67,7 +67,7 @@ class Sides:
         return Tiling(self.rows.split(1)[0], across, self.rows.length, self.columns.length, axes)
 
     def in_patches(self) -> Tiling:
-        """Neighbouring lanes take a line's worth of patches across, and then go down."""
+        """A wave takes a few patches across and a few down."""
         destination, source = self._sizes
         width, height = (
             side.length if side.length <= MAX_SHORT_SIDE else min(WIDEST_ACCESS // size, MAX_SHORT_SIDE)
@@ -76,15 +76,10 @@ class Sides:
         while width * height * max(self._sizes) > 2 * MAX_PATCH_BYTES:
             width, height = (width, -(-height // 2)) if height >= width else (-(-width // 2), height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
-        order: list[Axis] = []
-        for count_across, count_down in PATCH_BLOCKS:
-            for side, most in ((columns, 32 if rows.length == 1 else count_across), (rows, count_down)):
-                near, far = side.split(
-                    min(side.length, most) if side.length % most == 0 or side.length > 8 * most or not order else 1
-                )
-                order.append(near)
-                columns, rows = (far, rows) if side is columns else (columns, far)
-        axes = [axis for axis in (*order, rows, columns) if axis.length > 1] + self.rest or order[:1]
+        (near_columns, columns), (near_rows, rows) = (
+            _cut(*pair) for pair in zip((columns, rows), WAVE_PATCHES, strict=True)
+        )
+        axes = [axis for axis in (near_columns, near_rows, columns, rows) if axis.length > 1] + self.rest or [rows]
         return Tiling(down, across, self.rows.length, self.columns.length, axes)
 
     def in_tiles(self) -> Tiling:
@@ -132,6 +127,11 @@ class PatchAccess:
 
     def fields(self) -> Fields:
         return self.runs.fields(self.line_step)
+
+
+def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:
+    """Into pieces of at most that length, with little overhang."""
+    return axis.split(ceil_div(axis.length, ceil_div(axis.length, most)))
 
 
 def _counting(axis: Axis, counter: int) -> Axis:

@@ -16,7 +16,10 @@ from ckcupy.runtime.program import cpp
 from ckcupy.runtime.tensors import Tensor
 
 MAX_SIDE = 8  # of the result's shorter one
-LAUNCH_CYCLES = 1500
+
+# The cost model's figures, fitted to times on an H200.
+LAUNCH = 420.0
+REDUCTION = 0.542  # times the reduction's own estimate
 
 
 def direct_objection(problem: GemmProblem) -> str | None:
@@ -27,7 +30,7 @@ def direct_objection(problem: GemmProblem) -> str | None:
 
 def direct_cycles(problem: GemmProblem, chip: Chip) -> float:
     reduction, op = _as_reduction(problem, chip)
-    return LAUNCH_CYCLES + 1.1 * op.estimate(reduction, chip)
+    return LAUNCH + REDUCTION * op.estimate(reduction, chip)
 
 
 def direct_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:

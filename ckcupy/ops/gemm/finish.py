@@ -13,10 +13,12 @@ from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
-THREADS, PARTS_IN_FLIGHT, RUNS_ACROSS = 128, 12, 8
+THREADS, PARTS_IN_FLIGHT, RUNS_ACROSS = 128, 16, 8
 
-# The cost model's figures, in cycles and bytes.
-LAUNCH, ROUND_TRIP, UNIT_BYTES_PER_CYCLE = 2500, 700, 16
+# The cost model's figures, in cycles, fitted to times on an H200.
+LAUNCH = 2700.0
+ROUND_TRIP = 1300.0
+BYTE = 0.108  # of each unit's share
 
 
 def finish_cycles(problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
@@ -25,7 +27,7 @@ def finish_cycles(problem: GemmProblem, schedule: Schedule, chip: Chip) -> float
     part_bytes = min(problem.m, schedule.tile.m) * min(problem.n, schedule.tile.n) * problem.sums.itemsize
     moved = (schedule.streams.parts + schedule.streamed_tiles) * part_bytes
     trips = ceil_div(schedule.streams.parts, schedule.streamed_tiles * PARTS_IN_FLIGHT)
-    return LAUNCH + trips * ROUND_TRIP + moved / chip.units / UNIT_BYTES_PER_CYCLE
+    return LAUNCH + trips * ROUND_TRIP + moved / chip.units * BYTE
 
 
 def with_finish(main: Launch, problem: GemmProblem, schedule: Schedule) -> list[Launch]:

@@ -77,6 +77,10 @@ class Matrix(Tensor):
             and all(stride * self.dtype.itemsize % alignment == 0 for stride in self.strides[:-1])
         )
 
+    def aligned_run(self, most: int) -> int:
+        """The largest power of two, up to that, for which it has aligned rows."""
+        return most if most == 1 or self.has_aligned_rows(most) else self.aligned_run(most // 2)
+
 
 def _swapped(values: Shape) -> Shape:
     return *values[:-2], values[-1], values[-2]

@@ -16,7 +16,10 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 PARTS_SLOT, SUMS_SLOT = -1, -2  # for stream-K's partial tiles, and for sums on their way; the copies have those below
 LINE_BYTES = 128
 SMALL_COPY = 2**20  # elements
-LAUNCH_CYCLES = 3500
+
+# The cost model's figures, fitted to times on an H200.
+LAUNCH = 2500.0
+COPY = 1.07  # times the copy's own estimate
 
 
 def free_slot(copies: Sequence[Copy]) -> int:
@@ -57,8 +60,12 @@ def copier(copy: Any, chip: Chip) -> Any:
 
 
 @functools.lru_cache(64)
+def _estimate(copy: Copy, chip: Chip) -> float:
+    return float(copier(copy, chip).estimate(copy, chip))
+
+
 def copy_cycles(copy: Copy, chip: Chip) -> float:
-    return LAUNCH_CYCLES + float(copier(copy, chip).estimate(copy, chip)) if copy.destination.size else 0
+    return LAUNCH + COPY * _estimate(copy, chip) if copy.destination.size else 0
 
 
 def copy_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:

@@ -146,4 +146,11 @@ class Schedule:
             return order
         short, long_shares = divmod(streams.tiles * self.steps, streams.shares)
         counts = divisors([streams.tiles, streams.shares, self.steps, short, short + 1])
-        return order, counts, long_shares, self.streamed_tiles, self.shares, Address(PARTS_SLOT)
+        return (
+            order,
+            counts,
+            long_shares,
+            self.streamed_tiles,
+            self.shares,
+            Address(PARTS_SLOT),
+        )

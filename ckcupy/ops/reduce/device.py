@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from ckcupy.ops.base import Argument, DeviceOperation
@@ -19,7 +20,6 @@ from ckcupy.runtime.target import Array
 METHODS = "threadwise", "blockwise", "multiblock_atomic", "multiblock_two_call"
 WORKSPACE_SHARE, FREE_WORKSPACE_BYTES = 0.009, 10**6  # it stays under this share of the input, or this size
 BLOCKS_PER_UNIT = 1, 2, 4, 8, 16, 32  # that a multiblock method tries
-SECOND_LAUNCH = 1500  # cycles
 
 
 class _Choice(NamedTuple):
@@ -73,7 +73,11 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
         reducer, geometries = _reducer(problem), _choose(self, problem, chip).geometries
         if self.method == "multiblock_atomic":
             return reducer.atomically(*geometries)
-        return reducer.in_two_calls(*geometries) if len(geometries) > 1 else reducer.in_one_call(*geometries)
+        launches = reducer.in_two_calls(*geometries) if len(geometries) > 1 else reducer.in_one_call(*geometries)
+        return [
+            replace(launch, starts_early=x.may_start_early(chip))
+            for launch, x in zip(launches, geometries, strict=True)
+        ]
 
 
 def _pose(request: Request, options: Reduction) -> ReduceProblem:
@@ -106,7 +110,7 @@ def _choose(op: DeviceReduce, problem: ReduceProblem, chip: Chip) -> _Choice:
     firsts = sorted(((x.cycles(chip), x) for x in splits if x.workspace_bytes <= room), key=lambda pair: pair[0])
     return _cheapest(
         [
-            _Choice(cycles + SECOND_LAUNCH + second(first.splits).cycles, (first, *second(first.splits).geometries))
+            _Choice(cycles + second(first.splits).cycles, (first, *second(first.splits).geometries))
             for cycles, first in firsts[:12]
         ]
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ckcupy.ops.strided import Access, Axis, Grid, count, divisors
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Fields
+from ckcupy.runtime.launch import SHORT_LAUNCH, Fields
 from ckcupy.runtime.program import Definition
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, round_up
 
@@ -20,12 +20,21 @@ MAX_BATCH = 16
 SHORT_ITEMS = 4  # that a thread takes when each has too little to fill a batch
 SKEWED_FROM = 32  # runs in a row
 
-# The cost model's figures, in cycles and bytes, for one unit.
-MEMORY_BYTES_PER_CYCLE = 19.5  # when all units read
-UNIT_BYTES_PER_CYCLE = 45  # when few do
 LINE_BYTES = 128
-ROUND_TRIP = 1200
-RESIDENT_THREADS = 1536
+REGISTER_FILE, MAX_RESIDENT_THREADS = 65536, 2048  # of a unit
+
+# The cost model's figures, in cycles, fitted to times on an H200.
+LAUNCH = 2600.0
+MEMORY_BYTE = 0.0525  # of each unit's share, when all units read
+UNIT_BYTE = 0.0401  # when few do
+NARROW_TILE = 0.001  # more, divided by the lines that a block's rows span
+ROUND_TRIP = 890.0
+READ = 140.0  # more, for each of a trip's
+UNEVEN_UNITS = 0.35  # more for the last blocks, as the slowest unit sets their pace
+LEVEL = 340.0  # of the merge
+BLOCK = 11.8
+ISSUE = 0.872
+WORKSPACE_BYTE = 0.02  # of each unit's share
 
 
 class Table(NamedTuple):
@@ -131,6 +140,16 @@ class Geometry:
     def workspace_bytes(self) -> int:
         return self.splits * self.walk.kept_items * self.walk.run_state_bytes
 
+    @property
+    def resident_blocks(self) -> int:
+        """By a guess at the registers, of which the kernel is compiled to use at most 64."""
+        in_flight = self.items * self.batch * max(self.walk.run_bytes / 4, 2)
+        registers = round_up(int(15 + in_flight + self.items * self.walk.run_state_bytes * 0.4), 8)
+        return max(1, min(REGISTER_FILE // min(registers, 64), MAX_RESIDENT_THREADS) // self.threads)
+
+    def may_start_early(self, chip: Chip) -> bool:
+        return self.tiles * self.splits > 2 * self.resident_blocks * chip.units or self.cycles(chip) < 2 * SHORT_LAUNCH
+
     def split(self, most: int) -> "Geometry":
         share = max(1, replace(self, splits=most).share)
         return replace(self, splits=max(1, ceil_div(self.walk.reduced_items, share)))
@@ -168,13 +187,26 @@ class Geometry:
 
         block_bytes = LINE_BYTES * walk.lines_touched(self.kept_threads * self.items, self.share)
         total_bytes = block_bytes * max(1, walk.kept_items / (self.kept_threads * self.items)) * self.splits
-        memory = max(total_bytes / chip.units / MEMORY_BYTES_PER_CYCLE, per_unit * block_bytes / UNIT_BYTES_PER_CYCLE)
+        width = walk.run_bytes * (self.reduced_threads if walk.is_rowwise else self.kept_threads)
+        memory = total_bytes / chip.units * MEMORY_BYTE * (1 + NARROW_TILE * LINE_BYTES / width)
+        memory = max(memory, per_unit * block_bytes * UNIT_BYTE)
         per_read = max(walk.lines_touched(*wave), 2 + walk.run.length * walk.table.state_bytes / 10)
         per_wave = self.items * (trips * self.batch * per_read + 8 + levels * (1 + walk.run_state_bytes / 8)) + 15
-        issue = per_unit * per_wave * self.threads / chip.lanes
-        rounds = ceil_div(per_unit, max(1, RESIDENT_THREADS // self.threads))
-        latency = rounds * (trips * ROUND_TRIP + 60 * levels + 500)
-        return float((memory**4 + issue**4 + latency**4) ** 0.25 * (1 + 0.03 / rounds))
+        issue = ISSUE * per_unit * per_wave * self.threads / chip.lanes
+        latency = trips * (ROUND_TRIP + READ * self.batch * self.items) + levels * LEVEL + BLOCK
+
+        def together(count: int, spread: float = 0) -> float:
+            narrow = 1 - min(1, walk.run_bytes / WIDEST_ACCESS)  # such reads keep too few bytes in flight to hide it
+            times = (
+                memory * count / per_unit * (1 + spread * narrow / 2),
+                issue * count / per_unit,
+                latency * (1 + spread),
+            )
+            return float(sum(time**6 for time in times) ** (1 / 6))
+
+        earlier_rounds, last = divmod(per_unit - 1, self.resident_blocks)
+        workspace = WORKSPACE_BYTE * self.workspace_bytes / chip.units * (self.splits > 1)
+        return LAUNCH + earlier_rounds * together(self.resident_blocks) + together(last + 1, UNEVEN_UNITS) + workspace
 
 
 def arrangements(walk: Walk, threads: int, reads: int, *, is_threadwise: bool) -> Iterator[Geometry]:

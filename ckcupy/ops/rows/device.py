@@ -7,8 +7,8 @@ from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.reduce.geometry import LINE_BYTES, MEMORY_BYTES_PER_CYCLE, ROUND_TRIP, Geometry
-from ckcupy.ops.rows.launches import FIRST, ONLY, SECOND, rows_launch, walk_of
+from ckcupy.ops.reduce.geometry import LINE_BYTES, MEMORY_BYTE, ROUND_TRIP, Geometry
+from ckcupy.ops.rows.launches import BOTH, FIRST, ONLY, SECOND, rows_launch, walk_of
 from ckcupy.ops.rows.problem import DEFAULT_EPS, SOFTMAXES, RowsProblem, describe_rows, pose_rows
 from ckcupy.ops.strided import MAX_SHORT_INDEX
 from ckcupy.runtime.chips import Chip
@@ -19,7 +19,7 @@ from ckcupy.runtime.tensors import ceil_div, power_of_two_above
 METHODS = "block", "cluster", "two_pass"
 MAX_CLUSTER = 8
 MAX_HELD_RUNS = 32
-SECTOR_BYTES = 32
+SECTOR_BYTES, NARROWEST = 32, 64
 BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
 
 Self = TypeVar("Self", bound="_Rows")
@@ -27,13 +27,14 @@ Self = TypeVar("Self", bound="_Rows")
 
 class _Rows(DeviceOperation[RowsProblem]):
     problem_type = RowsProblem
-    spelling: ClassVar = {"method": METHODS, "threads": "threads", "held": "held"}
+    spelling: ClassVar = {"method": METHODS, "threads": "threads", "held": "held", "trips": "trips"}
     ops: ClassVar[Sequence[str]]
 
-    def __init__(self, *, method: str = "two_pass", threads: int = 256, held: int = 32) -> None:
+    def __init__(self, *, method: str = "two_pass", threads: int = 256, held: int = 32, trips: int = 1) -> None:
         self.method = one_of("method", method, METHODS)
         self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
         self.held = one_of("held", held, (8, 16, 32, 64))
+        self.trips = one_of("trips", trips, (1,) if method == "two_pass" else range(1, 65))
 
     @classmethod
     @functools.cache
@@ -70,26 +71,28 @@ class _Rows(DeviceOperation[RowsProblem]):
         waste = 1 if walk.is_rowwise or geometry.tiles == 1 else max(1, (LINE_BYTES / width) ** 0.7)
         idling = 1 + self.threads * self.held / 2**18 + (self.method == "cluster") * 0.04
         moved = (1 + passes) * problem.work * walk.table.leader.dtype.itemsize * waste
-        return passes * 2 * ROUND_TRIP + moved * idling / chip.units / MEMORY_BYTES_PER_CYCLE
+        return passes * 2 * ROUND_TRIP + moved * idling / chip.units * MEMORY_BYTE
 
     def launches(self, problem: RowsProblem, chip: Chip) -> Sequence[Launch]:
-        steps = (FIRST, SECOND) if self.method == "two_pass" else (ONLY,)
-        return [rows_launch(problem, self._geometry(problem, chip), step) for step in steps]
+        geometry = self._geometry(problem, chip)
+        is_held = geometry.share == geometry.reduced_threads * geometry.batch
+        steps = (FIRST, SECOND) if self.method == "two_pass" else (ONLY if is_held else BOTH,)
+        return [rows_launch(problem, geometry, step) for step in steps]
 
     def _geometry(self, problem: RowsProblem, chip: Chip) -> Geometry:
-        """A row gets the fewest threads that can hold it, but no fewer than cover a line of memory."""
+        """A row gets the fewest threads that can hold it, but no fewer than cover two sectors of memory."""
         walk, threads = walk_of(problem), self.threads
         items, in_line = max(walk.reduced_items, 1), max(1, LINE_BYTES // walk.run_bytes)
         most_held = max(1, min(self.held * 4 // problem.real.itemsize // walk.run.length, MAX_HELD_RUNS))
         holders = power_of_two_above(ceil_div(items, most_held))
         if walk.is_rowwise:
-            holders = max(holders, min(power_of_two_above(items), in_line))
+            holders = max(holders, min(power_of_two_above(items), max(1, NARROWEST // walk.run_bytes)))
         else:
             columns = power_of_two_above(max(walk.kept_items, 1))
             least = in_line if self.method == "two_pass" else max(1, SECTOR_BYTES // walk.run_bytes)
             holders = min(max(holders, threads // columns), threads // min(least, columns))
         holders = min(holders, threads)
-        splits = ceil_div(items, holders * most_held)
+        splits = ceil_div(items, holders * most_held * self.trips)
         if self.method == "two_pass":
             geometry = Geometry(walk, threads, threads // holders, 1, most_held)
             return geometry.split(min(MAX_SPLITS, ceil_div(BLOCKS_PER_UNIT * chip.units, max(geometry.tiles, 1))))
@@ -106,6 +109,7 @@ class DeviceSoftmax(_Rows):
             "two_pass" reads it twice, and so takes any length.
         threads: In a block.
         held: The most float32 values that a thread holds.
+        trips: How often it may fill those registers. With more than one, the row waits in the caches instead.
     """
 
     ops = SOFTMAXES

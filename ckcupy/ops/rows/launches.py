@@ -4,14 +4,14 @@ import functools
 
 from ckcupy.ops.reduce.geometry import Geometry, Table, Walk
 from ckcupy.ops.rows.problem import RowsProblem
-from ckcupy.ops.strided import Access, Grid, axes_of, count, merged
+from ckcupy.ops.strided import Access, Grid, axes_of, count, have_short_offsets, merged
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.launch import Address, Launch
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import Tensor
 
-ONLY, FIRST, SECOND = range(3)
-WORKSPACE_SLOT = -1
+ONLY, BOTH, FIRST, SECOND = range(4)
+WORKSPACE_SLOT, PREFETCH = -1, 0
 REGISTER_FILE, OTHER_REGISTERS = 65536, 32  # than those that hold a thread's values
 
 
@@ -27,8 +27,8 @@ def walk_of(problem: RowsProblem) -> Walk:
 
 
 def rows_launch(problem: RowsProblem, geometry: Geometry, step: int) -> Launch:
-    """In one pass, the splits are a cluster's blocks."""
-    walk, cluster = geometry.walk, geometry.splits if step == ONLY else 1
+    """In one launch, the splits are a cluster's blocks."""
+    walk, cluster = geometry.walk, geometry.splits if step in (ONLY, BOTH) else 1
     axes = [*walk.kept, *walk.reduced]
     reach = max(count(walk.table.kept), count(walk.table.reduced) + geometry.share)
     grid = Grid.of(geometry.tiles * geometry.splits, geometry.threads, reach)
@@ -45,11 +45,13 @@ def rows_launch(problem: RowsProblem, geometry: Geometry, step: int) -> Launch:
         blocks_per_unit=max(1, min(REGISTER_FILE // registers, 1024) // geometry.threads),
         attributes=f"CK_CLUSTER({cluster})" if cluster > 1 else "",
         headers=["reduce/ends.h", "norm/statistics.h", "norm/cluster_team.h" if cluster > 1 else "norm/teams.h"],
+        has_short_offsets=have_short_offsets([*problem.inputs, *problem.results.tensors]),
         code=[problem.term.definition("TermFormula"), problem.results.epilogue.formula.definition("Formula")],
         definitions={
             **geometry.definitions(grid, shared_bytes),
             "HELD": geometry.batch,
             "PASS": step,
+            "PREFETCH": PREFETCH,
             "Value": problem.real,
             "Fold": problem.statistic,
             "Team": template("Cluster", cluster) if cluster > 1 else "OneBlock",
@@ -63,8 +65,8 @@ def rows_launch(problem: RowsProblem, geometry: Geometry, step: int) -> Launch:
         geometry.fields(),
         (*(x.fields() for x in accesses), (0,) * (2 + len(walk.reduced))),  # no positions are wanted
         output_fields,
-        (float(count(walk.table.reduced)), problem.eps),
-        0 if step == ONLY else Address(WORKSPACE_SLOT),
+        (1 / count(walk.table.reduced), problem.eps),
+        0 if step in (ONLY, BOTH) else Address(WORKSPACE_SLOT),
     )
     workspace = Tensor.packed("the workspace", WORKSPACE_SLOT, BYTE, (geometry.workspace_bytes,))
     return Launch(program, grid.blocks, shared_bytes, parameters, (workspace,) * (step == FIRST))

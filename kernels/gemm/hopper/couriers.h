@@ -12,7 +12,8 @@ CK_DEVICE TensorMap::Corner box_at(const MappedBatch& matrices, Position tile, u
 CK_DEVICE void load_stages(const Params& params, Shared& shared) {
   StageCursor cursor;
   for_all_work(params, [&](const Work& work, Position corner, u32) {
-    const LoaderA a(params.a, work.batch, int(corner.row));
+    const LoaderA a(params.a, work.batch,
+                    lesser(int(corner.row), int(params.a.maps.edge_row)));  // a cluster may overhang
     const LoaderB b(params.b, work.batch, int(corner.column));
     CK_ROLLED
     for (int step = work.k_begin; step < work.k_end; ++step, cursor.advance()) {

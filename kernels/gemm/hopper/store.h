@@ -60,10 +60,10 @@ CK_DEVICE void write_slot(char* slot, const Share<T>& share) {
   }
 }
 
-// For results that the copy engine cannot address, each wave stores its own rows of the slot: 16 bytes in each lane
-// if WIDE_STORE, and else an element. Lanes run along the rows, or if STORE_DOWN down the columns.
+// For results that the copy engine cannot address, each wave stores its own rows of the slot: STORE_RUN elements
+// in each lane. Lanes run along the rows, or if STORE_DOWN down the columns.
 CK_DEVICE void copy_out(const EpilogueParams<Operands>& params, const char* slot, Position corner) {
-  constexpr int RUN = WIDE_STORE ? WIDEST_ACCESS / sizeof(Result) : 1, ROW_RUNS = PIECE_COLUMNS / RUN;
+  constexpr int RUN = STORE_RUN, ROW_RUNS = PIECE_COLUMNS / RUN;
   sync_wave();
 #pragma unroll 4
   for (u32 run = lane_index(); run < WAVE_ROWS * ROW_RUNS; run += LANES) {

@@ -8,7 +8,6 @@ namespace ck {
 constexpr int MMAS_DOWN = WAVE_M / Mma::M, MMAS_ACROSS = WAVE_N / Mma::N;
 using Sums = Mma::Sums[MMAS_DOWN][MMAS_ACROSS];
 
-constexpr int RUN = sizeof(Result) <= 2 ? 8 : 4;
 using Run = Array<Sum, RUN>;
 constexpr int STRIP_PITCH = WAVE_N + WIDEST_ACCESS / sizeof(Sum);  // padded, to spread a column over the banks
 using Strip = Sum[Mma::M][STRIP_PITCH];

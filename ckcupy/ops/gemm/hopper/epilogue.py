@@ -20,8 +20,8 @@ class HopperEpilogue:
         self._problem, self._tile = problem, tile
         e, size = problem.e, problem.e.dtype.itemsize
         # The copy engine stores whole 16-byte chunks, and would write past a row that ends inside one.
-        self.is_wide = e.columns * size % WIDEST_ACCESS == 0 and e.has_aligned_rows(WIDEST_ACCESS)
-        self.stored = e if self.is_wide and not map_objection(e) else None
+        self._run = math.gcd(e.aligned_run(WIDEST_ACCESS // size), e.columns)
+        self.stored = e if self._run * size == WIDEST_ACCESS and not map_objection(e) else None
         self.staged: Matrix | None = None
         self._vector_bytes = 0
         operands = zip(problem.formula_operands, problem.formula.inputs[1:], strict=True)
@@ -33,13 +33,15 @@ class HopperEpilogue:
         self.pieces = tile.m // SLAB_ROWS * (tile.n // self._piece_columns)
         barrier_bytes = 8 * (4 + 3 * teams * self.pieces)
         spare_bytes -= 2 * max(self._vector_bytes, WIDEST_ACCESS) + barrier_bytes
-        self.slots = min(teams * self.pieces, spare_bytes // (SLAB_ROWS * self._piece_columns * size))
+        piece_bytes = SLAB_ROWS * self._piece_columns * size
+        self.slots = min(teams * self.pieces, spare_bytes // piece_bytes)
+        self.unused_bytes = min(spare_bytes - self.slots * piece_bytes, 4096) // 1024 * 1024  # left for the next kernel
 
     @property
     def instructions(self) -> float:
-        """For each element, roughly."""
+        """For each element, roughly, beyond those of a plain product."""
         direct = sum({"PAIRS": 4, "ELEMENTS": 12}.get(route.name, 1) for route in self.routes)
-        return 2 + self._problem.formula.cost + direct + (0 if self.stored else 3 if self.is_wide else 12)
+        return self._problem.formula.cost + direct + (0 if self.stored else 16 / self._run)
 
     def definitions(self) -> dict[str, Definition]:
         return {
@@ -50,7 +52,7 @@ class HopperEpilogue:
             "HAS_VECTORS": self._vector_bytes > 0,
             "HAS_STAGED": self.staged is not None,
             "TMA_STORE": self.stored is not None,
-            "WIDE_STORE": self.is_wide,
+            "STORE_RUN": self._run,
             "STORE_DOWN": not self._problem.e.is_row_major,
             "UNROLL_PIECES": self.is_unrolled,
         }

@@ -36,7 +36,7 @@ class HopperLoop(Loop):
         (m, n, k), least = self.tile, SLAB_ROWS * self.members
         if (
             m % least
-            or n % 16
+            or n % max(16, 8 * self.cluster)
             or not 0 < min(m, n) <= max(m, n) <= MAX_SIDE
             or k not in (32, 64, 128)
             or self.sums > MAX_SUMS
@@ -99,7 +99,8 @@ class HopperLoop(Loop):
         return _operand_objection(problem.a, problem) or _operand_objection(problem.b, problem)
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
-        return chip.units // self.cluster
+        """Clusters of four cannot use every unit, as each lies within one group of them."""
+        return (chip.units - 4 * (self.cluster > 2)) // self.cluster
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         return hopper_cycles(self, _epilogue(self, problem, chip), problem, schedule, chip)
@@ -108,6 +109,7 @@ class HopperLoop(Loop):
         epilogue, (a, b) = _epilogue(self, problem, chip), problem.factors
         a_loader = feeds.loader(a, feeds.SwizzledTile(a, self.tile.m, self.tile.k, 1))
         b_loader = feeds.loader(b, feeds.SwizzledTile(b, self.tile.n, self.tile.k, self.cluster))
+        shared_bytes = chip.shared_bytes - epilogue.unused_bytes
         program = Program(
             entry="gemm_pingpong" if self.teams > 1 else "gemm_cooperative",
             file="gemm/hopper.hip",
@@ -120,7 +122,7 @@ class HopperLoop(Loop):
                 "STAGES": self.stages,
                 "TEAMS": self.teams,
                 "CLUSTER": self.cluster,
-                "SHARED_BYTES": chip.shared_bytes,
+                "SHARED_BYTES": shared_bytes,
                 "LoaderA": a_loader.definition,
                 "LoaderB": b_loader.definition,
                 "Scheduler": schedule.definition(),
@@ -133,7 +135,7 @@ class HopperLoop(Loop):
         )
         parameters = a_loader.fields, b_loader.fields, *epilogue.maps(), schedule.fields(), epilogue_parameters(problem)
         clusters = min(schedule.jobs, self.workers(problem, chip))
-        return Launch(program, clusters * self.cluster, chip.shared_bytes, parameters)
+        return Launch(program, clusters * self.cluster, shared_bytes, parameters)
 
 
 @functools.lru_cache(64)

@@ -1,6 +1,7 @@
 """How the portable kernel reads a factor. Other kinds of factor register their own ways."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from ckcupy.ops.gemm.loop import Loader
@@ -29,11 +30,7 @@ def read_width(factor: Matrix, chunk: int) -> int:
     """
     lines = factor.in_memory_order
     may_end_anywhere = factor.is_row_major or factor.slot < 0
-    while chunk > 1 and not (
-        _is_near(lines) and lines.has_aligned_rows(chunk) and (may_end_anywhere or lines.columns % chunk == 0)
-    ):
-        chunk //= 2
-    return chunk
+    return math.gcd(lines.aligned_run(chunk), 0 if may_end_anywhere else lines.columns) if _is_near(lines) else 1
 
 
 @functools.singledispatch

@@ -13,7 +13,7 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.launch import SHORT_LAUNCH, Launch
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
@@ -22,12 +22,20 @@ MAX_THREADS, MAX_RESIDENT_BLOCKS = 1024, 32
 MAX_DATA_REGISTERS = 224  # for sums and fragments; addresses need the rest of 256
 REGISTER_FILE = 65536
 
-# The cost model's figures, in cycles and bytes.
-LAUNCH = 2000
-STEP_LATENCY = 250  # the least that a K step takes
-TILE_LATENCY = 3000  # filling the pipeline, and draining the sums
-NARROW_READ = 0.06  # for an element that is not read as part of a chunk
-MEMORY_BYTES_PER_CYCLE = 18  # for each unit
+# The cost model's figures, in cycles, fitted to times on an H200.
+LAUNCH = 3500.0
+MULTIPLY = 0.898  # times what the instruction's rate promises
+FRAGMENT_BYTE = 0.00872  # read from shared memory
+TILE_BYTE = 0.0108  # brought to it
+NARROW_READ = 0.0168  # more for an element, for each halving of the reads
+FINISH = 0.00452  # for an instruction on a sum
+RUN_INSTRUCTIONS = 79.0  # to place and store a run of results
+READ_LATENCY = 7.97  # for each of a thread's reads in a step
+BLOCK = 56.0
+STEP_LATENCY = 330.0
+THREAD_WORK = 0.74  # the share of a block's work that no other block could hide, if it had one wave for each scheduler
+TILE_LATENCY = 320.0  # filling the pipeline, and draining the sums
+MEMORY_BYTE = 0.0693  # of each unit's share
 
 
 @dataclass(frozen=True)
@@ -80,15 +88,22 @@ class PortableLoop(Loop):
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         layout, tile = _layout(self, problem, chip), self.tile
         unit, worker = schedule.busiest(chip.units), schedule.busiest(self.workers(problem, chip))
-        wave_m, wave_n = layout.wave_tile
-        overhead = 1 + 8 / wave_m + 8 / wave_n + 8 / tile.m + 8 / tile.n  # small tiles spend more on moving data
-        step = tile.m * tile.n * tile.k / layout.instruction.rate * overhead
+        (wave_m, wave_n), line = layout.wave_tile, tile.k * layout.instruction.element.itemsize
+        waves = self.waves[0] * self.waves[1]
+        step = MULTIPLY * math.prod(tile) / layout.instruction.rate
+        step += line * (FRAGMENT_BYTE * waves * (wave_m + wave_n) + TILE_BYTE * (tile.m + tile.n))
+        reads = 0.0
         for rows, x in zip(tile, problem.factors, strict=False):
-            step += rows * tile.k * NARROW_READ * (math.log2(layout.reads_in_chunk(x)) / 3 + layout.is_gathered(x))
-        finish = tile.m * tile.n * (problem.formula.cost + 8) / 128
-        busy = unit.steps * step + (unit.tiles + unit.parts) * finish
-        waiting = worker.steps * STEP_LATENCY + (worker.tiles + worker.parts) * TILE_LATENCY
-        return LAUNCH + max(busy + waiting, problem.distinct_bytes / chip.units / MEMORY_BYTES_PER_CYCLE + busy / 8)
+            reads += rows * line / WIDEST_ACCESS * layout.reads_in_chunk(x) / layout.threads
+            step += rows * tile.k * NARROW_READ * (math.log2(layout.reads_in_chunk(x)) + 3 * layout.is_gathered(x))
+        finish = FINISH * tile.m * tile.n * (problem.formula.cost + 4 + RUN_INSTRUCTIONS / _run(problem))
+        busy = unit.steps * step + (unit.tiles + unit.parts) * (finish + BLOCK)
+        alone = THREAD_WORK * max(1, 4 / waves)
+        waiting = worker.steps * (STEP_LATENCY + READ_LATENCY * reads + alone * step) + (
+            worker.tiles + worker.parts
+        ) * (TILE_LATENCY + alone * finish)
+        memory = problem.distinct_bytes / chip.units * MEMORY_BYTE
+        return LAUNCH + float((busy**3 + waiting**3 + memory**3) ** (1 / 3))
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         layout = _layout(self, problem, chip)
@@ -108,6 +123,7 @@ class PortableLoop(Loop):
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
                 "STAGES": self.stages,
+                "RUN": _run(problem),
                 "SHARED_BYTES": layout.shared_bytes,
                 "LoaderA": a.definition,
                 "LoaderB": b.definition,
@@ -117,7 +133,19 @@ class PortableLoop(Loop):
             code=[layout.instruction.wrapper(chip), problem.formula.definition("Formula")],
         )
         parameters = a.fields, b.fields, schedule.fields(), epilogue_parameters(problem)
-        return Launch(program, min(schedule.jobs, MAX_BLOCKS), layout.shared_bytes, parameters)
+        return Launch(
+            program,
+            min(schedule.jobs, MAX_BLOCKS),
+            layout.shared_bytes,
+            parameters,
+            starts_early=self.estimate(problem, schedule, chip) < SHORT_LAUNCH,
+        )
+
+
+def _run(problem: GemmProblem) -> int:
+    """The results that a lane finishes together. Its stores are coalesced only if it can make them at once."""
+    widest = 8 if problem.e.dtype.itemsize <= 2 else 4
+    return problem.e.aligned_run(widest)
 
 
 class _Layout:
