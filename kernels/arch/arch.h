@@ -34,4 +34,13 @@ namespace ck {
 constexpr int LANES = CK_LANES;
 CK_DEVICE int lane_index() { return u32(thread_index()) % LANES; }
 
+// As exchange_lanes, for a value of any number of words.
+template <class T>
+CK_DEVICE T exchange(const T& value, int mask) {
+  auto words = bit_cast<Array<u32, sizeof(T) / sizeof(u32)>>(value);
+  CK_UNROLL
+  for (u32& word : words.items) word = exchange_lanes(word, mask);
+  return bit_cast<T>(words);
+}
+
 }  // namespace ck

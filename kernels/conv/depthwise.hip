@@ -87,7 +87,7 @@ CK_DEVICE void run(const Params& params) {
   for_each_block<Index>((params.items + THREADS - 1) / THREADS, [&](Index block) {
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
-    if (params.lead) prefetch_for(params, item + Index(params.lead));
+    prefetch_for(params, item + Index(params.lead));
     auto at = params.axes.locate(item);
     at[ROW_AXIS] *= OUTPUTS;
     const Sums sums = convolve(params, at);

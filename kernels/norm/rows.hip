@@ -5,8 +5,8 @@
 // A longer one is read twice, in trips of HELD runs. With BOTH passes in one launch, the second finds it in the caches,
 // if the team's share of them can hold it. With two launches, the FIRST leaves each split's state in a workspace.
 //
-// Who waits for whom: a block's threads meet for each level of the merge, and the team's once more after it. A team is
-// a block or a cluster, which starts as one.
+// Who waits for whom: if ROWWISE, a team's threads meet once, to trade their waves' states. A team is a block, or a
+// cluster, which starts as one. If not, a block's threads meet for each level of the merge, and once after it.
 //
 // Python supplies what the table needs; HELD; PASS; Team; Source, of plain values; and Outputs, over all the axes.
 #include "reduce/ends.h"
@@ -87,17 +87,28 @@ CK_DEVICE void prefetch_items(const Params& params, const Array<Index, KEPT_RANK
   }
 }
 
-// From each thread's state to the row's.
+// From each thread's state to the row's: within each wave, and then, in every wave alike, over the team's waves.
+CK_DEVICE State merge_along_lanes(const Params& params, u32 kept_thread, u32 reduced_thread, State state) {
+  const u32 waves = params.reduced_threads() / LANES, count = waves * Team::MEMBERS;
+  state = Fold::over_lanes(state, lesser<u32>(params.reduced_threads(), LANES));
+  if (count <= 1) return state;
+  State* const board = reinterpret_cast<State*>(shared_memory<SHARED_BYTES>()) + kept_thread * count;
+  Team::hand_out(board + reduced_thread / LANES * Team::MEMBERS, lane_index() == 0, state);
+  const u32 lanes = Team::MEMBERS > 1 ? LANES : waves, first = lane_index() & (lanes - 1);
+  state = first < count ? load_shared<State>(board + first) : Fold::none();
+  CK_ROLLED
+  for (u32 next = first + lanes; Team::MEMBERS > 1 && next < count; next += lanes) {
+    state = Fold::merge<false>(state, load_shared<State>(board + next));
+  }
+  return Fold::over_lanes(state, lanes);
+}
+
 CK_DEVICE States merge_row(const Params& params, u32 kept_thread, u32 reduced_thread, States states) {
+  if (ROWWISE) return {repeat<KEPT_RUN>(merge_along_lanes(params, kept_thread, reduced_thread, states[0][0]))};
   merge_threads(params, reduced_thread, states);
-  if (ROWWISE && Team::MEMBERS == 1 && params.reduced_threads() <= LANES) return states;
-  States* const board =
-      reinterpret_cast<States*>(shared_memory<SHARED_BYTES>()) + THREADS + kept_thread * Team::MEMBERS;
+  States* const board = reinterpret_cast<States*>(shared_memory<SHARED_BYTES>()) + THREADS + kept_thread;
   Team::hand_out(board, reduced_thread == 0, states);
-  states = load_shared<States>(board);
-  CK_UNROLL
-  for (int member = 1; member < Team::MEMBERS; ++member) merge_into(states, load_shared<States>(board + member));
-  return states;
+  return load_shared<States>(board);
 }
 
 CK_DEVICE void run(const Params& params) {
@@ -136,10 +147,10 @@ CK_DEVICE void run(const Params& params) {
       states = merge_row(params, kept_thread, reduced_thread, states);
       if (own == item) finish_trips(first);
     } else {
-      if (PREFETCH == 1) prefetch_items(params, kept, first, lesser(first + trip, end));
-      if (PREFETCH > 1 && item + PREFETCH < Index(params.kept_items))
-        prefetch_items(params, params.kept.locate(item + PREFETCH), first, end);
-      if (PASS == BOTH) fold_trips(first + trip);
+      if (PASS == BOTH) {  // the first trip goes last, to stay in the registers
+        prefetch_items(params, kept, first, lesser(first + trip, end));
+        fold_trips(first + trip);
+      }
       Held held(params, kept, first, end);
       if (PASS == BOTH) merge_into(states, held.states);
       states = merge_row(params, kept_thread, reduced_thread, PASS == BOTH ? states : held.states);

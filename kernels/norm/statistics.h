@@ -1,6 +1,7 @@
 // What each operation must know of a row, and what it does with that. A statistic is a fold (reduce/folds.h) with:
 //
 //   of(values, count)          the state of the first `count` of a thread's values, which it may change
+//   over_lanes(state, lanes)   the merged state of that many neighbouring lanes, a power of two, in each of them
 //   Scale(own, whole, row)     made from that state and the row's, it turns each of those values into its result
 #pragma once
 #include "reduce/folds.h"
@@ -33,6 +34,15 @@ CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
   return merge_all<Total<T>, true>(sums);
 }
 
+template <class Fold, class T>
+CK_DEVICE T fold_lanes(T value, u32 lanes) {
+  CK_UNROLL
+  for (u32 mask = 1; mask < LANES; mask *= 2) {
+    if (mask < lanes) value = Fold::template merge<false>(value, exchange(value, mask));
+  }
+  return value;
+}
+
 // Each thread takes exponentials relative to its own peak, once, and rescales them when the row's is known.
 template <class T, bool LOGARITHM, bool QUICK>
 struct Softmax {
@@ -53,6 +63,11 @@ struct Softmax {
   static CK_DEVICE State merge(State a, State b) {
     const T peak = math::maximum(a.peak, b.peak);
     return {peak, a.total * exp(a.peak - finite(peak)) + b.total * exp(b.peak - finite(peak))};
+  }
+
+  static CK_DEVICE State over_lanes(State own, u32 lanes) {
+    const T peak = fold_lanes<Extreme<T, true, true>>(own.peak, lanes);
+    return {peak, fold_lanes<Total<T>>(own.total * exp(own.peak - finite(peak)), lanes)};
   }
 
   struct Scale {
@@ -89,6 +104,14 @@ struct LayerNorm : Variance<T> {
     return Variance<T>::blend(a, b, share(b.count, a.count + b.count));
   }
 
+  // The first lane's pivot serves all: no lane has terms unless that one has.
+  static CK_DEVICE State over_lanes(State own, u32 lanes) {
+    const T pivot = exchange(own.pivot, lane_index() & (lanes - 1)), own_mean = own.pivot - pivot + own.mean;
+    const T count = fold_lanes<Total<T>>(own.count, lanes);
+    const T mean = share(fold_lanes<Total<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
+    return {count, pivot, mean, fold_lanes<Total<T>>(own.squares + own.count * gap * gap, lanes)};
+  }
+
   static CK_DEVICE T share(T part, T count) {
     count = math::maximum(count, T(1));
     return SAME<T, float> ? part * quick_reciprocal(count) : part / count;
@@ -110,6 +133,8 @@ struct RmsNorm : Total<T> {
     fill_from(count, values, T(0));
     return sum_of(values, [](T value) { return value * value; });
   }
+
+  static CK_DEVICE T over_lanes(T own, u32 lanes) { return fold_lanes<Total<T>>(own, lanes); }
 
   struct Scale {
     T factor;

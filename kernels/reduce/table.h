@@ -34,17 +34,11 @@ CK_DEVICE void merge_into(States& states, const States& others) {
 }
 
 // Leaves the whole result with the first of the threads that hold parts of it. `thread` is this one's place among them.
-// If ROWWISE and they are all in one wave, every one of them has it.
 CK_DEVICE void merge_threads(const Table& table, u32 thread, States& states) {
   u32 holders = table.reduced_threads(), spacing = table.kept_threads();
   if constexpr (ROWWISE) {
     CK_ROLLED
-    for (u32 mask = lesser<u32>(holders, LANES) / 2; mask; mask /= 2) {
-      auto words = bit_cast<Array<u32, sizeof(States) / 4>>(states);
-      CK_UNROLL
-      for (u32& word : words.items) word = exchange_lanes(word, mask);
-      merge_into(states, bit_cast<States>(words));
-    }
+    for (u32 mask = lesser<u32>(holders, LANES) / 2; mask; mask /= 2) merge_into(states, exchange(states, mask));
     holders /= LANES, thread /= LANES, spacing = LANES;
   }
   static_assert(THREADS * sizeof(States) <= SHARED_BYTES);

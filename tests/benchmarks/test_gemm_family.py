@@ -38,7 +38,9 @@ def test_product(race, shape, dtype, bar):
     sets = rotation(lambda: operands(*shape[-3:], dtype, batch=shape[:-3]))
     options = {"dtype": "i4"} if dtype == "i1" else {}
     peers = {
-        "CuPy": on_cupy(functools.partial(cupy.matmul, **options), sets, can_be_captured=False),
+        "CuPy": on_cupy(
+            functools.partial(cupy.matmul, **options), sets, can_be_captured=False, is_checked=not options
+        ),  # int8 wraps
         "PyTorch": on_torch(lambda torch, a, b: torch._int_mm(a, b) if options else a @ b, sets),
     }
     ours = on_cupy(functools.partial(ck.matmul, **options), sets)

@@ -16,8 +16,12 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
 
-THREADS, OUTPUTS, MAX_TAPS, MAX_RUN_BYTES, RESIDENT = 128, 7, 5, 32, 384
-IMAGE, FILTER, NEAR, LEAD = 0, 1, 16, 0
+IMAGE, FILTER = 0, 1  # among the tensors of the walk
+THREADS, RESIDENT_THREADS = 128, 384  # in a block, and on a unit
+OUTPUTS = 7  # of a thread (H200, 256 channels of 56², 3x3: 10% over 4, and 9% over 8, which divides the rows too)
+MAX_TAPS, MAX_RUN_BYTES = 5, 32
+NEAR_RUNS = 16  # of one pixel, before a block's threads move on to the next
+LEAD = 0.75  # how far ahead pixels are prefetched, as a share of the threads that run at once (5%, on the same)
 
 
 def depthwise_objection(product: ConvProduct) -> str | None:
@@ -37,10 +41,10 @@ def depthwise_launches(product: ConvProduct, chip: Chip) -> list[Launch]:
     product = replace(
         product, b=Taps.of(copy.permuted((2, 0, 1, 3, 4))), copies=(*product.copies, pose_copy(taps, copy, None))
     )
-    return [*copy_launches(product, chip), _launch(product)]
+    return [*copy_launches(product, chip), _launch(product, chip)]
 
 
-def _launch(product: ConvProduct) -> Launch:
+def _launch(product: ConvProduct, chip: Chip) -> Launch:
     images, (down, across) = product.a, product.a.sweeps
     taps: Tensor = product.b
     if down.dilation < 0:  # the kernel's outputs share inputs only if taps run downward
@@ -57,7 +61,7 @@ def _launch(product: ConvProduct) -> Launch:
     is_channels_last = abs(channels.strides[2]) <= abs(columns.strides[2])
     widest = min(WIDEST_ACCESS // images.dtype.itemsize, MAX_RUN_BYTES // product.sums.itemsize)
     run, channels = channels.split(math.gcd(channels.length, widest) if is_channels_last else 1)
-    near, far = channels.split(largest_divisor(channels.length, NEAR) if is_channels_last else 1)
+    near, far = channels.split(largest_divisor(channels.length, NEAR_RUNS) if is_channels_last else 1)
     axes = [near, columns, far, others, rows, batch] if is_channels_last else [near, columns, rows, far, others, batch]
     row_axis = 4 if is_channels_last else 2
     outputs = OUTPUTS if down.dilation == 1 and down.stride <= 2 and down.taps > 1 else 1
@@ -73,7 +77,7 @@ def _launch(product: ConvProduct) -> Launch:
         entry="conv_depthwise",
         file="conv/depthwise.hip",
         threads=THREADS,
-        blocks_per_unit=RESIDENT // THREADS,
+        blocks_per_unit=RESIDENT_THREADS // THREADS,
         headers=["reduce/folds.h", "reduce/results.h"],
         has_short_offsets=have_short_offsets([images, taps, *results.tensors]),
         code=[product.formula.definition("Formula")],
@@ -93,7 +97,7 @@ def _launch(product: ConvProduct) -> Launch:
     )
     parameters = (
         divisors(axis.length for axis in counted),
-        (count(counted), rows.length, LEAD),
+        (count(counted), rows.length, int(LEAD * chip.units * RESIDENT_THREADS)),
         tuple(
             sweep.fields(stride * images.dtype.itemsize)
             for sweep, stride in zip((down, across), images.strides[2:], strict=False)

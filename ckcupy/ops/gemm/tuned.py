@@ -65,7 +65,7 @@ class TunedProduct(DeviceOperation[P]):
                 self.loop = PortableLoop(self.tile, self.stages, self.waves, self.method == "mma")
             else:
                 self._refuse(waves=waves)
-                self.cluster = one_of("cluster", 1 if cluster is None else cluster, (1, 2, 4))
+                self.cluster = one_of("cluster", 1 if cluster is None else cluster, (1, 2))
                 self.loop = HopperLoop(self.tile, self.stages, self.cluster, 2 if method == "pingpong" else 1)
 
     @classmethod

@@ -8,7 +8,7 @@ _HOPPER = """
     pingpong_256x64x64_stages5_cluster1  pingpong_128x64x64_stages8_cluster1  pingpong_64x256x64_stages5_cluster1
     pingpong_64x192x64_stages6_cluster1  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1
     cooperative_128x256x64_stages4_cluster2  cooperative_128x256x64_stages4_cluster1
-    cooperative_256x128x64_stages4_cluster1  cooperative_128x144x64_stages5_cluster2
+    cooperative_256x128x64_stages4_cluster1  pingpong_192x96x64_stages5_cluster1
     cooperative_128x128x64_stages6_cluster1  pingpong_128x192x128_stages4_cluster2
     pingpong_128x128x128_stages6_cluster1  pingpong_64x64x128_stages13_cluster1
 """

@@ -39,13 +39,10 @@ class _Rows(DeviceOperation[RowsProblem]):
     @classmethod
     @functools.cache
     def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]:
-        blocks = [cls(method="block", threads=threads) for threads in (128, 256, 512, 1024)]
-        clusters = [
-            cls(method="cluster", threads=256),
-            cls(method="cluster", threads=512),
-            cls(method="cluster", threads=512, held=64),
-        ]
-        return *blocks, *clusters * _has_clusters(chip), cls()
+        blocks = [(128, 1), (256, 1), (512, 1), (512, 2), (1024, 2)]
+        clusters = [(256, 2), (256, 4), (512, 4)] * _has_clusters(chip)
+        teams = ("block", blocks), ("cluster", clusters)
+        return *(cls(method=team, threads=n, trips=trips) for team, sizes in teams for n, trips in sizes), cls()
 
     def objection(self, problem: RowsProblem, chip: Chip) -> str | None:
         if problem.op not in self.ops:
@@ -69,7 +66,7 @@ class _Rows(DeviceOperation[RowsProblem]):
         walk, passes = geometry.walk, 2 if self.method == "two_pass" else 1
         width = walk.run_bytes * (geometry.reduced_threads if walk.is_rowwise else geometry.kept_threads)
         waste = 1 if walk.is_rowwise or geometry.tiles == 1 else max(1, (LINE_BYTES / width) ** 0.7)
-        idling = 1 + self.threads * self.held / 2**18 + (self.method == "cluster") * 0.04
+        idling = 1 + self.threads * self.held / 2**18 + (self.method == "cluster") * 0.08 + (self.trips - 1) * 0.04
         moved = (1 + passes) * problem.work * walk.table.leader.dtype.itemsize * waste
         return passes * 2 * ROUND_TRIP + moved * idling / chip.units * MEMORY_BYTE
 

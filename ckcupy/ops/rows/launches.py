@@ -11,7 +11,7 @@ from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import Tensor
 
 ONLY, BOTH, FIRST, SECOND = range(4)
-WORKSPACE_SLOT, PREFETCH = -1, 0
+WORKSPACE_SLOT = -1
 REGISTER_FILE, OTHER_REGISTERS = 65536, 32  # than those that hold a thread's values
 
 
@@ -51,7 +51,6 @@ def rows_launch(problem: RowsProblem, geometry: Geometry, step: int) -> Launch:
             **geometry.definitions(grid, shared_bytes),
             "HELD": geometry.batch,
             "PASS": step,
-            "PREFETCH": PREFETCH,
             "Value": problem.real,
             "Fold": problem.statistic,
             "Team": template("Cluster", cluster) if cluster > 1 else "OneBlock",

@@ -36,7 +36,7 @@ class HopperLoop(Loop):
         (m, n, k), least = self.tile, SLAB_ROWS * self.members
         if (
             m % least
-            or n % max(16, 8 * self.cluster)
+            or n % 16
             or not 0 < min(m, n) <= max(m, n) <= MAX_SIDE
             or k not in (32, 64, 128)
             or self.sums > MAX_SUMS
@@ -99,8 +99,7 @@ class HopperLoop(Loop):
         return _operand_objection(problem.a, problem) or _operand_objection(problem.b, problem)
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
-        """Clusters of four cannot use every unit, as each lies within one group of them."""
-        return (chip.units - 4 * (self.cluster > 2)) // self.cluster
+        return chip.units // self.cluster
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         return hopper_cycles(self, _epilogue(self, problem, chip), problem, schedule, chip)
