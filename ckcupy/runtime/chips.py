@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 KB = 1024
+_CHIPLET_UNITS = {"gfx942": 38, "gfx950": 32}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Chip:
     def generation(self) -> int:
         """9 for gfx90a and 11 for gfx1100; 80 for sm_80."""
         return int(self.name[len("gfx") : -2]) if self.is_amd else self.sm
+
+    @property
+    def chiplets(self) -> int:
+        """The dies that have an L2 cache each. Cards of one name differ in how many they have, or show."""
+        return max(1, self.units // _CHIPLET_UNITS.get(self.name, self.units))
 
     @property
     def sm(self) -> int:

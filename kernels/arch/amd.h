@@ -20,6 +20,21 @@ CK_DEVICE void check_global(const void*, int, int) {}
 CK_DEVICE void prefetch(const void*) {}
 CK_DEVICE void await_earlier_work() {}
 
+// Fragments are read behind the first instructions, and tiles move behind the rest. ROCm 5.0's compiler has no hints.
+template <int MMAS>
+CK_DEVICE void interleave() {
+#if __has_builtin(__builtin_amdgcn_sched_group_barrier)
+  constexpr int MATRIX = 0x8, GLOBAL_READ = 0x20, SHARED_READ = 0x100, SHARED_WRITE = 0x200;
+  CK_UNROLL
+  for (int i = 0; i < MMAS; ++i) {
+    __builtin_amdgcn_sched_group_barrier(MATRIX, 1, 0);
+    if (i < MMAS / 2) __builtin_amdgcn_sched_group_barrier(SHARED_READ, 1, 0);
+    if (i >= MMAS / 4) __builtin_amdgcn_sched_group_barrier(GLOBAL_READ | SHARED_WRITE, 1, 0);
+  }
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
 }

@@ -7,6 +7,8 @@
 //   exchange_lanes, add_atomically, swap_if_equal
 //   load_with<POLICY>, store_with<POLICY>     at an offset from an address that all lanes share
 //   prefetch                                  starts bringing a line into L2, where that can be asked for
+//   interleave<MMAS>                          asks that the accesses since the last call be spread among its MMAS
+//                                             matrix instructions, and that nothing be moved across this point
 //   check_global                              sees every global access; only the emulator looks
 //   HAS_ASYNC_COPY                            and, if so, copy_async(_or_zeros), commit_copies, wait_copies
 //   load_matrices<TRANSPOSE>                  NVIDIA's ldmatrix

@@ -18,6 +18,9 @@ inline void sync_block() { ck_emulator_sync_block(); }
 inline void prefetch(const void* address) { ck_emulator_check_global(address, 1, 1); }
 inline void await_earlier_work() {}
 
+template <int MMAS>
+void interleave() {}
+
 template <class T>
 void add_atomically(T* to, T value) {
   ck_emulator_check_global(to, sizeof value, sizeof value);

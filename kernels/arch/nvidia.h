@@ -17,6 +17,9 @@ CK_DEVICE void check_global(const void*, int, int) {}
 
 CK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+template <int MMAS>
+CK_DEVICE void interleave() {}
+
 // From sm_90 on, a kernel is started while the one before it drains. This waits for that one, and lets the next start.
 CK_DEVICE void await_earlier_work() {
 #if __CUDA_ARCH__ >= 900

@@ -1,13 +1,14 @@
 // The portable GEMM, for every chip and type: a block computes a tile, and each of its waves a part of that tile.
 //
-// The operands pass through a ring of STAGES buffers in shared memory. While one K step is multiplied, the step
-// STAGES - 1 ahead is on its way into the buffer that was just vacated. A step is multiplied in slices of the
-// instruction's depth, and each slice's fragments are read while the slice before it is multiplied.
+// The operands pass through a ring of STAGES buffers in shared memory. As soon as one is vacated, the step that
+// will fill it is fetched: straight into it where the chip can, and else into registers, for a whole step. A step is
+// multiplied in slices of the instruction's depth, and each slice's fragments are read while the slice before it is
+// multiplied.
 //
 // Who waits for whom: all waves meet once a step, before its last slice. By then each has read all it needs of this
 // step, whose buffer is thus free, and has landed its share of the next. The epilogue reuses the ring's memory.
 //
-// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, RUN, SHARED_BYTES; Mma, the instruction;
+// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, CHIPLETS, RUN, SHARED_BYTES; Mma, the instruction;
 // LoaderA, LoaderB and Scheduler; and the epilogue's Sum, Result, Operands and Formula.
 #include "gemm/portable/store.h"
 
@@ -66,24 +67,29 @@ class Pipeline {
     const int ahead = work.steps() - lesser(work.steps(), STAGES - 1);
     a.load_last(ring, work.k_end - 1, ahead);
     b.load_last(ring + A_BYTES, work.k_end - 1, ahead);
+    if (work.steps() >= STAGES) fetch(vacant);
+    commit();
     sync_block();
     even.read(ring, 0);
   }
 
-  template <bool REFILL>
-  CK_DEVICE void multiply_step(Sums& sums) {
-    if constexpr (REFILL) fetch(vacant);
-    commit();
+  // Unless STEADY, nothing is left to fetch.
+  template <bool STEADY>
+  CK_DEVICE void multiply_step(Sums& sums, bool has_fetched) {
     CK_UNROLL
     for (int slice = 0; slice < SLICES; slice += 2) {
+      const bool is_last = slice + 2 == SLICES;
       odd.read(ring + current, slice + 1);
       even.multiply(sums);
-      if (slice + 2 == SLICES) {
-        if constexpr (REFILL) deposit(vacant);
-        advance();
-      }
+      if (is_last && has_fetched) deposit(vacant);
+      if (STEADY) interleave<MMAS_DOWN * MMAS_ACROSS>();
+      if (is_last) advance();
+
       even.read(ring + current, (slice + 2) % SLICES);
+      if (is_last && STEADY) fetch(vacant);
+      if (is_last) commit();
       odd.multiply(sums);
+      if (STEADY) interleave<MMAS_DOWN * MMAS_ACROSS>();
     }
   }
 
@@ -122,9 +128,9 @@ CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Su
   pipeline.fill(work);
   int left = work.steps();
   CK_ROLLED
-  for (; left >= STAGES; --left) pipeline.multiply_step<true>(sums);
+  for (; left > STAGES; --left) pipeline.multiply_step<true>(sums, true);
   CK_ROLLED
-  for (; left > 0; --left) pipeline.multiply_step<false>(sums);
+  for (; left > 0; --left) pipeline.multiply_step<false>(sums, left == STAGES);
 }
 
 template <class Schedule = Scheduler>
@@ -143,7 +149,7 @@ CK_DEVICE void store_sums(const Params& params, char* shared, const Work& work, 
 CK_DEVICE void run(const Params& params) {
   char* const shared = shared_memory<SHARED_BYTES>();
   await_earlier_work();
-  Scheduler scheduler(params.schedule, block_index(), block_count());
+  Scheduler scheduler(params.schedule, worker_of<CHIPLETS>(block_index(), block_count()), block_count());
   for (Work work; scheduler.next(work); sync_block()) {
     Sums sums = {};
     if (work.steps() > 0) multiply(params, shared, work, sums);

@@ -20,6 +20,15 @@ struct TileOrder {
   }
 };
 
+// A chip deals blocks to its chiplets in turn. This renumbers them, so that each chiplet has runs of neighbouring tiles
+// for its own L2 cache.
+template <int CHIPLETS>
+CK_DEVICE u32 worker_of(u32 block, u32 blocks) {
+  constexpr u32 RUN = 16, ROUND = CHIPLETS * RUN;
+  const u32 first = block / ROUND * ROUND;
+  return CHIPLETS == 1 || first + ROUND > blocks ? block : first + block % CHIPLETS * RUN + block % ROUND / CHIPLETS;
+}
+
 // Whole tiles, dealt to the workers in turn.
 class DataParallel {
  public:

@@ -21,7 +21,7 @@ def test_says_why_faster_instances_declined(either):
 
 def test_says_what_is_copied_and_what_is_split(either):
     a = sample((2048, 2048))
-    assert "copied" not in str(ck.explain(ck.matmul, place(a), place(a)))
+    assert "copied" not in str(ck.explain(ck.matmul, place(a), place(a).T))
     assert "b is first copied" in str(ck.explain(ck.matmul, place(a), place(a, Layout(offset=1))))
     long = place(sample((64, 65536)))
     assert "cut along K" in str(ck.explain(ck.matmul, long, long.T))

@@ -64,10 +64,6 @@ class Matrix(Tensor):
     def in_memory_order(self) -> "Matrix":
         return self if self.is_row_major else self.transposed
 
-    @cached_property
-    def distinct_bytes(self) -> int:
-        return self.dtype.itemsize * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
-
     def has_aligned_rows(self, elements: int) -> bool:
         """Whether each row is contiguous, and starts where that many elements can be read at once."""
         alignment = min(elements * self.dtype.itemsize, WIDEST_ACCESS)

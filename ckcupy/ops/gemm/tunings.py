@@ -24,9 +24,13 @@ _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages3_waves2x2
 """
-_AMD = """
-    mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
-    mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2  fma_128x64x16_stages2_waves2x2
+_CDNA = """
+    mma_256x256x32_stages2_waves2x4  mma_256x128x32_stages2_waves4x2  mma_128x128x32_stages2_waves2x2
+    mma_128x128x64_stages2_waves2x2  mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
+    fma_128x64x16_stages2_waves2x2
+"""
+_RDNA = """
+    mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
 """
 _ANY_CHIP = """
     mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_32x32x32_stages2_waves1x1
@@ -40,7 +44,8 @@ _ANY_CHIP_SPLIT = """
 
 
 def whole_tunings(chip: Chip) -> list[str]:
-    return f"{_HOPPER} {_AMD if chip.is_amd else _NVIDIA} direct {_ANY_CHIP}".split()
+    own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
+    return f"{own} direct {_ANY_CHIP}".split()
 
 
 def split_tunings(chip: Chip) -> list[str]:

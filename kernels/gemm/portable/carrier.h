@@ -26,9 +26,9 @@ struct Carrier {
     CK_UNROLL
     for (int i = 0; i < CHUNKS; ++i) {
       if constexpr (SAME<Stored, Element>) {
-        store_shared(tile + place(i), held[i]);
+        Tile::store_chunk(tile, place(i), held[i]);
       } else {
-        store_shared(tile + place(i), convert_all<Element>(bit_cast<Array<Stored, Tile::CHUNK>>(held[i])));
+        Tile::store_chunk(tile, place(i), convert_all<Element>(bit_cast<Array<Stored, Tile::CHUNK>>(held[i])));
       }
     }
   }

@@ -5,9 +5,10 @@
 namespace ck {
 
 // ROWS x DEPTH elements, kept in lines that run the way the operand runs in global memory: along K if K_MAJOR.
-// A line's 16-byte chunks are permuted, so that the same chunk of eight neighbouring lines covers all the banks;
-// or, where a wave reads GRAIN neighbouring chunks of fewer lines, so that those do.
-template <class Element_, int ROWS_, int DEPTH_, bool K_MAJOR_, int GRAIN>
+// A line is cut into units of UNIT bytes, which are permuted so that the same unit of neighbouring lines covers all the
+// banks; or, where a wave reads GRAIN neighbouring units of fewer lines, so that those do. Loaders bring 16-byte
+// chunks.
+template <class Element_, int ROWS_, int DEPTH_, bool K_MAJOR_, int UNIT, int GRAIN>
 struct SharedTile {
   using Element = Element_;
   static constexpr bool K_MAJOR = K_MAJOR_;
@@ -15,14 +16,28 @@ struct SharedTile {
   static constexpr int CHUNK = WIDEST_ACCESS / sizeof(Element);
   static constexpr int LINES = K_MAJOR ? ROWS : DEPTH, LINE_CHUNKS = (K_MAJOR ? DEPTH : ROWS) / CHUNK;
 
-  static CK_DEVICE u32 chunk_offset(u32 line, u32 chunk) {
-    constexpr u32 BANK_CHUNKS = 8, PERIOD = lesser<u32>(LINE_CHUNKS, BANK_CHUNKS);
-    return (line * LINE_CHUNKS + (chunk ^ line / (BANK_CHUNKS / PERIOD) * GRAIN % PERIOD)) * WIDEST_ACCESS;
-  }
+  static CK_DEVICE u32 chunk_offset(u32 line, u32 chunk) { return unit_offset(line, chunk * CHUNK_UNITS); }
 
   static CK_DEVICE u32 offset(u32 row, u32 k) {
+    constexpr u32 UNIT_ELEMENTS = UNIT / sizeof(Element);
     const u32 line = K_MAJOR ? row : k, along = K_MAJOR ? k : row;
-    return chunk_offset(line, along / CHUNK) + along % CHUNK * sizeof(Element);
+    return unit_offset(line, along / UNIT_ELEMENTS) + along % UNIT_ELEMENTS * sizeof(Element);
+  }
+
+  template <class Chunk>
+  static CK_DEVICE void store_chunk(char* tile, u32 offset, const Chunk& chunk) {
+    const auto units = bit_cast<Array<Bits<UNIT>, CHUNK_UNITS>>(chunk);
+    CK_UNROLL
+    for (int i = 0; i < CHUNK_UNITS; ++i) store_shared(tile + add_swizzled(offset, i * UNIT), units[i]);
+  }
+
+ private:
+  static constexpr int CHUNK_UNITS = WIDEST_ACCESS / UNIT;
+
+  static CK_DEVICE u32 unit_offset(u32 line, u32 unit) {
+    constexpr u32 BANK_UNITS = 128 / UNIT, LINE_UNITS = LINE_CHUNKS * CHUNK_UNITS;
+    constexpr u32 PERIOD = lesser(LINE_UNITS, BANK_UNITS);
+    return (line * LINE_UNITS + (unit ^ line / (BANK_UNITS / PERIOD) * GRAIN % PERIOD)) * UNIT;
   }
 };
 

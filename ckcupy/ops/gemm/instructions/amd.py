@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.instructions.record import Instruction, Side
+from ckcupy.ops.gemm.instructions.record import Instruction, Side, Swizzle
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, DType
 
 _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
@@ -11,6 +11,12 @@ _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
 @dataclass(frozen=True)
 class Builtin(Instruction):
     name: str
+
+    def swizzle(self, *, k_major: bool) -> Swizzle:
+        """LDS serves 128 bytes at once: those of 16 lanes that read 8 each, or of 32 that read fewer."""
+        if k_major:
+            return Swizzle(unit=max(8, self.a.k_run * self.element.itemsize))
+        return Swizzle(grain=4 if self.element == F32 else 1)
 
     def body(self) -> str:
         sums = "bit_cast<NativeVector<Sum, SUM_COUNT>>(sums)"

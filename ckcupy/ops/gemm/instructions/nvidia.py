@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.instructions.record import Instruction, Side
+from ckcupy.ops.gemm.instructions.record import Instruction, Side, Swizzle
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
 
 WGMMA_SUMS = {F16: F32, BF16: F32, I8: I32}
@@ -14,9 +14,8 @@ _CONSTRAINTS = {F32: "f", F64: "d", I32: "r"}
 
 @dataclass(frozen=True)
 class MmaSync(Instruction):
-    @property
-    def grain(self) -> int:
-        return 2 if self.element == F64 else 1
+    def swizzle(self, *, k_major: bool) -> Swizzle:
+        return Swizzle(grain=2 if self.element == F64 else 1)
 
     def body(self) -> str:
         word = F64 if self.element == F64 else I32

@@ -23,6 +23,13 @@ class Side(NamedTuple):
     in_matrices: bool = False  # each register is part of 8 lines of 16 bytes, as NVIDIA's ldmatrix reads them
 
 
+class Swizzle(NamedTuple):
+    """As in kernels/gemm/portable/shared_tile.h."""
+
+    unit: int = 16
+    grain: int = 1
+
+
 @dataclass(frozen=True)
 class Instruction:
     """D += A B for one wave, where D is m x n."""
@@ -46,10 +53,9 @@ class Instruction:
     def sum_count(self) -> int:
         return self.m * self.n // self.lanes
 
-    @property
-    def grain(self) -> int:
-        """The neighbouring 16-byte chunks of a line of shared memory that a wave reads together."""
-        return 1
+    def swizzle(self, *, k_major: bool) -> Swizzle:
+        """That lets a wave read its fragments with no bank conflict."""
+        return Swizzle()
 
     def wrapper(self, chip: Chip) -> str:
         """`struct Mma`, the portable kernel's whole view of the instruction."""

@@ -36,6 +36,7 @@ STEP_LATENCY = 330.0
 THREAD_WORK = 0.74  # the share of a block's work that no other block could hide, if it had one wave for each scheduler
 TILE_LATENCY = 320.0  # filling the pipeline, and draining the sums
 MEMORY_BYTE = 0.0693  # of each unit's share
+THROUGH_REGISTERS = 3  # times TILE_BYTE on AMD. It is not fitted: it favours the large tiles that published kernels use
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,9 @@ class PortableLoop(Loop):
         unit, worker = schedule.busiest(chip.units), schedule.busiest(self.workers(problem, chip))
         (wave_m, wave_n), line = layout.wave_tile, tile.k * layout.instruction.element.itemsize
         waves = self.waves[0] * self.waves[1]
+        tile_lines = (tile.m + tile.n) * (THROUGH_REGISTERS if chip.is_amd else 1)
         step = MULTIPLY * math.prod(tile) / layout.instruction.rate
-        step += line * (FRAGMENT_BYTE * waves * (wave_m + wave_n) + TILE_BYTE * (tile.m + tile.n))
+        step += line * (FRAGMENT_BYTE * waves * (wave_m + wave_n) + TILE_BYTE * tile_lines)
         reads = 0.0
         for rows, x in zip(tile, problem.factors, strict=False):
             reads += rows * line / WIDEST_ACCESS * layout.reads_in_chunk(x) / layout.threads
@@ -123,6 +125,7 @@ class PortableLoop(Loop):
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
                 "STAGES": self.stages,
+                "CHIPLETS": chip.chiplets,
                 "RUN": _run(problem),
                 "SHARED_BYTES": layout.shared_bytes,
                 "LoaderA": a.definition,
@@ -193,12 +196,14 @@ class _Layout:
         return self._chunk // feeds.read_width(factor, self._chunk)
 
     def is_gathered(self, factor: Matrix) -> bool:
-        """Whether its fragments would be read from shared memory a byte at a time."""
-        return self.instruction.element.itemsize == 1 and not factor.is_row_major
+        """Whether its fragments would be read from shared memory in less than whole words."""
+        size = self.instruction.element.itemsize
+        return size < (2 if self.instruction.a.in_matrices else 4) and not factor.is_row_major
 
     def loader(self, factor: Matrix, rows: int) -> Loader:
         instruction = self.instruction
-        tile = template("SharedTile", instruction.element, rows, self._tile.k, factor.is_row_major, instruction.grain)
+        swizzle = instruction.swizzle(k_major=factor.is_row_major)
+        tile = template("SharedTile", instruction.element, rows, self._tile.k, factor.is_row_major, *swizzle)
         return feeds.loader(factor, feeds.Reading(tile, self.threads, rows, feeds.read_width(factor, self._chunk)))
 
 
