@@ -38,6 +38,7 @@ from ckcupy.runtime.current import asarray, emulate, release_graph_memory
 from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.timing import StreamConfig, launch_and_time_kernel, time
+from ckcupy.tuning.tune import tune
 
 __version__ = "0.1.0"
 
@@ -94,6 +95,7 @@ __all__ = [
     "std",
     "sum",
     "time",
+    "tune",
     "var",
     "vector_norm",
 ]

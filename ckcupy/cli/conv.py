@@ -4,13 +4,10 @@ import argparse
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from numpy.typing import NDArray
-
-from ckcupy import epilogues, reference
+from ckcupy import epilogues
 from ckcupy.cli.command import LOG, REPEAT, VERIFY, Parameter, at_least, code, size
-from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler, poison
+from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
 from ckcupy.cli.profiler import Job, profiler
 from ckcupy.epilogues.formula import Formula
 from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
@@ -52,8 +49,8 @@ class _Tensors:
             current_target(),
         )
         padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
-        self.convolution = reference.conv.Convolution((options.Sy, options.Sx), padding, (options.Dy, options.Dx))
-        window = Window.of((options.Y, options.X), self.convolution.stride, self.convolution.dilation, padding)
+        self.geometry = {"stride": (options.Sy, options.Sx), "dilation": (options.Dy, options.Dx), "padding": padding}
+        window = Window.of((options.Y, options.X), **self.geometry)
         outputs = window.sweep(0, options.Hi).outputs, window.sweep(1, options.Wi).outputs
         self.shapes = {
             "in": (options.N, options.Hi, options.Wi, options.C),
@@ -69,15 +66,13 @@ class _Tensors:
             "out": options.outL,
             "residual": options.outL,
         }
-        self.flop = 2 * math.prod(self.shapes["out"][:3]) * math.prod(self.shapes["wei"])
-        self._target.check_size(max(self.flop // 2, math.prod(self.shapes["in"])))
+        multiply_adds = math.prod(self.shapes["out"][:3]) * math.prod(self.shapes["wei"])
+        self._target.check_size(max(multiply_adds, math.prod(self.shapes["in"])))
 
-    def host(self, name: str) -> NDArray[Any]:
-        return self._fill(self.shapes[name], self.dtype, CENTRED if name == "wei" else UNIT)
-
-    def placed(self, name: str, values: NDArray[Any]) -> Array:
+    def filled(self, name: str) -> Array:
+        values = self._fill(self.shapes[name], self.dtype, CENTRED if name == "wei" else UNIT)
         if self._is_last[name]:
-            return self._target.asarray(values.copy())
+            return self._target.asarray(values)
         return self._target.asarray(values.transpose(0, 3, 1, 2).copy()).transpose(0, 2, 3, 1)
 
 
@@ -90,43 +85,14 @@ def conv_job(
     adds_atomically: bool = False,
 ) -> Job:
     tensors, operation = _Tensors(options), DeviceConv2dBwdData if is_backward else DeviceConv2dFwd
-    (source, result), dtype = ("out", "in") if is_backward else ("in", "out"), tensors.dtype
-    host = {name: tensors.host(name) for name in (source, "wei", *addends)}
-    first = tensors.host(result) if adds_atomically else poison(tensors.shapes[result], dtype)
-    inputs, out = {name: tensors.placed(name, x) for name, x in host.items()}, tensors.placed(result, first)
+    source, result = ("out", "in") if is_backward else ("in", "out")
+    inputs, out = {name: tensors.filled(name) for name in (source, "wei", *addends)}, tensors.filled(result)
     epilogue = formula(*(inputs[name] for name in addends)) if formula else None
-    geometry = tensors.convolution._asdict()
     argument = operation.make_argument(
-        inputs[source], inputs["wei"], out, **geometry, epilogue=epilogue, accumulate=adds_atomically
+        inputs[source], inputs["wei"], out, **tensors.geometry, epilogue=epilogue, accumulate=adds_atomically
     )
-
-    def part(images: slice) -> reference.Expected:
-        if is_backward:
-            sums = tensors.convolution.backward(host[source][images], host["wei"], first[images].shape, dtype)
-        else:
-            sums = tensors.convolution.forward(host[source][images], host["wei"], dtype)
-        operands, function = (
-            [host[name][images if name == "residual" else ...] for name in addends],
-            formula and formula.__wrapped__,
-        )
-        if function and adds_atomically:
-            return reference.gemm.finished(
-                sums, dtype, lambda acc, old, *rest: function(acc, *rest) + old, [first[images], *operands]
-            )
-        return reference.gemm.finished(sums, dtype, function, operands)
-
     instances = [op.retuned(strategy="atomic") for op in DeviceConv2dFwd.instances() if adds_atomically and op.waves]
-    return Job(
-        operation,
-        argument,
-        inputs,
-        outputs={result: out},
-        first_contents={result: first},
-        expected=lambda: [reference.Expected.by_parts(part, options.N)],
-        bytes=out.nbytes + sum(x.nbytes for x in inputs.values()),
-        flop=tensors.flop,
-        instances=instances,
-    )
+    return Job(operation, argument, inputs, {result: out}, instances=instances)
 
 
 PROFILERS = [

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy import epilogues, reference
+from ckcupy import epilogues
 from ckcupy.cli.command import LOG, REPEAT, TIME, VERIFY, Command, Parameter, all_or_none, at_least, code, size
-from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler, poison
+from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
 from ckcupy.cli.profiler import Job, profiler, run_example
 from ckcupy.epilogues.formula import Formula, epilogue
 from ckcupy.functions.int4 import LARGEST, LEAST, pack_int4
 from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 from ckcupy.ops.gemm.buffers import leading_stride, matrix_in
 from ckcupy.runtime.current import current_target
-from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.target import Array
 
 LAYOUTS = {
@@ -67,10 +66,6 @@ def product_job(
     a, b, e = matrix("A", (m, k), a_layout), matrix("B", (k, n), b_layout), matrix(result, (m, n))
     operands = [matrix(name, (m, n)) for name in addends]
 
-    def expected() -> list[reference.Expected]:
-        function = formula.__wrapped__ if formula else None
-        return [reference.gemm.matmul(asnumpy(a), asnumpy(b), dtype, function, [*map(asnumpy, operands), *scalars])]
-
     factors = (pack_int4(a), pack_int4(b.T).T) if getattr(options, "packs", False) else (a, b)
     splits = getattr(options, "KBatch", 1)
     return Job(
@@ -78,10 +73,6 @@ def product_job(
         DeviceGemm.make_argument(factors[0], factors[1], e, epilogue=formula(*operands, *scalars) if formula else None),
         inputs={"A": a, "B": b, **dict(zip(addends, operands, strict=True))},
         outputs={result: e},
-        first_contents={result: poison(e.shape, dtype)},
-        expected=expected,
-        bytes=sum(x.nbytes for x in (*factors, e, *(x if x.strides[0] else x[0] for x in operands))),
-        flop=2 * count * m * n * k,
         instances=[op.retuned(k_batch=splits) for op in DeviceGemm.instances() if op.tile and splits > 1],
         **style,
     )

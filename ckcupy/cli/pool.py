@@ -3,10 +3,9 @@
 import argparse
 import math
 
-from ckcupy import reference
 from ckcupy.cli.command import REPEAT, VERIFY, Command, all_or_none, size
 from ckcupy.cli.conv import PADDING, PADS
-from ckcupy.cli.data import INIT, Filler, poison
+from ckcupy.cli.data import INIT, Filler
 from ckcupy.cli.profiler import Job, run_example
 from ckcupy.ops.pool import DevicePool2dFwd
 from ckcupy.ops.windows import Window
@@ -37,26 +36,9 @@ def run(options: argparse.Namespace) -> int:
     rows, columns = (Window.of(window, stride, 1, padding).sweep(side, shape[1 + side]).outputs for side in (0, 1))
     out_shape = options.N, rows, columns, options.C
     target.check_size(max(math.prod(shape), math.prod(out_shape) * math.prod(window)))
-    host = Filler(options.init)(shape, F16, (-5.0, 5.0))
-    x, out = target.asarray(host), target.empty(out_shape, F16)
-
-    def expected() -> list[reference.Expected]:
-        def part(images: slice) -> reference.Expected:
-            return reference.Expected(reference.reduce.pool(host[images], "max", F16, window, stride, padding), F16)
-
-        return [reference.Expected.by_parts(part, options.N)]
-
-    job = Job(
-        DevicePool2dFwd,
-        DevicePool2dFwd.make_argument(x, out, window, stride=stride, padding=padding),
-        inputs={"in": x},
-        outputs={"out": out},
-        first_contents={"out": poison(out_shape, F16)},
-        expected=expected,
-        bytes=x.nbytes + out.nbytes,
-        flop=2 * out.size * math.prod(window),
-        names_instance=False,
-    )
+    x, out = target.asarray(Filler(options.init)(shape, F16, (-5.0, 5.0))), target.empty(out_shape, F16)
+    argument = DevicePool2dFwd.make_argument(x, out, window, stride=stride, padding=padding)
+    job = Job(DevicePool2dFwd, argument, {"in": x}, {"out": out}, names_instance=False)
     return run_example(job, options)
 
 

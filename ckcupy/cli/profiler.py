@@ -4,20 +4,19 @@ import argparse
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ckcupy.cli.command import Command, Parameter
+from ckcupy.cli.command import Command, Parameter, UsageError
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.reference import Expected
+from ckcupy.reference import Comparison
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.timing import StreamConfig
+from ckcupy.tuning.trial import Measurement, Trial, progress
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,7 @@ class Job:
     argument: Argument[Any]
     inputs: Mapping[str, Array]
     outputs: Mapping[str, Array]
-    first_contents: Mapping[str, NDArray[Any]]  # of the outputs at each run, so that none inherits a right answer
-    expected: Callable[[], Sequence[Expected]]  # for each output
-    bytes: int
-    flop: int = 0
+    shows_flop: bool = True
     time_width: int = 0  # to which an instance's time is right-aligned
     lists_declined: bool = False
     names_instance: bool = True
@@ -37,19 +33,9 @@ class Job:
     best_heading: str = "Best Perf:"
     instances: Sequence[DeviceOperation[Any]] = ()  # to try, if not the operation's own
 
-
-@dataclass
-class Measurement:
-    instance: str
-    declined: str | None = None  # the reason
-    milliseconds: float = 0.0
-    tflops: float = 0.0
-    gb_per_s: float = 0.0
-    wrong_elements: int | None = None  # if it was verified
-
-    def figures(self, job: Job, width: int = 0) -> str:
-        tflops = f"{self.tflops:.6g} TFlops, " if job.flop else ""
-        return f"{self.milliseconds:>{width}.6g} ms, {tflops}{self.gb_per_s:.6g} GB/s"
+    def figures(self, measurement: Measurement, width: int = 0) -> str:
+        tflops = f"{measurement.tflops:.6g} TFlops, " if self.shows_flop else ""
+        return f"{measurement.milliseconds:>{width}.6g} ms, {tflops}{measurement.gb_per_s:.6g} GB/s"
 
 
 def profiler(
@@ -58,55 +44,55 @@ def profiler(
     """A command that tries every instance. Its options are `verify`, `log`, and `repeat` or `time`."""
 
     def run(options: argparse.Namespace) -> int:
+        if options.save and not stream_config(options, emulated=False).time_kernel:
+            raise UsageError("--save is given, but nothing is timed; ask for timed launches")
         job = make_job(options)
         problem, chip = job.argument.problem, job.argument.target.chip
         instances = job.instances or job.operation.instances_for(chip)
-        measurements = measure(job, instances, options)
-        usable = [each for each in measurements if not each.declined and not each.wrong_elements]
-        by_model = {op.name: op.estimate(problem, chip) for op in instances}
-        best = min(usable, key=lambda each: (each.milliseconds, by_model[each.instance]), default=None)
+        trial = _trial(job, options)
+        measured = dict(zip(instances, measure(job, trial, instances, options), strict=True))
+        usable = [op for op in instances if measured[op].is_usable]
+        usable.sort(key=lambda op: (measured[op].milliseconds, op.estimate(problem, chip)))
+        best = measured[usable[0]] if usable else None
         if best:
-            print(f"{job.best_heading} {best.figures(job)}" + f", {best.instance}" * job.names_best)
+            print(f"{job.best_heading} {job.figures(best)}" + f", {best.instance}" * job.names_best)
+        if options.save:
+            _save(trial, [measured[op] for op in usable if op.is_repeatable])
         if options.json:
-            _write_json(options, job, measurements, best)
-        return int(best is None or any(each.wrong_elements for each in measurements))
+            _write_json(options, job, list(measured.values()), best)
+        return int(best is None or any(each.wrong_elements for each in measured.values()))
 
+    save = Parameter("--save", help="store the best instance, for ckcupy's functions to use", action="store_true")
     json_file = Parameter("--json", help="also write the results to this file", type=_writable, metavar="FILE")
-    return Command(name, summary, [*parameters, json_file], run)
+    return Command(name, summary, [*parameters, save, json_file], run)
 
 
 def run_example(job: Job, options: argparse.Namespace) -> int:
     """Runs the cost model's choice alone."""
     instance = job.operation.choose(job.argument.problem, job.argument.target.chip)
-    return int(bool(measure(job, [instance], options)[0].wrong_elements))
+    return int(not measure(job, _trial(job, options), [instance], options)[0].is_usable)
 
 
-def measure(job: Job, instances: Sequence[DeviceOperation[Any]], options: argparse.Namespace) -> list[Measurement]:
-    argument = job.argument
-    supported = [op for op in instances if op.is_supported_argument(argument)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        plans = pool.map(lambda op: op.plan(argument.problem, argument.target), supported)
-        expected = job.expected() if options.verify else []
-        for _ in _progress(plans, "compiling", len(supported)):
-            pass
-    logs = getattr(options, "log", False)
+def measure(
+    job: Job, trial: Trial, instances: Sequence[DeviceOperation[Any]], options: argparse.Namespace
+) -> list[Measurement]:
+    trial.compile(instances)
+    config, logs = stream_config(options, emulated=job.argument.target.chip.emulated), getattr(options, "log", False)
     if logs:
         _log(job.inputs)
     measurements = []
-    for op in _progress(instances, "running", len(instances)):
-        measurement = Measurement(op.name, op.is_supported_argument(argument).reason or None)
-        measurements.append(measurement)
+    for op in progress(instances, "running"):
+        measurements.append(measurement := trial.measure(op, config))
         if not measurement.declined:
-            _time(job, op, stream_config(options, emulated=argument.target.chip.emulated), measurement)
-            if expected:
-                results = zip(job.outputs.items(), expected, strict=True)
-                measurement.wrong_elements = sum(verify(name, asnumpy(x), answer) for (name, x), answer in results)
+            tqdm.write(f"Perf: {job.figures(measurement, job.time_width)}" + f", {op.name}" * job.names_instance)
+            for name, found in zip(job.outputs, trial.comparisons, strict=False):
+                report(name, found)
             if logs:
                 _log(job.outputs)
         elif job.lists_declined:
             tqdm.write(f"{op.name} does not support this problem")
     if getattr(options, "dump", False):
-        _dump(job, expected or job.expected())
+        _dump(job, trial)
     return measurements
 
 
@@ -117,34 +103,29 @@ def stream_config(options: argparse.Namespace, *, emulated: bool) -> StreamConfi
     return StreamConfig(time_kernel=True, repeat=repeat)
 
 
-def _time(job: Job, op: DeviceOperation[Any], config: StreamConfig, measurement: Measurement) -> None:
-    target = job.argument.target
-    for name, contents in job.first_contents.items():
-        target.copy(job.outputs[name], target.asarray(contents))
-    measurement.milliseconds = milliseconds = op.run(job.argument, config)
-    if milliseconds:
-        measurement.tflops, measurement.gb_per_s = job.flop / 1e9 / milliseconds, job.bytes / 1e6 / milliseconds
-    tqdm.write(f"Perf: {measurement.figures(job, job.time_width)}" + f", {op.name}" * job.names_instance)
-
-
-def verify(name: str, result: NDArray[Any], expected: Expected) -> int:
-    """Prints how far a result is from the reference, and returns how many of its elements are wrong."""
-    found = expected.compare(result)
+def report(name: str, found: Comparison) -> None:
+    """Prints how far a result is from the reference."""
     tqdm.write(f"error: {found.total_difference:.6g}")
     tqdm.write(f"max_diff: {found.max_difference:.6g}, {found.reference:.6g}, {found.result:.6g}")
     if found.wrong:
         tqdm.write(f"WRONG: {found.wrong} elements of {name}, the worst at {found.position}")
-    return found.wrong
 
 
-def _dump(job: Job, expected: Sequence[Expected]) -> None:
-    references = {f"{name}_host": answer.value for name, answer in zip(job.outputs, expected, strict=True)}
+def _trial(job: Job, options: argparse.Namespace) -> Trial:
+    """What is to be saved or dumped is always verified."""
+    return Trial(job.argument, verify=any(getattr(options, name, False) for name in ("verify", "save", "dump")))
+
+
+def _save(trial: Trial, candidates: Sequence[Measurement]) -> None:
+    if candidates:
+        trial.save(candidates[0])
+    print(f"Saved: {candidates[0].instance}" if candidates else "Not saved: no right instance adds in a fixed order")
+
+
+def _dump(job: Job, trial: Trial) -> None:
+    references = {f"{name}_host": answer.value for name, answer in zip(job.outputs, trial.expected, strict=True)}
     for name, tensor in {**job.inputs, **job.outputs, **references}.items():
         asnumpy(tensor).tofile(f"dump_{name}.bin")
-
-
-def _progress(items: Any, title: str, count: int) -> Any:
-    return tqdm(items, title, count, leave=False, unit="instance", disable=None)  # None: on terminals only
 
 
 def _log(tensors: Mapping[str, Array]) -> None:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ckcupy import reference
 from ckcupy.cli.command import REPEAT, TIME, VERIFY, Command, Parameter, UsageError, all_or_none, numbered, size
 from ckcupy.cli.data import poison
-from ckcupy.cli.profiler import Job, profiler, stream_config, verify
+from ckcupy.cli.profiler import Job, profiler, report, stream_config
 from ckcupy.ops.reduce import DeviceReduce
-from ckcupy.reference import Estimate, Expected
+from ckcupy.reference import Expected
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import F16, F32, F64, I64, DType
 from ckcupy.runtime.host import asnumpy
@@ -123,10 +123,9 @@ def reduce_job(options: argparse.Namespace) -> Job:
     random, out_shape = np.random.default_rng(0), tuple(n for axis, n in enumerate(shape) if axis not in axes)
     host = random.integers(low, high, shape, np.int8)
     host = (np.where(host < 0, -1, 1) if op == "prod" else host).astype(dtype)
-    first_contents = {"out": random.integers(low, high, out_shape).astype(dtype) if beta else poison(out_shape, dtype)}
+    x, outputs = target.asarray(host), {"out": target.asarray(np.asarray(random.integers(low, high, out_shape), dtype))}
     if options.indices:
-        first_contents["indices"] = poison(out_shape, I64)
-    x, outputs = target.asarray(host), {name: target.empty(out_shape, y.dtype) for name, y in first_contents.items()}
+        outputs["indices"] = target.empty(out_shape, I64)
     argument = DeviceReduce.make_argument(
         *(x, tuple(outputs.values()) if options.indices else outputs["out"], op, axes),
         alpha=alpha,
@@ -135,17 +134,7 @@ def reduce_job(options: argparse.Namespace) -> Job:
         pre=widen,
     )
 
-    def expected() -> list[Expected]:
-        value = alpha * reference.reduce.fold(reference.reduce.exactly(host, dtype), op, axes)
-        answers = [
-            Expected(value + beta * reference.reduce.exactly(first_contents["out"], dtype) if beta else value, dtype)
-        ]
-        return answers + [
-            Expected(Estimate(reference.reduce.indices(host, op, axes), 0.0, 0.0), I64) for _ in range(options.indices)
-        ]
-
-    moved = x.nbytes + sum(y.nbytes for y in outputs.values())
-    return Job(DeviceReduce, argument, {"in": x}, outputs, first_contents, expected, moved, names_best=False)
+    return Job(DeviceReduce, argument, {"in": x}, outputs, shows_flop=False, names_best=False)
 
 
 def two_call_example(options: argparse.Namespace) -> int:
@@ -171,7 +160,8 @@ def two_call_example(options: argparse.Namespace) -> int:
     def part(slabs: slice) -> Expected:
         return Expected(reference.reduce.fold(reference.reduce.exactly(host[slabs], F16), "norm2", (3, 4)), F16)
 
-    return int(verify("out", asnumpy(out), Expected.by_parts(part, len(host))) > 0)
+    report("out", found := Expected.by_parts(part, len(host)).compare(asnumpy(out)))
+    return int(found.wrong > 0)
 
 
 def _two_call_data(shape: tuple[int, ...], init: int, dtype: DType) -> NDArray[Any]:

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy import epilogues, reference
+from ckcupy import epilogues
 from ckcupy.cli.command import UsageError
-from ckcupy.cli.data import poison
 from ckcupy.cli.profiler import Job, profiler
 from ckcupy.cli.reduce import FLAGS, integer_range, read_flags
 from ckcupy.ops.rows import DeviceNormalization, DeviceSoftmax
-from ckcupy.ops.rows.problem import DEFAULT_EPS
 from ckcupy.runtime.current import current_target
 
 AFFINE = {"softmax": [], "layer_norm": ["weight", "bias"], "rms_norm": ["weight"]}
@@ -28,8 +26,7 @@ def rows_job(op: str, options: argparse.Namespace) -> Job:
         "in": fill(shape).astype(dtype),
         **{name: fill([shape[axis] for axis in axes]).astype(dtype) for name in AFFINE[op]},
     }
-    first = fill(shape).astype(dtype) if beta else poison(shape, dtype)
-    inputs, out = {name: target.asarray(x) for name, x in host.items()}, target.empty(shape, dtype)
+    inputs, out = {name: target.asarray(x) for name, x in host.items()}, target.asarray(fill(shape).astype(dtype))
     common = {
         "axis": axes,
         "pre": widen,
@@ -39,15 +36,7 @@ def rows_job(op: str, options: argparse.Namespace) -> Job:
     operation: Any = DeviceNormalization if affine else DeviceSoftmax
     argument = operation.make_argument(x, out, *affine, **common, **({"op": op} if affine else {}))
 
-    def expected() -> list[reference.Expected]:
-        value = reference.rows.normalised(reference.reduce.exactly(host["in"], dtype), op, axes, DEFAULT_EPS.get(op, 0))
-        along = [n if axis in axes else 1 for axis, n in enumerate(shape)]
-        for name, combine in zip(AFFINE[op], (np.multiply, np.add), strict=False):
-            value = combine(value, host[name].astype(np.float64).reshape(along))
-        return [reference.Expected(alpha * value + (beta and beta * first.astype(np.float64)), dtype)]
-
-    moved = out.nbytes + sum(y.nbytes for y in inputs.values())
-    return Job(operation, argument, inputs, {"out": out}, {"out": first}, expected, moved)
+    return Job(operation, argument, inputs, {"out": out}, shows_flop=False)
 
 
 PROFILERS = [

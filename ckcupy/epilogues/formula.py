@@ -34,9 +34,15 @@ class Formula:
         return BoundFormula(self, names, values, form[1])
 
     def __reduce__(self) -> Any:
-        """A decorated function's name now means the formula, so it is the formula that is pickled by name."""
-        is_decorated = getattr(sys.modules.get(self.__module__), self.__name__, None) is self
-        return self.__name__ if is_decorated else (type(self), (self.__wrapped__,))
+        """A decorated function's name now means the formula, so it is the formula that is pickled by name.
+
+        Another process has another `__main__`. From there the function goes instead, which cloudpickle sends whole.
+        """
+        if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:
+            if self.__module__ != "__main__":
+                return self.__name__
+            self.__wrapped__.__qualname__ = f"{self.__name__}.__wrapped__"  # where plain pickle finds it
+        return type(self), (self.__wrapped__,)
 
     def __repr__(self) -> str:
         return f"<ckcupy formula {self.__name__}>"
@@ -66,8 +72,17 @@ class BoundFormula(NamedTuple):
     operands: tuple[Any, ...]  # arrays, and Python scalars
     keywords: tuple[str, ...]  # by which the last operands are passed
 
+    def evaluate(self, first: Any, *operands: Any) -> Any:
+        """The function itself, with these in place of the operands."""
+        if not self.keywords:
+            return self.formula.__wrapped__(first, *operands)
+        count = len(operands) - len(self.keywords)
+        return self.formula.__wrapped__(
+            first, *operands[:count], **dict(zip(self.keywords, operands[count:], strict=True))
+        )
+
     def trace(self) -> Trace:
-        return trace(self.formula.__wrapped__, 1 + len(self.operands) - len(self.keywords), self.keywords)
+        return trace(self.evaluate, 1 + len(self.operands))
 
 
 def epilogue(function: Callable[..., Any]) -> Formula:

@@ -50,10 +50,9 @@ class _NoSuchAttributeError(TraceError, AttributeError):
     pass
 
 
-def trace(function: Callable[..., Any], positional: int, keywords: Sequence[str] = ()) -> Trace:
-    tape = _Tape(positional + len(keywords))
-    values = [Value(tape, index) for index in range(tape.inputs)]
-    result = function(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
+def trace(function: Callable[..., Any], inputs: int) -> Trace:
+    tape = _Tape(inputs)
+    result = function(*[Value(tape, index) for index in range(inputs)])
     if result is None or isinstance(result, tuple):
         raise TraceError(f"the formula returned {'nothing' if result is None else 'a tuple'}; return one value")
     return Trace(tape.inputs, tuple(tape.steps), tape.refer(result))

@@ -11,6 +11,7 @@ from ckcupy.ops.call import Call, Request, chained
 from ckcupy.ops.copy import DevicePermute
 from ckcupy.ops.copy.permute import pose_copyto
 from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.runtime.foreign import native
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
@@ -42,7 +43,7 @@ def copyto(
             _pose_copyto, ("src",), (src,), (formula,), (dst,), (casting,), ("dst",), returns_outs=False
         ), instance
     if formula is None and hasattr(dst, "dtype"):
-        np.copyto(converted := np.empty((), dst.dtype), src, casting)  # type: ignore[arg-type]
+        np.copyto(converted := np.empty((), native(dst).dtype), src, casting)  # type: ignore[arg-type]
         src = converted[()]
     return Call(
         _pose_fill, ("dst",), (dst,), (_constant(src), formula), (dst,), (), ("dst",), returns_outs=False

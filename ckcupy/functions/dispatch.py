@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
+from ckcupy.functions.winners import winner
 from ckcupy.ops.base import PLANS_KEPT, Menu
 from ckcupy.ops.call import Call, MisalignedError, Signature
 from ckcupy.ops.plan import Hazards, Plan, Problem
 from ckcupy.runtime.current import target_if_array
+from ckcupy.runtime.foreign import hand_back, is_foreign, native
 from ckcupy.runtime.target import Array, Target, element_alignment
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 
@@ -86,6 +88,14 @@ def drop_in(describe: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parame
     return function
 
 
+def described(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
+    """The call that `fn(*args, **kwargs)` would make, on arrays that kernels can use, and its `instance=`."""
+    if not hasattr(fn, "describe"):
+        raise TypeError(f"fn is {fn!r}; pass one of ckcupy's functions, such as ck.matmul, and then its arguments")
+    call, instance = fn.describe(*args, **kwargs)
+    return _aligned(call.map(native)), instance
+
+
 def forget_choices() -> None:
     _prepare.cache_clear()
     _shortcuts.clear()
@@ -115,6 +125,8 @@ def _remember(call: Call, prepared: _Prepared, look: Hashable, arrays: list[Arra
 
 
 def _execute(call: Call, instance: Any, glimpse: Any = None) -> Any:
+    if any(map(is_foreign, call.values())):
+        return _execute_on_views(call, instance)
     target = call.target()
     if not target.is_active():
         with target.activate():
@@ -152,29 +164,38 @@ def _prepare(target: Target, signature: Signature, instance: Any) -> _Prepared |
     task = signature.posed(target)
     if isinstance(task, Delegated):
         return task
-    plan = task.menu.choose(task.problem, target.chip, instance).plan(task.problem, target)
+    stored = winner(task.menu, task.problem, target.chip) if instance is None else None
+    plan = (stored or task.menu.choose(task.problem, target.chip, instance)).plan(task.problem, target)
     return _Prepared(plan, Hazards(task.problem), task.results)
 
 
-def with_aligned_arrays(target: Target, call: Call, replacement: Callable[[Array], Array]) -> Call:
-    """The call with a replacement for each array whose elements no kernel could touch."""
+def _aligned(call: Call) -> Call:
+    """With a copy of each array whose elements no kernel could touch."""
+    target = call.target()
 
     def aligned(x: Any) -> Any:
         is_misaligned = isinstance(x, target.xp.ndarray) and element_alignment(target, x) < min(x.itemsize, 8)
-        return replacement(x) if is_misaligned else x
+        return target.scratch_copy(x) if is_misaligned else x
 
-    formulas = tuple(
-        formula and formula._replace(operands=tuple(map(aligned, formula.operands))) for formula in call.formulas
-    )
-    return call._replace(
-        inputs=tuple(map(aligned, call.inputs)), formulas=formulas, outs=tuple(map(aligned, call.outs))
-    )
+    return call.map(aligned)
 
 
 def _execute_on_copies(target: Target, call: Call, instance: Any) -> Any:
     """Serves outputs that overlap inputs, and misaligned arrays, through scratch arrays."""
     stand_ins = tuple(map(target.scratch_copy, call.outs))
-    result = _execute(with_aligned_arrays(target, call._replace(outs=stand_ins), target.scratch_copy), instance)
+    result = _execute(_aligned(call._replace(outs=stand_ins)), instance)
     for out, stand_in in zip(call.outs, stand_ins, strict=True):
         target.copy(out, stand_in)
+    return _callers_own(result, call)
+
+
+def _execute_on_views(call: Call, instance: Any) -> Any:
+    """Serves other libraries' arrays."""
+    views = call.map(native)
+    result = _execute(views, instance)
+    hand_back(views.target(), list(filter(is_foreign, call.values())), list(filter(is_foreign, call.outs)))
+    return _callers_own(result, call)
+
+
+def _callers_own(result: Any, call: Call) -> Any:
     return result if result is None or not call.outs else call.outs[0] if len(call.outs) == 1 else call.outs

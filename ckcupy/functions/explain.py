@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ckcupy.functions.dispatch import Delegated, with_aligned_arrays
+from ckcupy.functions.dispatch import Delegated, described
+from ckcupy.functions.winners import winner
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,18 @@ class Explanation:
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run."""
-    if not hasattr(fn, "describe"):
-        raise TypeError(f"fn is {fn!r}; pass one of ckcupy's functions, such as ck.matmul, and then its arguments")
-    call, instance = fn.describe(*args, **kwargs)
+    call, instance = described(fn, args, kwargs)
     target = call.target()
-    call = with_aligned_arrays(target, call, lambda x: target.empty(x.shape, x.dtype))
     task = call.split(target)[0].posed(target)
     if isinstance(task, Delegated):
         return Explanation(f"{target.xp.__name__}.{task.function}", task.reason, {})
 
     chip = target.chip
-    chosen = task.menu.choose(task.problem, chip, instance)
+    stored = winner(task.menu, task.problem, chip) if instance is None else None
+    chosen = stored or task.menu.choose(task.problem, chip, instance)
     chosen.require_support(task.problem, chip)
-    why = "named by the caller" if instance is not None else "the cost model's choice"
-    ranked = task.menu.ranked(task.problem, chip) if instance is None else []
+    why = "the tuned winner" if stored else "the cost model's choice" if instance is None else "named by the caller"
+    ranked = task.menu.ranked(task.problem, chip) if instance is None and not stored else []
     faster = itertools.takewhile(lambda other: other is not chosen, ranked)
     declined = {other.name: str(other.objection(task.problem, chip)) for other in faster}
     return Explanation(

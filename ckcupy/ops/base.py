@@ -42,19 +42,19 @@ class Argument(Generic[P]):
 
     target: Target
     problem: P
-    arrays: tuple[Any, ...]  # by slot; they are kept alive here
+    call: Call  # which keeps the arrays alive
     words: list[Any]
 
     @classmethod
     def of(cls, call: Call) -> "Argument[Any]":
         target = call.target()
         signature, words = call.split(target)
-        return cls(target, signature.posed(target), call.values(), words)
+        return cls(target, signature.posed(target), call, words)
 
     def reused_outputs(self) -> list[Array]:
         """The outputs whose old contents are read."""
         addresses = {self.words[operand.slot] for operand in self.problem.operands}
-        return [self.arrays[out.slot] for out in self.problem.writes if self.words[out.slot] in addresses]
+        return [self.call.values()[out.slot] for out in self.problem.writes if self.words[out.slot] in addresses]
 
 
 class DeviceOperation(ABC, Generic[P]):

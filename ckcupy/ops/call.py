@@ -151,6 +151,13 @@ class Call(NamedTuple):
     def values(self) -> tuple[Any, ...]:
         return (*self.inputs, *(x for formula in self.formulas if formula for x in formula.operands), *self.outs)
 
+    def map(self, change: Callable[[Any], Any]) -> "Call":
+        """With `change(x)` in place of each of its values."""
+        formulas = tuple(x and x._replace(operands=tuple(map(change, x.operands))) for x in self.formulas)
+        return self._replace(
+            inputs=tuple(map(change, self.inputs)), formulas=formulas, outs=tuple(map(change, self.outs))
+        )
+
     def split(self, target: Target) -> tuple[Signature, list[Any]]:
         """This runs at every call, so it only describes. What is wrong is found when the signature is first posed."""
         names, values = self.input_names, self.inputs

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Protocol
 
+from ckcupy.epilogues.codegen import TypedFormula
 from ckcupy.runtime.launch import Launch, Words
 from ckcupy.runtime.target import Launcher, Target
 from ckcupy.runtime.tensors import Tensor, round_up
@@ -29,6 +30,13 @@ class Problem(Protocol):
     @property
     def work(self) -> int:
         """Multiply-adds, or elements."""
+
+    @property
+    def summary(self) -> str:
+        """What its arrays do not tell. Stored winners are found by it, so its wording is part of their format."""
+
+    @property
+    def formulas(self) -> Sequence[TypedFormula]: ...
 
 
 def has_results(problem: Problem) -> bool:

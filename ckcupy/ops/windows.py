@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ckcupy.ops.checks import integers, one_of, positive_pair
 from ckcupy.runtime.launch import Fields
-from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div
+from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div, spelled
 
 LAYOUTS = "NHWC", "NCHW"
 
@@ -64,6 +64,11 @@ class Window(NamedTuple):
                 f"{before} + {length} + {after}; use a smaller window, or more padding"
             )
         return Sweep(length, taps, stride, dilation, before, after, outputs)
+
+
+def described(sweeps: Iterable[Sweep]) -> str:
+    _, taps, stride, dilation, before, after, _ = map(spelled, zip(*sweeps, strict=True))
+    return f"window {taps}, stride {stride}, dilation {dilation}, padding {before} and {after}"
 
 
 def image_axes(x: Tensor, layout: Any) -> tuple[int, ...]:

@@ -1,7 +1,8 @@
 """Carries an error bound through a formula, by running the formula itself on values that know their uncertainty."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,13 @@ import numpy as np
 QUICK_ACTIVATION_ERROR = 2.0**-10  # times max(1, |x|), for results of 16 bits or fewer
 _OWN_UNDERFLOW = 2.0**-1072  # the reference's, in a float64 sigmoid that is then multiplied by x
 _ROUNDINGS = 4  # the most units in the last place by which one operation of a GPU's math library errs
+
+
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
+    "expit": lambda x: 1 / (1 + np.exp(-x)),
+}
 
 
 @dataclass(eq=False)
@@ -27,6 +35,21 @@ class Estimate(np.lib.mixins.NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> "Estimate":
         wide = np.int64 if np.dtype(dtype).kind in "iu" else bool if np.dtype(dtype).kind == "b" else np.float64
         return self._through(lambda x: np.asarray(x).astype(dtype).astype(wide), [self])
+
+    def copy(self) -> "Estimate":
+        return replace(self)
+
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> "Estimate":
+        return self._through(np.clip, [self, min, max])
+
+    def round(self, decimals: int = 0, out: None = None) -> "Estimate":
+        return self._through(np.round, [self, decimals])
+
+    __round__ = round
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *arguments: Any) -> "Estimate":
+        name = kernel.name.removeprefix("cupyx_scipy_special_").removeprefix("cupy_")
+        return self._through(_SPECIAL.get(name) or getattr(np, name), arguments)
 
     def apply_activation(self, activation: Callable[[Any], Any]) -> "Estimate":
         result = self._through(activation, [self])

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. Deleting the folder is always safe.
+"""Compiled kernels on disk. Deleting them is always safe.
 
 An entry is named by a digest of all that went into it. It is the binary followed by a checksum, which loaders ignore
 and which tells a damaged entry from a sound one.
@@ -14,6 +14,8 @@ from pathlib import Path
 
 from ckcupy.runtime.compilers import Compiler
 
+_DIGEST_LENGTH = 32
+DIGEST_PATTERN = "[0-9a-f]" * _DIGEST_LENGTH
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 _building: dict[str, threading.Lock] = {}
@@ -28,8 +30,7 @@ def cache_folder() -> Path:
 
 def compiled(source: str, compiler: Compiler, chip_name: str) -> Path:
     """The file that holds the compiled source. It is built if it is missing or damaged."""
-    key = "\0".join([source, compiler.version, chip_name, *compiler.options])
-    name = hashlib.sha256(key.encode()).hexdigest()[:32] + compiler.suffix
+    name = digest(source, compiler.version, chip_name, *compiler.options) + compiler.suffix
     with _building.setdefault(name, threading.Lock()):
         path = cache_folder() / name
         if _is_sound(path):
@@ -41,6 +42,24 @@ def compiled(source: str, compiler: Compiler, chip_name: str) -> Path:
             with _falling_back:
                 stand_in = _temporary_folder(path.parent, error.strerror)
             return _write(Path(stand_in.name, name), binary)
+
+
+def cached_kernels() -> list[Path]:
+    """The user may keep other files in the folder too."""
+    return [path for suffix in ("so", "cubin", "hsaco") for path in cache_folder().glob(f"{DIGEST_PATTERN}.{suffix}")]
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def write_whole(path: Path, content: bytes) -> Path:
+    """Whoever reads the file sees all of its old content or all of the new, even if this process is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="draft-", dir=path.parent) as drafts:
+        draft = Path(drafts, path.name)
+        draft.write_bytes(content)
+        return draft.replace(path)
 
 
 def _checksum(path: Path, binary: bytes) -> bytes:
@@ -56,11 +75,7 @@ def _is_sound(path: Path) -> bool:
 
 
 def _write(path: Path, binary: bytes) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-        draft = Path(drafts, path.name)
-        draft.write_bytes(binary + _checksum(path, binary))
-        return draft.replace(path)
+    return write_whole(path, binary + _checksum(path, binary))
 
 
 @functools.cache

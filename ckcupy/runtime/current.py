@@ -12,6 +12,7 @@ import numpy as np
 from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.emulator import Emulator
 from ckcupy.runtime.errors import SetupError
+from ckcupy.runtime.foreign import native
 from ckcupy.runtime.host import is_cupy_array
 from ckcupy.runtime.target import Array, Target
 
@@ -32,6 +33,16 @@ def emulate(chip: str = DEFAULT_EMULATED_CHIP) -> Iterator[None]:
         yield
     finally:
         _emulated.reset(token)
+
+
+def emulated_chip() -> str | None:
+    """The name of the chip that this thread emulates, if any. `emulate_if` takes it to another time or place."""
+    emulator = _chosen_emulator()
+    return emulator.chip.name if emulator else None
+
+
+def emulate_if(chip: str | None) -> contextlib.AbstractContextManager[None]:
+    return emulate(chip) if chip else contextlib.nullcontext()
 
 
 def current_target() -> Target:
@@ -83,8 +94,11 @@ def wrong_array(name: str, kind: type, *, emulated: bool) -> TypeError:
 
 
 def asarray(x: Any, dtype: Any = None) -> Array:
-    """Returns the data as an array of the current target: CuPy's, or NumPy's while emulating."""
-    target = current_target()
+    """Returns the data as an array of the current target: CuPy's, or NumPy's while emulating.
+
+    Another library's array that is already there is viewed, not copied.
+    """
+    target, x = current_target(), native(x)
     if dtype is None:
         return target.asarray(x)
     return target.asarray(x.astype(dtype, copy=False) if is_cupy_array(x) else np.asarray(x, dtype))

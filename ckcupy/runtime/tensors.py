@@ -5,6 +5,7 @@ A call's addresses and scalar values form one list, its *words*. A `slot` is a p
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -59,6 +60,10 @@ class Tensor:
         below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return below * self.dtype.itemsize, (above + 1) * self.dtype.itemsize
 
+    @cached_property
+    def distinct_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
     def broadcast_to(self, shape: Shape) -> "Tensor":
         """Stretches it by NumPy's rules. Every axis of length 1 gets stride 0."""
         added = len(shape) - self.ndim
@@ -102,6 +107,10 @@ class Tensor:
                 for (length, stride), (other_length, other_stride) in itertools.combinations(axes, 2)
             )
         )
+
+
+def spelled(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes))
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from ckcupy.epilogues.codegen import identity
+from ckcupy.epilogues.codegen import TypedFormula, identity
 from ckcupy.ops.call import Epilogue
 from ckcupy.ops.conv.factors import Patches, Taps
 from ckcupy.ops.conv.phases import Phase, Places, holes, phases
@@ -17,9 +17,9 @@ from ckcupy.ops.gemm.repack import SUMS_SLOT, free_slot
 from ckcupy.ops.reduce.operators import Fold
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.windows import Sweep
+from ckcupy.ops.windows import Sweep, described
 from ckcupy.runtime.dtypes import DType
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up, spelled
 
 ROW, COLUMN = 2, 3
 TAP_ROW, TAP_COLUMN = 1, 2
@@ -56,6 +56,16 @@ class ConvProblem:
     @property
     def writes(self) -> tuple[Tensor, ...]:
         return self.results.outputs
+
+    @property
+    def summary(self) -> str:
+        groups, direction = self.taps.shape[0], "backward" if self.is_backward else "forward"
+        sizes = f"{spelled(self.images.shape[1:])} to {spelled(self.writes[0].shape[1:])}"
+        return f"{self.element} conv {direction} {sizes}, {described(self.sweeps)}, groups {groups}"
+
+    @property
+    def formulas(self) -> tuple[TypedFormula, ...]:
+        return (self.results.epilogue.formula,)
 
     @property
     def work(self) -> int:

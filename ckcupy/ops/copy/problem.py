@@ -6,7 +6,7 @@ from ckcupy.epilogues.codegen import TypedFormula, identity
 from ckcupy.ops.call import Epilogue, TracedFormula
 from ckcupy.ops.strided import Operand
 from ckcupy.runtime.dtypes import F32, is_float, require_kernel_type
-from ckcupy.runtime.tensors import Tensor
+from ckcupy.runtime.tensors import Tensor, spelled
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class CopyProblem:
     @property
     def writes(self) -> tuple[Tensor, ...]:
         return (self.destination,)
+
+    @property
+    def summary(self) -> str:
+        return f"{self.inputs[0].dtype} copy {spelled(self.destination.shape)}"
+
+    @property
+    def formulas(self) -> tuple[TypedFormula, ...]:
+        return (self.formula,)
 
     @property
     def work(self) -> int:

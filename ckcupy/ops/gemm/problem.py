@@ -11,7 +11,7 @@ from ckcupy.ops.call import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
-from ckcupy.runtime.tensors import Scalar, Tensor
+from ckcupy.runtime.tensors import Scalar, Tensor, spelled
 
 
 class Copy(Hashable, Protocol):
@@ -93,6 +93,15 @@ class GemmProblem:
     @property
     def writes(self) -> tuple[Matrix, ...]:
         return (self.e,)
+
+    @property
+    def summary(self) -> str:
+        batch = f" in a batch of {self.batch_count}" * (self.batch_count != 1)
+        return f"{self.element} gemm {spelled((self.m, self.n, self.k))}{batch}"
+
+    @property
+    def formulas(self) -> tuple[TypedFormula, ...]:
+        return (self.formula,)
 
     @property
     def work(self) -> int:

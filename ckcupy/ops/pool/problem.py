@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ckcupy.epilogues.codegen import TypedFormula
 from ckcupy.epilogues.formula import bind
 from ckcupy.ops.call import Call, Epilogue, Request, outputs
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.reduce.operators import OPERATORS, Fold, real_type
 from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.windows import Sweep, Window, image_axes, require_channel_axis
+from ckcupy.ops.windows import Sweep, Window, described, image_axes, require_channel_axis
 from ckcupy.runtime.dtypes import BF16, F16, require_kernel_type
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Tensor
+from ckcupy.runtime.tensors import Tensor, spelled
 
 POOLINGS = {"max": OPERATORS["max"], "avg": OPERATORS["mean"]}
 
@@ -47,6 +48,14 @@ class PoolProblem:
     @property
     def writes(self) -> tuple[Tensor, ...]:
         return self.results.outputs
+
+    @property
+    def summary(self) -> str:
+        return f"{self.x.dtype} pool {self.fold.name.lower()} {spelled(self.x.shape)}, {described(self.sweeps)}"
+
+    @property
+    def formulas(self) -> tuple[TypedFormula, ...]:
+        return (self.results.epilogue.formula,)
 
     @property
     def work(self) -> int:

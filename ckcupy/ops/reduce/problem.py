@@ -16,7 +16,7 @@ from ckcupy.ops.reduce.results import Results
 from ckcupy.ops.strided import Operand
 from ckcupy.runtime.dtypes import I64, DType, as_dtype, is_float, require_kernel_type
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Shape, Tensor
+from ckcupy.runtime.tensors import Shape, Tensor, spelled
 
 
 class Reduction(NamedTuple):
@@ -55,6 +55,14 @@ class ReduceProblem:
     @property
     def writes(self) -> tuple[Tensor, ...]:
         return tuple(map(self._kept, self.results.outputs))
+
+    @property
+    def summary(self) -> str:
+        return f"{self.reads[0].dtype} reduce {self.fold.name.lower()} {spelled(self.shape)} over {list(self.axes)}"
+
+    @property
+    def formulas(self) -> tuple[TypedFormula, ...]:
+        return self.term, self.results.epilogue.formula
 
     @property
     def work(self) -> int:

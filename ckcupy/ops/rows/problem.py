@@ -14,7 +14,7 @@ from ckcupy.ops.strided import Operand
 from ckcupy.runtime.dtypes import F64, DType, is_float, require_kernel_type
 from ckcupy.runtime.program import template
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Shape, Tensor
+from ckcupy.runtime.tensors import Shape, Tensor, spelled
 
 SOFTMAXES = "softmax", "log_softmax"
 DEFAULT_EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}
@@ -53,6 +53,14 @@ class RowsProblem:
     @property
     def writes(self) -> tuple[Tensor, ...]:
         return self.results.outputs
+
+    @property
+    def summary(self) -> str:
+        return f"{self.inputs[0].dtype} {self.op} {spelled(self.shape)} over {list(self.axes)}"
+
+    @property
+    def formulas(self) -> tuple[TypedFormula, ...]:
+        return self.term, self.results.epilogue.formula
 
     @property
     def work(self) -> int:

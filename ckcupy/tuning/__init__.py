@@ -1,0 +1,1 @@
+"""Trying instances: verifying and timing them, for `ck.tune`, the profiler and the self-test."""

@@ -1,0 +1,118 @@
+"""Runs instances on one argument, each from the same start, and judges what they leave."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ckcupy.functions import winners
+from ckcupy.functions.dispatch import forget_choices
+from ckcupy.ops.base import Argument, DeviceOperation
+from ckcupy.reference import Comparison, Expected
+from ckcupy.runtime.errors import CompileError
+from ckcupy.runtime.host import asnumpy
+from ckcupy.runtime.timing import StreamConfig
+from ckcupy.tuning.expected import expected_results
+
+T = TypeVar("T")
+_POISON = 0xFF  # a NaN in every float type
+
+
+@dataclass
+class Measurement:
+    """How one instance did."""
+
+    instance: str
+    declined: str | None = None  # the reason
+    milliseconds: float = 0.0
+    tflops: float = 0.0
+    gb_per_s: float = 0.0
+    wrong_elements: int | None = None  # if it was verified
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.declined and not self.wrong_elements
+
+
+class Trial:
+    """Outputs start as they are now if they are read, and else as NaNs, so that no run inherits a right answer."""
+
+    def __init__(self, argument: Argument[Any], *, verify: bool) -> None:
+        self.argument, problem, target = argument, argument.problem, argument.target
+        self.expected: list[Expected] = expected_results(argument) if verify else []
+        self._verified: list[tuple[bytes, Comparison]] = []
+        reused = argument.reused_outputs()
+        self._starts = [
+            target.scratch_copy(out)
+            if any(out is x for x in reused)
+            else target.asarray(np.full(out.nbytes, _POISON, np.uint8).view(out.dtype).reshape(out.shape))
+            for out in argument.call.outs
+        ]
+        self.flop = 2 * problem.work
+
+    @cached_property
+    def bytes_moved(self) -> int:
+        """With each array counted once."""
+        problem, words = self.argument.problem, self.argument.words
+        return sum(
+            {words[x.slot]: x.distinct_bytes for x in (*problem.reads, *problem.operands, *problem.writes)}.values()
+        )
+
+    def compile(self, instances: Sequence[DeviceOperation[Any]]) -> None:
+        """In parallel. One that fails will fail again when it is measured."""
+
+        def build(op: DeviceOperation[Any]) -> None:
+            with contextlib.suppress(CompileError):
+                op.plan(self.argument.problem, self.argument.target)
+
+        supported = [op for op in instances if op.is_supported_argument(self.argument)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(progress(pool.map(build, supported), "compiling", len(supported)))
+
+    def measure(self, op: DeviceOperation[Any], config: StreamConfig) -> Measurement:
+        if reason := op.is_supported_argument(self.argument).reason:
+            return Measurement(op.name, reason)
+        outs = self.argument.call.outs
+        with self.argument.target.activate(config.stream):
+            for out, start in zip(outs, self._starts, strict=True):
+                self.argument.target.copy(out, start)
+            measurement = self.timed(op, op.run(self.argument, config))
+            if self.expected:
+                self._verified = [self._compare(index, asnumpy(out)) for index, out in enumerate(outs)]
+                measurement.wrong_elements = sum(found.wrong for found in self.comparisons)
+        return measurement
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """For each output of the last run."""
+        return [found for _, found in self._verified]
+
+    def timed(self, op: DeviceOperation[Any], milliseconds: float) -> Measurement:
+        rates = (self.flop / 1e9 / milliseconds, self.bytes_moved / 1e6 / milliseconds) if milliseconds else (0.0, 0.0)
+        return Measurement(op.name, None, milliseconds, *rates)
+
+    def save(self, best: Measurement) -> None:
+        """Later calls, in this process and in others, will use this instance."""
+        key = winners.Key.of(self.argument.problem, self.argument.target.chip)
+        winners.save(winners.Entry(key, best.instance, best.milliseconds))
+        forget_choices()
+
+    def _compare(self, index: int, result: Any) -> tuple[bytes, Comparison]:
+        """Instances often agree bit for bit, and then one comparison serves them all."""
+        content = result.tobytes()
+        if self._verified and self._verified[index][0] == content:
+            return self._verified[index]
+        return content, self.expected[index].compare(result)
+
+
+def progress(items: Iterable[T], title: str, count: int | None = None) -> Iterable[T]:
+    """A bar, on a terminal or in a notebook."""
+    from tqdm import tqdm
+
+    return tqdm(items, title, count, leave=False, disable=False if "ipykernel" in sys.modules else None)
