@@ -29,6 +29,7 @@ class Command(NamedTuple):
     summary: str
     parameters: Sequence[Parameter]
     run: Callable[[argparse.Namespace], int]  # returns the exit status
+    needs_target: bool = True  # a GPU, or else the emulator
 
 
 def at_least(least: int) -> Callable[[str], int]:

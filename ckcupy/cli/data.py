@@ -20,9 +20,9 @@ def poison(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
 
 
 class Filler:
-    def __init__(self, init: int) -> None:
+    def __init__(self, init: int, seed: Any = 0) -> None:
         self._init = init
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
     def __call__(
         self, shape: int | tuple[int, ...], dtype: DType, interval: tuple[float, float] = UNIT

@@ -3,27 +3,34 @@
 import argparse
 import platform
 
+import numpy as np
+
 import ckcupy
 from ckcupy.cli.command import Command
 from ckcupy.ops.base import DeviceOperation
 from ckcupy.runtime.cache import cache_folder
 from ckcupy.runtime.chips import KB
 from ckcupy.runtime.current import current_target
+from ckcupy.runtime.target import Target
+
+
+def print_machine(target: Target) -> None:
+    chip = target.chip
+    print(f"ckcupy    {ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}")
+    print(f"arrays    {target.xp.__name__} {target.xp.__version__}" + f", numpy {np.__version__}" * (not chip.emulated))
+    print(f"device    {target.title}")
+    print(f"chip      {chip.name}: {chip.units} units, {chip.lanes} lanes a wave, {chip.shared_bytes // KB} KB shared")
+    print(f"compiler  {target.compiler.version}")
 
 
 def run(_: argparse.Namespace) -> int:
     target = current_target()
-    chip = target.chip
-    print(f"ckcupy    {ckcupy.__version__}, on Python {platform.python_version()}")
-    print(f"arrays    {target.xp.__name__} {target.xp.__version__}")
-    print(f"device    {target.title}")
-    print(f"chip      {chip.name}: {chip.units} units, {chip.lanes} lanes a wave, {chip.shared_bytes // KB} KB shared")
+    print_machine(target)
     print(f"cache     {cache_folder()}")
-    print(f"compiler  {target.compiler.version}")
     for name in ckcupy.__all__:
         operation = getattr(ckcupy, name)
         if isinstance(operation, type) and issubclass(operation, DeviceOperation):
-            print(f"\n{name}", *(f"  {op.name}" for op in operation.instances_for(chip)), sep="\n")
+            print(f"\n{name}", *(f"  {op.name}" for op in operation.instances_for(target.chip)), sep="\n")
     return 0
 
 

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ckcupy
-from ckcupy.cli import conv, demo, gemm, info, pool, reduce, rows, tile_copy
+from ckcupy.cli import cache, compile, conv, demo, gemm, info, pool, reduce, rows, selftest, tile_copy, tune
 from ckcupy.cli.command import Command
 from ckcupy.runtime.current import DEFAULT_EMULATED_CHIP, current_target, emulate
 from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 
-COMMANDS = [demo.COMMAND, info.COMMAND, *gemm.PROFILERS, *conv.PROFILERS, *reduce.PROFILERS, *rows.PROFILERS]
+COMMANDS = [
+    *(module.COMMAND for module in (demo, info, selftest, compile, tune, cache)),
+    *(command for module in (gemm, conv, reduce, rows) for command in module.PROFILERS),
+]
 EXAMPLES = [*gemm.EXAMPLES, *reduce.EXAMPLES, *tile_copy.EXAMPLES, *pool.EXAMPLES]
 
 FAILED, BAD_ARGUMENTS, INTERRUPTED = 1, 2, 130
@@ -22,14 +25,14 @@ FAILED, BAD_ARGUMENTS, INTERRUPTED = 1, 2, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        with _any_target():
+        with _any_target() if options.command.needs_target else contextlib.nullcontext():
             return int(options.command.run(options))
     except ValueError as error:
         return _complain(options, error, BAD_ARGUMENTS)
     except BrokenPipeError:  # the reader has gone; Python would try to flush to it once more
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except (SetupError, CompileError, EmulationError, MemoryError, OSError) as error:
+    except (SetupError, CompileError, ArithmeticError, EmulationError, MemoryError, OSError) as error:
         return _complain(options, error, FAILED)
     except KeyboardInterrupt:
         return INTERRUPTED

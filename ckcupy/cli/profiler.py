@@ -16,7 +16,7 @@ from ckcupy.reference import Comparison
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.timing import StreamConfig
-from ckcupy.tuning.trial import Measurement, Trial, progress
+from ckcupy.tuning.trial import Measurement, Trial, compile_in_parallel, progress
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def run_example(job: Job, options: argparse.Namespace) -> int:
 def measure(
     job: Job, trial: Trial, instances: Sequence[DeviceOperation[Any]], options: argparse.Namespace
 ) -> list[Measurement]:
-    trial.compile(instances)
+    compile_in_parallel([(op, job.argument) for op in instances])
     config, logs = stream_config(options, emulated=job.argument.target.chip.emulated), getattr(options, "log", False)
     if logs:
         _log(job.inputs)

@@ -1,16 +1,21 @@
 """The three compilers. None needs a GPU, except that hipRTC builds for the current one."""
 
+import contextlib
 import os
 import platform
 import shlex
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.errors import CompileError, SetupError
+
+HIPRTC_OPTIONS = "-std=c++17", "-O3"  # ROCm 5.0 takes no chip flag
+_DROPPED = b"\0"  # CuPy takes a binary's last byte for the end of a string
 
 
 class Compiler(ABC):
@@ -35,15 +40,16 @@ class _RuntimeCompiler(Compiler):
             raise SetupError(f"CuPy cannot load {name}, which compiles the kernels; {remedy} ({error})") from error
 
     def compile(self, source: str) -> bytes:
-        return self.compile_with_log(source)[0]
+        with self._built(source) as program:
+            return self._binary(program)
 
-    def compile_with_log(self, source: str) -> tuple[bytes, str]:
+    @contextlib.contextmanager
+    def _built(self, source: str) -> Iterator[Any]:
         nvrtc = self._nvrtc
         program = nvrtc.createProgram(source, "ckcupy.cu", [], [])
         try:
             nvrtc.compileProgram(program, self.options)
-            # CuPy takes the binary's last byte for the end of a string, and drops it.
-            return self._binary(program) + b"\0", nvrtc.getProgramLog(program)
+            yield program
         except nvrtc.NVRTCError as error:
             raise CompileError(f"{self.version}: {error}\n{nvrtc.getProgramLog(program)}") from None
         finally:
@@ -62,8 +68,13 @@ class Nvrtc(_RuntimeCompiler):
         self.options = [f"-arch={architecture}", "-std=c++17", "-default-device", "--diag-suppress=177"]
         self.options.append("--ptxas-options=-v")
 
+    def compile_with_listings(self, source: str) -> tuple[bytes, str, str]:
+        """The binary, its PTX, and the log."""
+        with self._built(source) as program:
+            return self._binary(program), self._nvrtc.getPTX(program).decode(), self._nvrtc.getProgramLog(program)
+
     def _binary(self, program: Any) -> bytes:
-        return bytes(self._nvrtc.getCUBIN(program))
+        return bytes(self._nvrtc.getCUBIN(program)) + _DROPPED
 
 
 class Hiprtc(_RuntimeCompiler):
@@ -72,10 +83,10 @@ class Hiprtc(_RuntimeCompiler):
     def __init__(self, runtime_version: int) -> None:
         super().__init__("hipRTC", "install ROCm")
         self.version += f" (HIP {runtime_version})"  # hipRTC's own number is the same in many releases
-        self.options = ["-std=c++17", "-O3"]  # ROCm 5.0 takes no chip flag
+        self.options = list(HIPRTC_OPTIONS)
 
     def _binary(self, program: Any) -> bytes:
-        return bytes(self._nvrtc.getPTX(program))
+        return bytes(self._nvrtc.getPTX(program)) + _DROPPED
 
 
 class HostCompiler(Compiler):

@@ -104,6 +104,12 @@ class Gpu(Target):
     def clear(self, address: int, size: int) -> None:
         runtime.memsetAsync(address, 0, size, get_current_stream().ptr)
 
+    def copy(self, to: Array, source: Array) -> None:
+        if to.flags.c_contiguous and source.flags.c_contiguous:
+            to.data.copy_from_device_async(source.data, to.nbytes)
+        else:
+            super().copy(to, source)
+
     def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
         return cupy.ndarray(shape, dtype, array.data, byte_strides)
 

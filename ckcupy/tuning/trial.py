@@ -15,7 +15,6 @@ from ckcupy.functions import winners
 from ckcupy.functions.dispatch import forget_choices
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.reference import Comparison, Expected
-from ckcupy.runtime.errors import CompileError
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.timing import StreamConfig
 from ckcupy.tuning.expected import expected_results
@@ -64,17 +63,6 @@ class Trial:
             {words[x.slot]: x.distinct_bytes for x in (*problem.reads, *problem.operands, *problem.writes)}.values()
         )
 
-    def compile(self, instances: Sequence[DeviceOperation[Any]]) -> None:
-        """In parallel. One that fails will fail again when it is measured."""
-
-        def build(op: DeviceOperation[Any]) -> None:
-            with contextlib.suppress(CompileError):
-                op.plan(self.argument.problem, self.argument.target)
-
-        supported = [op for op in instances if op.is_supported_argument(self.argument)]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(progress(pool.map(build, supported), "compiling", len(supported)))
-
     def measure(self, op: DeviceOperation[Any], config: StreamConfig) -> Measurement:
         if reason := op.is_supported_argument(self.argument).reason:
             return Measurement(op.name, reason)
@@ -109,6 +97,21 @@ class Trial:
         if self._verified and self._verified[index][0] == content:
             return self._verified[index]
         return content, self.expected[index].compare(result)
+
+
+def compile_in_parallel(runs: Sequence[tuple[DeviceOperation[Any], Argument[Any]]]) -> None:
+    """One that fails will fail again when it is run."""
+
+    def build(op: DeviceOperation[Any], argument: Argument[Any]) -> None:
+        with contextlib.suppress(RuntimeError):
+            if op.is_supported_argument(argument):
+                op.plan(argument.problem, argument.target)
+
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        list(progress(pool.map(lambda run: build(*run), runs), "compiling", len(runs)))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def progress(items: Iterable[T], title: str, count: int | None = None) -> Iterable[T]:

@@ -13,7 +13,7 @@ from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 from ckcupy.runtime.timing import StreamConfig
 from ckcupy.tuning.result import Tuning
-from ckcupy.tuning.trial import Measurement, Trial, progress
+from ckcupy.tuning.trial import Measurement, Trial, compile_in_parallel, progress
 
 FINALIST, FINAL_ROUNDS = 1.25, 5  # those within this factor of the best are timed again, in turns, as a card warms up
 WORTH_CHANGING = 1.01  # the least gain over the cost model's choice that is not taken for noise
@@ -60,7 +60,7 @@ def tune(
     with target.activate(config.stream):
         call = call._replace(outs=tuple(_stand_in(target, result) for result in task.results))
         trial = Trial(Argument(target, problem, call, call.split(target)[1]), verify=verify)
-    trial.compile(ops)
+    compile_in_parallel([(op, trial.argument) for op in ops])
     measured = {op: trial.measure(op, config) for op in progress(ops, "timing")}
     usable = [op for op in measured if measured[op].is_usable and op.is_repeatable]
     if not usable:

@@ -2,14 +2,6 @@
 #pragma once
 #include "core/types.h"
 
-#define CK_LIBM_F32(name) __ocml_##name##_f32
-#define CK_LIBM_F64(name) __ocml_##name##_f64
-#if defined(__HIPCC_RTC__)
-#define CK_LIBM_DECLARE(declaration)
-#else
-#define CK_LIBM_DECLARE(declaration) extern "C" __attribute__((device, const)) declaration;
-#endif
-
 namespace ck {
 
 CK_DEVICE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }

@@ -17,7 +17,6 @@
 //   quick_reciprocal                          within one unit in the last place, for arguments from 1 up
 //   quick_exp                                 within a few, but with no subnormals
 //   quick_gate                                an approximate x * sigmoid(2 t), for 16-bit and 8-bit results
-//   CK_LIBM_F32, CK_LIBM_F64, CK_LIBM_DECLARE the names of the accurate math functions
 //
 // Python defines CK_LANES, the width of a wave; CK_GENERATION, as 9 for gfx90a or 80 for sm_80; and CK_EMULATOR.
 #pragma once

@@ -3,10 +3,6 @@
 #include "core/types.h"
 #include "arch/emulator_calls.h"
 
-#define CK_LIBM_F32(name) __builtin_##name##f
-#define CK_LIBM_F64(name) __builtin_##name
-#define CK_LIBM_DECLARE(declaration)
-
 namespace ck {
 
 inline int thread_index() { return ck_emulator_thread.thread; }

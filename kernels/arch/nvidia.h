@@ -2,10 +2,6 @@
 #pragma once
 #include "core/types.h"
 
-#define CK_LIBM_F32(name) ::name##f
-#define CK_LIBM_F64(name) ::name
-#define CK_LIBM_DECLARE(declaration)
-
 namespace ck {
 
 CK_DEVICE int thread_index() { return threadIdx.x; }

@@ -24,3 +24,10 @@
 #define CK_UNROLL _Pragma("unroll")
 #define CK_ROLLED _Pragma("unroll 1")
 #endif
+
+// An accurate math function. Plain clang has no library of them for a GPU, and only its few builtins can be used there.
+#if defined(CK_EMULATOR) || defined(CK_PLAIN_CLANG)
+#define CK_LIBM(name) __builtin_##name
+#else
+#define CK_LIBM(name) ::name
+#endif

@@ -4,16 +4,12 @@
 
 namespace ck::math {
 
-#define CK_UNARY(name)                                           \
-  CK_LIBM_DECLARE(float CK_LIBM_F32(name)(float))                \
-  CK_LIBM_DECLARE(double CK_LIBM_F64(name)(double))              \
-  CK_DEVICE float name(float x) { return CK_LIBM_F32(name)(x); } \
-  CK_DEVICE double name(double x) { return CK_LIBM_F64(name)(x); }
-#define CK_BINARY(name)                                                      \
-  CK_LIBM_DECLARE(float CK_LIBM_F32(name)(float, float))                     \
-  CK_LIBM_DECLARE(double CK_LIBM_F64(name)(double, double))                  \
-  CK_DEVICE float name(float x, float y) { return CK_LIBM_F32(name)(x, y); } \
-  CK_DEVICE double name(double x, double y) { return CK_LIBM_F64(name)(x, y); }
+#define CK_UNARY(name)                                          \
+  CK_DEVICE float name(float x) { return CK_LIBM(name##f)(x); } \
+  CK_DEVICE double name(double x) { return CK_LIBM(name)(x); }
+#define CK_BINARY(name)                                                     \
+  CK_DEVICE float name(float x, float y) { return CK_LIBM(name##f)(x, y); } \
+  CK_DEVICE double name(double x, double y) { return CK_LIBM(name)(x, y); }
 
 // clang-format off
 CK_UNARY(exp) CK_UNARY(exp2) CK_UNARY(expm1) CK_UNARY(log) CK_UNARY(log2) CK_UNARY(log10) CK_UNARY(log1p)

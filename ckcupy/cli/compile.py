@@ -1,0 +1,89 @@
+"""Compiles every operation's instances for a chip, with no GPU, and shows what each kernel takes of it."""
+
+import argparse
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from ckcupy.cli.command import Command, Parameter
+from ckcupy.cli.samples import CHOICE, cases
+from ckcupy.runtime.chips import KNOWN_CHIPS, Chip, named_chip
+from ckcupy.runtime.current import emulate
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.toolchains import Build, toolchain
+from ckcupy.tuning.trial import progress
+
+MATRIX_KERNELS = "gemm_mma", "gemm_pingpong", "gemm_cooperative"
+_ROW = "{:<19} {:<66} {:<18} {:>9} {:>7} {:>6} {:>7} {:>6}  {}"
+
+
+class Kernel(NamedTuple):
+    sample: str
+    instance: str
+    launch: Launch
+
+
+def faults(kernel: Kernel, build: Build, chip: Chip) -> list[str]:
+    checks = {
+        "SPILLS": build.spills,
+        "USES SCRATCH MEMORY": build.scratch_bytes,
+        "TOO MUCH LDS": build.shared_bytes > chip.shared_bytes,
+        "NO MATRIX INSTRUCTION": kernel.launch.program.entry in MATRIX_KERNELS and not build.matrix_instructions,
+    }
+    return [fault for fault, is_found in checks.items() if is_found]
+
+
+def run(options: argparse.Namespace) -> int:
+    chip = named_chip(options.chip)
+    tools, kernels = toolchain(chip, options.compiler), _kernels(chip, options)
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+    failures, pool = 0, ThreadPoolExecutor(os.cpu_count())
+    print(_ROW.format("problem", "instance", "kernel", "registers", "LDS", "spills", "scratch", "matrix", "").rstrip())
+    try:
+        builds = progress(pool.map(tools.build, [kernel.launch for kernel in kernels]), "compiling", len(kernels))
+        for number, (kernel, build) in enumerate(zip(kernels, builds, strict=True)):
+            names, found = (kernel.sample, kernel.instance, kernel.launch.program.entry), faults(kernel, build, chip)
+            figures = build.registers, build.shared_bytes, build.spills, build.scratch_bytes, build.matrix_instructions
+            tqdm.write(_ROW.format(*names, *figures, ", ".join(found)).rstrip())
+            failures += bool(found)
+            if options.output:
+                stem = re.sub(r"\W+", "_", " ".join([f"{number:03}", *names]))
+                (options.output / (stem + tools.suffix)).write_bytes(build.binary)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    print(f"{len(kernels)} kernels for {chip.name}, by {tools.name}: {failures or 'none'} with faults")
+    return int(failures > 0)
+
+
+def _kernels(chip: Chip, options: argparse.Namespace) -> list[Kernel]:
+    """One that several instances share is listed once."""
+    kernels: dict[str, Kernel] = {}
+    with emulate(chip.name):
+        for case in cases(chip, options):
+            for op in case.instances:
+                for launch in op.launches(case.argument.problem, chip):
+                    kernels.setdefault(launch.source(chip), Kernel(case.sample, op.name, launch))
+    return list(kernels.values())
+
+
+COMMAND = Command(
+    "compile",
+    "compile the kernels for a chip, with no GPU; fail on spills, scratch memory, or a missing matrix instruction",
+    [
+        Parameter("--chip", help=f"such as {', '.join(KNOWN_CHIPS)}", type=str, required=True),
+        Parameter(
+            "--compiler",
+            help="for AMD: a clang, 'hiprtc', or the path of libhiprtc.so (default: ROCm's clang, or else the newest)",
+            type=str,
+        ),
+        Parameter("--output", help="keep the code objects in this folder", type=Path, metavar="DIR"),
+        *CHOICE,
+    ],
+    run,
+    needs_target=False,
+)
