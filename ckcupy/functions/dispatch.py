@@ -96,6 +96,13 @@ def described(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Cal
     return _aligned(call.map(native)), instance
 
 
+def posed(call: Call) -> Task | Delegated:
+    """What the call comes to. Nothing is compiled or run."""
+    target = call.target()
+    task: Task | Delegated = call.split(target)[0].posed(target)
+    return task
+
+
 def forget_choices() -> None:
     _prepare.cache_clear()
     _shortcuts.clear()

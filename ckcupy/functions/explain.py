@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ckcupy.functions.dispatch import Delegated, described
+from ckcupy.functions.dispatch import Delegated, described, posed
 from ckcupy.functions.winners import winner
 
 
@@ -31,8 +31,7 @@ class Explanation:
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run."""
     call, instance = described(fn, args, kwargs)
-    target = call.target()
-    task = call.split(target)[0].posed(target)
+    target, task = call.target(), posed(call)
     if isinstance(task, Delegated):
         return Explanation(f"{target.xp.__name__}.{task.function}", task.reason, {})
 

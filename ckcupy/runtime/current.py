@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ckcupy.runtime.chips import named_chip
+from ckcupy.runtime.dtypes import BF16
 from ckcupy.runtime.emulator import Emulator
 from ckcupy.runtime.errors import SetupError
 from ckcupy.runtime.foreign import native
-from ckcupy.runtime.host import is_cupy_array
+from ckcupy.runtime.host import asnumpy, is_cupy_array
 from ckcupy.runtime.target import Array, Target
 
 DEFAULT_EMULATED_CHIP = "gfx90a"
@@ -101,7 +102,9 @@ def asarray(x: Any, dtype: Any = None) -> Array:
     target, x = current_target(), native(x)
     if dtype is None:
         return target.asarray(x)
-    return target.asarray(x.astype(dtype, copy=False) if is_cupy_array(x) else np.asarray(x, dtype))
+    if is_cupy_array(x) and (x.dtype == dtype or BF16 not in (x.dtype, dtype)):  # CuPy 13 cannot convert bfloat16
+        return target.asarray(x if x.dtype == dtype else x.astype(dtype))
+    return target.asarray(np.asarray(asnumpy(x) if is_cupy_array(x) else x, dtype))
 
 
 def release_graph_memory() -> None:

@@ -36,28 +36,21 @@ class Emulator(Target):
         self.chip = replace(chip, emulated=True)
         self.xp = np
         self.title = f"emulated {chip.name}"
-        self._kernels: dict[str, Any] = {}
+        self._kernels: dict[str, EmulatedKernel] = {}
 
     @property
     def compiler(self) -> Compiler:
-        return _host_compiler(os.environ.get("CXX") or "c++", os.environ.get("CXXFLAGS", ""))
+        return _compiler()
 
     def load(self, launch: Launch, tensors: Sequence[Tensor]) -> Launcher:
-        with _running:
-            run = _Scheduler.get(self.compiler)
         source = launch.source(self.chip)
         if source not in self._kernels:
-            library = ctypes.CDLL(str(compiled(source, self.compiler, self.chip.name)))
-            self._kernels[source] = library[launch.program.entry]
+            self._kernels[source] = EmulatedKernel(source, launch.program.entry, self.chip)
         kernel, packer = self._kernels[source], ParameterPacker(launch.parameters)
-        sizes = launch.blocks, launch.program.threads, self.chip.lanes, launch.shared_bytes
 
         def launcher(words: Words) -> None:
-            ranges = np.array([[words[tensor.slot] + end for end in tensor.span] for tensor in tensors], np.uintp)
-            with _running:
-                fault = run(kernel, packer.pack(*words), *sizes, ranges.ctypes, len(ranges))
-            if fault:
-                raise EmulationError(f"{launch.program.entry} on {self.title}: {fault.decode()}")
+            ranges = [[words[tensor.slot] + end for end in tensor.span] for tensor in tensors]
+            kernel.run(packer.pack(*words), launch.blocks, launch.program.threads, launch.shared_bytes, ranges)
 
         return launcher
 
@@ -114,15 +107,28 @@ class Emulator(Target):
         pass
 
 
-class _Scheduler:
-    """The library that runs fibers. Kernels find its functions by name, so a process loads one, globally."""
+class EmulatedKernel:
+    """A kernel's source, compiled for the host and loaded."""
 
-    _launch: Any = None
+    _launch: Any = None  # runs the fibers. Kernels find its library's functions by name, so there is one, global
 
-    @classmethod
-    def get(cls, compiler: Compiler) -> Any:
-        if cls._launch is None:
-            path = compiled(inline_includes('#include "arch/emulator.cpp"'), compiler, "host")
-            cls._launch = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL).ck_emulator_launch
-            cls._launch.restype = ctypes.c_char_p
-        return cls._launch
+    def __init__(self, source: str, entry: str, chip: Chip) -> None:
+        with _running:
+            if EmulatedKernel._launch is None:
+                path = compiled(inline_includes('#include "arch/emulator.cpp"'), _compiler(), "host")
+                EmulatedKernel._launch = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL).ck_emulator_launch
+                EmulatedKernel._launch.restype = ctypes.c_char_p
+        self.entry, self._chip = entry, chip
+        self._function = ctypes.CDLL(str(compiled(source, _compiler(), chip.name)))[entry]
+
+    def run(self, parameters: Any, blocks: int, threads: int, shared_bytes: int, ranges: Sequence[Any]) -> None:
+        """`ranges` are the first and end addresses of the memory that it may touch."""
+        sizes, table = (blocks, threads, self._chip.lanes, shared_bytes), np.array(ranges, np.uintp)
+        with _running:
+            fault = self._launch(self._function, parameters, *sizes, table.ctypes, len(table))
+        if fault:
+            raise EmulationError(f"{self.entry} on emulated {self._chip.name}: {fault.decode()}")
+
+
+def _compiler() -> Compiler:
+    return _host_compiler(os.environ.get("CXX") or "c++", os.environ.get("CXXFLAGS", ""))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ckcupy.functions.dispatch import Delegated, described
+from ckcupy.functions.dispatch import Delegated, described, posed
 from ckcupy.ops.base import Argument, DeviceOperation, UnsupportedArgumentError
 from ckcupy.ops.plan import has_results
 from ckcupy.runtime.dtypes import BYTE
@@ -41,8 +41,7 @@ def tune(
     call, instance = described(fn, args, kwargs)
     if instance is not None:
         raise TypeError("instance is given, which leaves nothing to choose; to try several, pass instances=[...]")
-    target = call.target()
-    task = call.split(target)[0].posed(target)
+    target, task = call.target(), posed(call)
     if isinstance(task, Delegated) or not has_results(task.problem):
         raise ValueError(
             f"there is nothing to tune: {task.reason if isinstance(task, Delegated) else 'the result is empty'}"

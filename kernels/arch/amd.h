@@ -27,6 +27,11 @@ CK_DEVICE void interleave() {
 #endif
 }
 
+template <class T>
+CK_DEVICE void settle(T& value) {
+  asm volatile("" : "+v"(value)::"memory");
+}
+
 CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
 }

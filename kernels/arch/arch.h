@@ -9,6 +9,8 @@
 //   prefetch                                  starts bringing a line into L2, where that can be asked for
 //   interleave<MMAS>                          asks that the accesses since the last call be spread among its MMAS
 //                                             matrix instructions, and that nothing be moved across this point
+//   settle                                    has a value computed by here, and no sooner known. It keeps AMD's compilers
+//                                             from moving work so far that they run out of registers
 //   check_global                              sees every global access; only the emulator looks
 //   HAS_ASYNC_COPY                            and, if so, copy_async(_or_zeros), commit_copies, wait_copies
 //   load_matrices<TRANSPOSE>                  NVIDIA's ldmatrix
@@ -34,6 +36,13 @@ namespace ck {
 
 constexpr int LANES = CK_LANES;
 CK_DEVICE int lane_index() { return u32(thread_index()) % LANES; }
+
+// What follows from this is computed where it is asked for. It is not hoisted out of loops, to sit in registers.
+CK_DEVICE u32 fresh_thread_index() {
+  u32 thread = thread_index();
+  settle(thread);
+  return thread;
+}
 
 // As exchange_lanes, for a value of any number of words.
 template <class T>

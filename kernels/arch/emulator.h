@@ -16,6 +16,8 @@ inline void await_earlier_work() {}
 
 template <int MMAS>
 void interleave() {}
+template <class T>
+void settle(T&) {}
 
 template <class T>
 void add_atomically(T* to, T value) {

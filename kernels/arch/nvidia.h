@@ -15,6 +15,8 @@ CK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 
 
 template <int MMAS>
 CK_DEVICE void interleave() {}
+template <class T>
+CK_DEVICE void settle(T&) {}
 
 // From sm_90 on, a kernel is started while the one before it drains. This waits for that one, and lets the next start.
 CK_DEVICE void await_earlier_work() {

@@ -27,7 +27,7 @@ class PatchLoader {
     images = params.data + group[0] * params.group_stride + first_image * params.image_stride;
     CK_UNROLL
     for (int i = 0; i < Own::CHUNKS; ++i) {
-      const auto output = params.outputs.locate(RowIndex(lesser(first_row + Own::line(i), params.rows - 1)));
+      const auto output = params.outputs.locate(RowIndex(lesser(first_row + own.line(i), params.rows - 1)));
       const Offset top = params.down.start(Offset(output[1])), left = params.across.start(Offset(output[0]));
       corners[i] = {top, left, Offset(output[2] - first_image) * Offset(params.image_stride) + pixel_offset(top, left)};
     }
@@ -60,7 +60,7 @@ class PatchLoader {
   CK_DEVICE void gather(char* tile, int number) {
     CK_UNROLL
     for (int j = 0; j < Own::READS; ++j) {
-      const Index k = Index(number) * Tile::DEPTH + Own::along(j);
+      const Index k = Index(number) * Tile::DEPTH + own.along(j);
       const auto term = params.terms.locate(k);
       const Offset down = term[2] * Offset(params.down.dilation), across = term[1] * Offset(params.across.dilation);
       const Offset offset = pixel_offset(down, across) + term[0] * Offset(params.channel_stride);
@@ -70,7 +70,7 @@ class PatchLoader {
                             params.across.contains(corners[i].left + across) & (!IS_LAST || k < Index(params.depth));
         const Stored* const from = images + Offset(corners[i].offset + offset);
         if constexpr (Own::ASYNC && !IS_LAST) {
-          copy_async_or_zeros(tile + Own::place(i), exists ? from : images, exists);
+          copy_async_or_zeros(tile + own.place(i), exists ? from : images, exists);
         } else {
           own.held[i][j] = exists ? load_global<Read>(from) : Read{};
         }

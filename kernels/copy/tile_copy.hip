@@ -21,6 +21,7 @@ constexpr int GROUP_WAVES = WAVES_M * WAVES_N, LANES_N = WAVE_N / VECTOR_N, LANE
 constexpr int REPEATS_N = BLOCK_N / (WAVES_N * WAVE_N), ACCESSES = BLOCK_M * BLOCK_N / VECTOR_N / (GROUP_WAVES * LANES);
 using Element = From::Stored;
 using Vector = Array<Element, VECTOR_N>;
+using Packed = From::Packed<VECTOR_N>;
 
 // Where in the block tile this thread's access number `access` starts.
 struct Place {
@@ -33,17 +34,16 @@ struct Place {
   }
 };
 
-CK_DEVICE Vector read_vector(const Params& params, i64 row, i64 column) {
+CK_DEVICE Packed read_vector(const Params& params, i64 row, i64 column) {
   const i64 offset = row * params.from.strides[0] + column * params.from.step;
-  if (row < params.rows && column + VECTOR_N <= params.columns) return From::read<VECTOR_N>(params.from, offset);
-  Vector tail = {};
+  if (row < params.rows && column + VECTOR_N <= params.columns) return From::read_bits<VECTOR_N>(params.from, offset);
+  Vector tail;
   CK_UNROLL
   for (int i = 0; i < VECTOR_N; ++i) {
-    if (row < params.rows && column + i < params.columns) {
-      tail[i] = From::Narrow::read<1>(params.from, offset + i * params.from.step)[0];
-    }
+    const bool exists = row < params.rows && column + i < params.columns;
+    tail[i] = exists ? From::Narrow::read<1>(params.from, offset + i * params.from.step)[0] : Element{};
   }
-  return tail;
+  return bit_cast<Packed>(tail);
 }
 
 CK_DEVICE void write_vector(const Params& params, i64 row, i64 column, const Vector& vector) {
@@ -61,7 +61,7 @@ CK_DEVICE void copy_step(const Params& params, i64 top, i64 left) {
   const bool works = wave_index() / GROUP_WAVES == WORKING_GROUP;
   for (int access = 0; works && access < ACCESSES; ++access) {
     const Place at(access);
-    store_shared(&tile[at.row][at.column], read_vector(params, top + at.row, left + at.column));
+    store_shared(&tile[at.row][at.column], bit_cast<Vector>(read_vector(params, top + at.row, left + at.column)));
   }
   sync_block();
   for (int access = 0; works && access < ACCESSES; ++access) {

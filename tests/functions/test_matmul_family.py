@@ -51,7 +51,7 @@ def test_zero_strides_make_no_copy_for_each_batch(either):
     b = either.xp.broadcast_to(place(ar(4, 6)), (3, 4, 6))
     assert ck.asnumpy(ck.matmul(place(ar(3, 2, 4)), b, dtype="f4")).sum() == 20124
     a, out = either.xp.broadcast_to(place(sample((65, 67))), (500, 65, 67)), either.empty((500, 65, 64), b.dtype)
-    argument = ck.DeviceBatchedGemm.make_argument(a, place(sample((500, 67, 64))), out)
+    argument = ck.DeviceBatchedGemm.make_argument(a, place(sample((500, 64, 67)), Layout(pitch=8)).swapaxes(1, 2), out)
     assert ck.DeviceBatchedGemm.instances()[0].plan(argument.problem, either).workspace_bytes < 10**5
 
 

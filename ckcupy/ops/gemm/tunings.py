@@ -24,32 +24,36 @@ _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages3_waves2x2
 """
+_NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
+_CDNA3 = "mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler, which earlier chips may have, spills on it
 _CDNA = """
-    mma_256x256x32_stages2_waves2x4  mma_256x128x32_stages2_waves4x2  mma_128x128x32_stages2_waves2x2
-    mma_128x128x64_stages2_waves2x2  mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
-    fma_128x64x16_stages2_waves2x2
+    mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
+    mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2  fma_128x64x16_stages2_waves2x2
 """
+_CDNA_SPLIT = "mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2"
 _RDNA = """
     mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
 """
+_RDNA_SPLIT = "mma_128x128x32_stages2_waves2x4"
 _ANY_CHIP = """
     mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_32x32x32_stages2_waves1x1
     mma_16x16x32_stages2_waves1x1  fma_64x64x16_stages2_waves2x2  fma_16x16x16_stages2_waves1x1
     fma_32x32x32_stages2_waves2x2
 """
 _ANY_CHIP_SPLIT = """
-    mma_128x128x32_stages2_waves2x2  mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2
-    mma_64x64x16_stages2_waves2x2  fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
+    mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
+    fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
 """
 
 
 def whole_tunings(chip: Chip) -> list[str]:
     own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
-    return f"{own} direct {_ANY_CHIP}".split()
+    return f"{_CDNA3 * (chip.name in ('gfx942', 'gfx950'))} {own} direct {_ANY_CHIP}".split()
 
 
 def split_tunings(chip: Chip) -> list[str]:
-    return f"{_HOPPER_SPLIT} {_ANY_CHIP_SPLIT}".split()
+    own = f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}" if not chip.is_amd else _CDNA_SPLIT if chip.lanes == 64 else _RDNA_SPLIT
+    return f"{own} {_ANY_CHIP_SPLIT}".split()
 
 
 def conv_tunings(chip: Chip) -> list[str]:

@@ -15,10 +15,10 @@ struct Carrier {
   static constexpr bool ASYNC = HAS_ASYNC_COPY && READS == 1 && SAME<Stored, Element>;  // then no registers are needed
   static_assert(CHUNKS * THREADS == Tile::LINES * Tile::LINE_CHUNKS, "the threads must share a tile evenly");
 
-  static CK_DEVICE int line(int i) { return u32(thread_index()) / Tile::LINE_CHUNKS + i * LINES_AT_ONCE; }
-  static CK_DEVICE int along(int j) { return chunk() * Tile::CHUNK + j * READ; }
+  CK_DEVICE int line(int i) const { return thread / Tile::LINE_CHUNKS + i * LINES_AT_ONCE; }
+  CK_DEVICE int along(int j) const { return chunk() * Tile::CHUNK + j * READ; }
 
-  static CK_DEVICE u32 place(int i) {
+  CK_DEVICE u32 place(int i) const {
     return add_swizzled(Tile::chunk_offset(line(0), chunk()), Tile::chunk_offset(i * LINES_AT_ONCE, 0));
   }
 
@@ -36,7 +36,9 @@ struct Carrier {
   Array<Read, READS> held[CHUNKS];
 
  private:
-  static CK_DEVICE int chunk() { return u32(thread_index()) % Tile::LINE_CHUNKS; }
+  CK_DEVICE int chunk() const { return thread % Tile::LINE_CHUNKS; }
+
+  const u32 thread = fresh_thread_index();
 };
 
 }  // namespace ck

@@ -28,11 +28,11 @@ class DenseLoader {
     const Offset row_stride = params.row_stride, k_stride = params.k_stride;
     CK_UNROLL
     for (int i = 0; i < Own::CHUNKS; ++i) {
-      line_offsets[i] = Tile::K_MAJOR ? lesser(Own::line(i), last_row) * row_stride : Own::line(i) * k_stride;
+      line_offsets[i] = Tile::K_MAJOR ? lesser(own.line(i), last_row) * row_stride : own.line(i) * k_stride;
     }
     CK_UNROLL
     for (int j = 0; j < Own::READS; ++j) {
-      const int along = Tile::K_MAJOR ? Own::along(j) : lesser(Own::along(j), last_row + 1 - READ);
+      const int along = Tile::K_MAJOR ? own.along(j) : lesser(own.along(j), last_row + 1 - READ);
       read_offsets[j] = along * (NEAR ? 1 : Tile::K_MAJOR ? k_stride : row_stride);
     }
   }
@@ -43,10 +43,10 @@ class DenseLoader {
     const Stored* corner = next + ahead * step_stride();
     CK_UNROLL
     for (int j = 0; j < Own::READS; ++j) {
-      const int left = depth - Own::along(j);
+      const int left = depth - own.along(j);
       CK_UNROLL
       for (int i = 0; i < Own::CHUNKS; ++i) {
-        const bool is_whole = Tile::K_MAJOR ? left >= READ : Own::line(i) < depth;
+        const bool is_whole = Tile::K_MAJOR ? left >= READ : own.line(i) < depth;
         own.held[i][j] = is_whole ? load_global<Read>(address(corner, i, j)) : Read{};
       }
       if (Tile::K_MAJOR && 0 < left && left < READ) {
@@ -61,7 +61,7 @@ class DenseLoader {
     CK_UNROLL
     for (int i = 0; i < Own::CHUNKS; ++i) {
       if constexpr (Own::ASYNC) {
-        copy_async(tile + Own::place(i), address(next, i, 0));
+        copy_async(tile + own.place(i), address(next, i, 0));
       } else {
         CK_UNROLL
         for (int j = 0; j < Own::READS; ++j) own.held[i][j] = load_global<Read>(address(next, i, j));

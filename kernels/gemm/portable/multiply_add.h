@@ -1,6 +1,6 @@
 // What stands in for a matrix instruction on chips and types that have none.
 #pragma once
-#include "core/types.h"
+#include "arch/arch.h"
 
 namespace ck {
 
@@ -22,6 +22,8 @@ CK_DEVICE void multiply_add_rows(Array<Sum, SUM_COUNT>& sums, const Array<Sum, A
       sums[i] = x * y + Wrapping<Sum>(sums[i]);
     }
   }
+  CK_UNROLL
+  for (Sum& sum : sums.items) settle(sum);
 }
 
 }  // namespace ck

@@ -12,8 +12,7 @@ using Run = Array<Sum, RUN>;
 constexpr int STRIP_PITCH = WAVE_N + WIDEST_ACCESS / sizeof(Sum);  // padded, to spread a column over the banks
 using Strip = Sum[Mma::M][STRIP_PITCH];
 
-CK_DEVICE void write_strip(Strip& strip, const Mma::Sums (&sums)[MMAS_ACROSS]) {
-  const int lane = lane_index();
+CK_DEVICE void write_strip(Strip& strip, const Mma::Sums (&sums)[MMAS_ACROSS], u32 lane) {
   CK_UNROLL
   for (int n = 0; n < MMAS_ACROSS; ++n) {
     CK_UNROLL
@@ -28,10 +27,11 @@ CK_DEVICE void write_strip(Strip& strip, const Mma::Sums (&sums)[MMAS_ACROSS]) {
 template <class Take>
 CK_DEVICE void for_each_run(char* shared, Sums& sums, Take take) {
   Strip& strip = reinterpret_cast<Strip*>(shared)[wave_index()];
+  const u32 lane = fresh_thread_index() % LANES;
   CK_ROLLED
   for (u32 top = 0; top < WAVE_M; top += Mma::M) {
     sync_block();
-    write_strip(strip, sums[0]);
+    write_strip(strip, sums[0], lane);
     CK_UNROLL
     for (int m = 1; m < MMAS_DOWN; ++m) {
       CK_UNROLL
@@ -39,7 +39,7 @@ CK_DEVICE void for_each_run(char* shared, Sums& sums, Take take) {
     }
     sync_block();
     CK_ROLLED
-    for (u32 run = lane_index(); run < Mma::M * WAVE_N / RUN; run += LANES) {
+    for (u32 run = lane; run < Mma::M * WAVE_N / RUN; run += LANES) {
       const u32 row = run / (WAVE_N / RUN), column = run % (WAVE_N / RUN) * RUN;
       take(top + row, column, load_shared<Run>(&strip[row][column]));
     }

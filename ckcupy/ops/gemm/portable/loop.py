@@ -36,7 +36,7 @@ STEP_LATENCY = 330.0
 THREAD_WORK = 0.74  # the share of a block's work that no other block could hide, if it had one wave for each scheduler
 TILE_LATENCY = 320.0  # filling the pipeline, and draining the sums
 MEMORY_BYTE = 0.0693  # of each unit's share
-THROUGH_REGISTERS = 3  # times TILE_BYTE on AMD. It is not fitted: it favours the large tiles that published kernels use
+THROUGH_REGISTERS = 4  # times TILE_BYTE on AMD. It is not fitted: it favours the large tiles that published kernels use
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,169 @@
+"""Products and reductions of Dask arrays of CuPy chunks, for data that is larger than one GPU.
+
+Partial results keep the type in which they were summed, and are converted once, so the answers are those of the plain
+functions on the whole array. A graph that is built while emulating emulates on its workers too.
+"""
+
+import builtins
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import ckcupy as ck
+from ckcupy.epilogues.formula import BoundFormula, bind
+from ckcupy.functions.dispatch import Delegated, Task, posed
+from ckcupy.ops.call import Call
+from ckcupy.runtime.current import emulate_if, emulated_chip, target_of
+from ckcupy.runtime.dtypes import DType, is_float
+from ckcupy.runtime.target import Array
+
+try:
+    import dask.array as da
+except ImportError as error:
+    raise ImportError("ckcupy.dask needs Dask; install it, or ckcupy's `dask` extra") from error
+
+__all__ = ["matmul", "max", "mean", "min", "sum", "vector_norm"]
+
+FAN_IN = 4  # partial results that one task combines, along each axis
+_OPS = {"Total": "sum", "Mean": "sum", "Largest": "max", "Least": "min"}
+
+
+def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
+    """As `ck.matmul`. The epilogue is applied once, after the sum over K's chunks; its operands may be Dask arrays."""
+    formula = bind(epilogue)
+    a, b = _chunked("a", a), _chunked("b", b)
+    if formula:
+        operands = (x if np.isscalar(x) else _chunked(n, x) for n, x in zip(formula.names, formula.operands, strict=True))
+        formula = formula._replace(operands=tuple(operands))
+    _, task = _rehearsed(ck.matmul, a, b, dtype=dtype, epilogue=formula)
+    (result,), problem = task.results, task.problem
+
+    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    batches = range(builtins.max(a.ndim, b.ndim) - 3, -1, -1)
+    parts = da.blockwise(
+        _on_worker(_partial_product, problem.sums),  # type: ignore[attr-defined]
+        ("k", *batches, "m", "n"),
+        *(a, (*batches[len(batches) + 2 - a.ndim :], "m", "k")),
+        *(b, (*batches[len(batches) + 2 - b.ndim :], "k", "n")),
+        adjust_chunks={"k": 1},
+        meta=_meta(a, len(batches) + 3, problem.sums),  # type: ignore[attr-defined]
+    )
+    return _finished(_combined(parts, "sum", (0,)).reshape(result.shape), formula, result.dtype)
+
+
+def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """As `ck.sum`."""
+    return _reduced(ck.sum, a, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """As `ck.mean`."""
+    return _reduced(ck.mean, a, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """As `ck.max`."""
+    return _reduced(ck.max, a, axis=axis, keepdims=keepdims)
+
+
+def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """As `ck.min`."""
+    return _reduced(ck.min, a, axis=axis, keepdims=keepdims)
+
+
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
+    """As `ck.vector_norm`."""
+    return _reduced(ck.vector_norm, x, axis=axis, keepdims=keepdims, ord=ord)
+
+
+def _reduced(function: Any, x: Any, **options: Any) -> Any:
+    x = _chunked("the input", x)
+    call, task = _rehearsed(function, x, **options)
+    problem: Any = task.problem
+    (result,), operator, wide = task.results, call.options[0].operator, problem.fold.term  # type: ignore[attr-defined]
+    op, divisor, dtype = _OPS[operator.fold], problem.divisor, result.dtype
+
+    def term(x: Any) -> Any:
+        x = operator.term(x) if operator.term else x.astype(bool) if op == "sum" and dtype == bool else x
+        return x.astype(wide)
+
+    def average(total: Any) -> Any:
+        return total / divisor if is_float(dtype) else (total / divisor).astype(dtype)
+
+    parts = _each_reduced(x, op, problem.axes, wide, pre=term)
+    finish = average if operator.fold == "Mean" else operator.finish
+    return _finished(_combined(parts, op, problem.axes).reshape(result.shape), bind(finish), dtype)
+
+
+def _chunked(name: str, x: Any) -> Any:
+    """As a Dask array with no empty chunks."""
+    x = x if isinstance(x, da.Array) else da.from_array(x, asarray=False)
+    if math.isnan(x.size):
+        raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
+    if isinstance(x._meta, np.ndarray) and not emulated_chip():
+        raise TypeError(f"{name} has NumPy chunks; move them to the GPU with its to_backend('cupy')")
+    return x.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in x.chunks), method="tasks")
+
+
+def _rehearsed(function: Any, *arrays: Any, **options: Any) -> tuple[Call, Task]:
+    """Poses the call on arrays that take no memory. That finds its types and its errors, with no GPU."""
+
+    def hollow(x: Any) -> Any:
+        return np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, da.Array) else x
+
+    with ck.emulate():
+        call = function.describe(*arrays, **options)[0].map(hollow)
+        task = posed(call)
+    if isinstance(task, Delegated):
+        raise TypeError(f"{task.reason}; use dask.array's own {function.__name__}")
+    return call, task
+
+
+def _combined(parts: Any, op: str, axes: Sequence[int]) -> Any:
+    """In a tree of a fixed shape, so that the same graph gives the same bits."""
+    while any(parts.shape[axis] > 1 for axis in axes):
+        parts = _each_reduced(parts.rechunk(dict.fromkeys(axes, FAN_IN), method="tasks"), op, axes, parts.dtype)
+    return parts
+
+
+def _each_reduced(x: Any, op: str, axes: Sequence[int], dtype: DType, pre: Any = None) -> Any:
+    chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(x.chunks))
+    reduce = _on_worker(ck.reduce, op=op, axis=axes, keepdims=True, dtype=dtype, pre=pre)
+    return x.map_blocks(reduce, chunks=chunks, meta=_meta(x, x.ndim, dtype), token=f"ck-{op}")
+
+
+def _finished(sums: Any, formula: BoundFormula | None, dtype: DType) -> Any:
+    arguments = []
+    for x in (sums, *(formula.operands if formula else ())):
+        arguments += [x, tuple(range(x.ndim))[::-1] if isinstance(x, da.Array) else None]
+    convert = _on_worker(_converted, formula and formula._replace(operands=()), dtype)
+    return da.blockwise(convert, arguments[1], *arguments, meta=_meta(sums, sums.ndim, dtype), token="ck-epilogue")
+
+
+def _meta(like: Any, ndim: int, dtype: DType) -> Array:
+    return np.empty_like(like._meta, dtype, shape=(0,) * ndim)
+
+
+def _on_worker(function: Callable[..., Array], *arguments: Any, **options: Any) -> Callable[..., Array]:
+    return partial(_run, emulated_chip(), partial(function, *arguments, **options))
+
+
+def _run(chip: str | None, function: Callable[..., Array], *chunks: Any) -> Array:
+    with emulate_if(chip):
+        return function(*chunks)
+
+
+def _partial_product(sums: DType, a: Array, b: Array) -> Array:
+    return ck.matmul(a, b, dtype=sums)[None]
+
+
+def _converted(formula: BoundFormula | None, dtype: DType, sums: Array, *operands: Any) -> Array:
+    sums = np.asarray(sums) if np.isscalar(sums) else sums
+    target = target_of("a chunk", sums)
+    with target.activate():
+        out = target.empty(sums.shape, dtype)
+    ck.copyto(out, sums, "unsafe", epilogue=formula and formula._replace(operands=operands))
+    return out
