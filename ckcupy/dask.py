@@ -36,7 +36,9 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
     formula = bind(epilogue)
     a, b = _chunked("a", a), _chunked("b", b)
     if formula:
-        operands = (x if np.isscalar(x) else _chunked(n, x) for n, x in zip(formula.names, formula.operands, strict=True))
+        operands = (
+            x if np.isscalar(x) else _chunked(n, x) for n, x in zip(formula.names, formula.operands, strict=True)
+        )
         formula = formula._replace(operands=tuple(operands))
     _, task = _rehearsed(ck.matmul, a, b, dtype=dtype, epilogue=formula)
     (result,), problem = task.results, task.problem

@@ -27,10 +27,10 @@ class Kernel(NamedTuple):
     launch: Launch
 
 
-def faults(kernel: Kernel, build: Build, chip: Chip) -> list[str]:
+def faults(kernel: Kernel, build: Build, chip: Chip, allowed_spills: int = 0) -> list[str]:
     checks = {
-        "SPILLS": build.spills,
-        "USES SCRATCH MEMORY": build.scratch_bytes,
+        "SPILLS": build.spills > allowed_spills,
+        "USES SCRATCH MEMORY": build.scratch_bytes > 4 * allowed_spills,
         "TOO MUCH LDS": build.shared_bytes > chip.shared_bytes,
         "NO MATRIX INSTRUCTION": kernel.launch.program.entry in MATRIX_KERNELS and not build.matrix_instructions,
     }
@@ -47,7 +47,8 @@ def run(options: argparse.Namespace) -> int:
     try:
         builds = progress(pool.map(tools.build, [kernel.launch for kernel in kernels]), "compiling", len(kernels))
         for number, (kernel, build) in enumerate(zip(kernels, builds, strict=True)):
-            names, found = (kernel.sample, kernel.instance, kernel.launch.program.entry), faults(kernel, build, chip)
+            names = kernel.sample, kernel.instance, kernel.launch.program.entry
+            found = faults(kernel, build, chip, options.allow_spills)
             figures = build.registers, build.shared_bytes, build.spills, build.scratch_bytes, build.matrix_instructions
             tqdm.write(_ROW.format(*names, *figures, ", ".join(found)).rstrip())
             failures += bool(found)
@@ -82,6 +83,7 @@ COMMAND = Command(
             type=str,
         ),
         Parameter("--output", help="keep the code objects in this folder", type=Path, metavar="DIR"),
+        Parameter("--allow-spills", help="registers that a kernel may spill (default: 0)", default=0, metavar="N"),
         *CHOICE,
     ],
     run,

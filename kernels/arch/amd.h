@@ -32,6 +32,13 @@ CK_DEVICE void settle(T& value) {
   asm volatile("" : "+v"(value)::"memory");
 }
 
+// For WMMA, which the compiler would put off until after a loader's branches, holding all of a step's fragments.
+template <class T>
+CK_DEVICE T settled(T value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+
 CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
 }

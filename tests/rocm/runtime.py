@@ -84,7 +84,12 @@ class Runtime:
         at, chip = OFFSETS[self._major], self.chip
         fields = bytearray(NAME.encode().ljust(at["size"], b"\0"))
         struct.pack_into("64s", fields, at["gcnArchName"], f"{chip.name}:sramecc+:xnack-".encode())
-        for name, value in {"warpSize": chip.lanes, "units": chip.units, "shared": chip.shared_bytes, "l2": 2**20}.items():
+        for name, value in {
+            "warpSize": chip.lanes,
+            "units": chip.units,
+            "shared": chip.shared_bytes,
+            "l2": 2**20,
+        }.items():
             struct.pack_into("i", fields, at[name], value)
         ctypes.memmove(to, bytes(fields), len(fields))
 

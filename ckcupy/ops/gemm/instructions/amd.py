@@ -25,7 +25,8 @@ class Builtin(Instruction):
             arguments = f"{a}, {b}, {sums}, 0, 0, 0"
         else:  # integers come with their signedness, and do not saturate
             arguments = f"true, {a}, true, {b}, {sums}, false" if self.element == I8 else f"{a}, {b}, {sums}"
-        return f"sums = bit_cast<Sums>(__builtin_amdgcn_{self.name}({arguments}));"
+        call = f"__builtin_amdgcn_{self.name}({arguments})"
+        return f"sums = bit_cast<Sums>({call if self.lanes == 64 else f'settled({call})'});"
 
     def _operand_type(self) -> str:
         count = self.a.elements

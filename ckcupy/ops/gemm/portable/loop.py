@@ -20,6 +20,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS
 MAX_BLOCKS = 2**20  # beyond which a block takes several tiles; AMD allows 2^32 threads in a grid
 MAX_THREADS, MAX_RESIDENT_BLOCKS = 1024, 32
 MAX_DATA_REGISTERS = 224  # for sums and fragments; addresses need the rest of 256
+MAX_PLAIN_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
 REGISTER_FILE = 65536
 
 # The cost model's figures, in cycles, fitted to times on an H200.
@@ -172,6 +173,8 @@ class _Layout:
         self.shared_bytes = max(ring, strips)
         fragments = wave_m // instruction.m * instruction.a.elements + wave_n // instruction.n * instruction.b.elements
         self._data_registers = (wave_m * wave_n // chip.lanes * problem.sums.itemsize + 2 * fragments * size) // 4
+        is_plain_rdna = chip.is_amd and chip.lanes == 32 and not loop.uses_matrix_instruction
+        self._most_registers = MAX_PLAIN_RDNA_REGISTERS if is_plain_rdna else MAX_DATA_REGISTERS
 
     @property
     def resident_blocks(self) -> int:
@@ -188,7 +191,7 @@ class _Layout:
             return f"its {self.threads} threads cannot share a tile of {element} evenly, at 16 bytes each"
         if self.shared_bytes > chip.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
-        if self._data_registers > min(MAX_DATA_REGISTERS, 2 * REGISTER_FILE // self.threads):
+        if self._data_registers > min(self._most_registers, 2 * REGISTER_FILE // self.threads):
             return f"its sums and fragments of {element} alone would take {self._data_registers} registers a thread"
         return None
 
