@@ -44,7 +44,7 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
     (result,), problem = task.results, task.problem
 
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    batches = range(builtins.max(a.ndim, b.ndim) - 3, -1, -1)
+    batches = [f"batch {axis}" for axis in range(builtins.max(a.ndim, b.ndim) - 2)]
     parts = da.blockwise(
         _on_worker(_partial_product, problem.sums),  # type: ignore[attr-defined]
         ("k", *batches, "m", "n"),
@@ -89,7 +89,7 @@ def _reduced(function: Any, x: Any, **options: Any) -> Any:
     op, divisor, dtype = _OPS[operator.fold], problem.divisor, result.dtype
 
     def term(x: Any) -> Any:
-        x = operator.term(x) if operator.term else x.astype(bool) if op == "sum" and dtype == bool else x
+        x = operator.term(x) if operator.term else x.astype(bool) if op == "sum" and dtype.kind == "b" else x
         return x.astype(wide)
 
     def average(total: Any) -> Any:

@@ -6,11 +6,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ckcupy as ck
+from ckcupy.functions import winners
+from ckcupy.functions.dispatch import forget_choices
+from ckcupy.runtime.cache import cached_kernels
 from ckcupy.runtime.current import current_target
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 os.environ.pop("CKCUPY_EMULATE", None)
+os.environ["CKCUPY_TUNED"] = "0"  # the user's own winners are no part of a test, or of a benchmark
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
@@ -49,6 +53,18 @@ def emulator():
 @pytest.fixture(params=[GPU])
 def gpu(request):
     yield from enter(request.param)
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """The folder of an empty tuning store. The kernels that are compiled already stay at hand."""
+    for kernel in cached_kernels():
+        (tmp_path / kernel.name).symlink_to(kernel)
+    monkeypatch.setenv("CKCUPY_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("CKCUPY_TUNED")
+    forget_choices()
+    yield winners.store_folder()
+    forget_choices()
 
 
 @pytest.fixture

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy import reference
+from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16, is_float
+from ckcupy.runtime.toolchains import toolchain
 
 ROOT = Path(__file__).parent.parent
 DTYPES = ["f2", "f4", BF16, "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?"]
@@ -148,6 +151,13 @@ def check_conv(
     function(*arrays, *more, **options._asdict(), layout=layout, out=out.array, epilogue=epilogue, instance=instance)
     expected = reference.gemm.finished(sums, result_type, formula and formula.__wrapped__, operands)
     assert_matches(out.get().transpose(np.argsort(order)), expected)
+
+
+def toolchain_or_skip(chip, compiler=None):
+    try:
+        return toolchain(named_chip(chip), compiler)
+    except (ck.SetupError, OSError, RuntimeError) as error:
+        (pytest.fail if os.environ.get("CKCUPY_REQUIRE_TOOLCHAINS") else pytest.skip)(str(error))
 
 
 def start_python(*arguments, **environment):

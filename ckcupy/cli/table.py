@@ -12,7 +12,8 @@ from ckcupy.cli.command import UsageError
 
 MAX_BYTES = 10**7
 _DELIMITERS = ",;\t|"
-_DECIMAL = r"[+-]?\d{1,18}(?:[.,](?:\d{1,2}|\d{4,18}))?(?:[eE][+-]?\d{1,2})?"  # 1,024 and 1.024 could be read two ways
+_COMMENT = r"#(?![A-Z/0#]+[!?]?$)"  # and not a spreadsheet's error, such as #REF!
+_DECIMAL = r"[+-]?\d{1,18}(?![.,]\d{3}$)(?:[.,]\d{1,18})?(?:[eE][+-]?\d{1,2})?"  # 1,024 could be read two ways
 
 
 class Row(NamedTuple):
@@ -65,7 +66,7 @@ def _rows(path: Path, header: list[str], lines: list[str], first: int, delimiter
     try:
         for record in reader:
             cells, place = [cell.strip() for cell in record], f"{path}, row {first + reader.line_num}"
-            if not any(cells) or cells[0].startswith("#"):
+            if not any(cells) or re.match(_COMMENT, cells[0]):
                 continue
             if any(cells[len(header) :]):
                 raise UsageError(f"{place} has {len(cells)} cells, but the header has {len(header)}")

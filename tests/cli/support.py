@@ -1,4 +1,5 @@
 import re
+import shlex
 
 from ckcupy.cli.main import main
 
@@ -10,7 +11,7 @@ BEST = re.compile(PERF.pattern.replace("^", "^Best "), re.MULTILINE)
 def run(capsys, line, status=0):
     """All that a command line prints."""
     try:
-        assert main(line.split()) == status
+        assert main(shlex.split(line)) == status
     except SystemExit as exit:
         assert exit.code == status  # noqa: PT017
     return "".join(capsys.readouterr())

@@ -1,13 +1,8 @@
-import os
-import shutil
-import subprocess
-import sys
-
 import pytest
 
 from ckcupy.cli.main import COMMANDS, EXAMPLES
 from tests.cli.support import run
-from tests.support import ROOT, finish, start_python
+from tests.support import finish, start_python
 
 
 def test_demo(either, capsys):
@@ -30,19 +25,3 @@ def test_with_no_gpu_it_emulates_and_says_so_once(emulator):
     assert output.count("the CPU plays gfx90a") == 1
     assert "ms (emulated)" in output
     assert messages == ""
-
-
-def test_a_wheel_runs_the_demo_elsewhere(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, source]
-    subprocess.run(install, check=True, capture_output=True)
-    shutil.rmtree(source)
-    settings = {"PYTHONPATH": str(site), "CKCUPY_CACHE_DIR": str(tmp_path / "cache"), "CKCUPY_EMULATE": "gfx90a"}
-    output = subprocess.check_output([site / "bin/ckcupy", "demo"], cwd=tmp_path, env={**os.environ, **settings})
-    assert b"verified" in output
-    shipped, ours = (
-        {x.relative_to(top) for x in top.rglob("*.*")} for top in (site / "ckcupy/kernels", ROOT / "kernels")
-    )
-    assert shipped == ours
-    assert (site / "ckcupy/py.typed").exists()

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.runtime.dtypes import promote
-from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, check_matmul, layouts, place, sample
+from tests.support import DTYPES, Layout, Placed, ar, assert_equal, assert_matches, check_matmul, layouts, place, sample
 
 sizes = st.sampled_from([16, 1, 2, 33, 64, 80])
 types = st.sampled_from(["f2", "f4", "f8", "i1"]).map(lambda x: (x, x)) | st.tuples(*[st.sampled_from(DTYPES)] * 2)

@@ -1,0 +1,64 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from ckcupy.cli import compile
+from ckcupy.runtime.chips import named_chip
+from tests.cli.support import run
+from tests.support import toolchain_or_skip
+
+LINE = "compile --chip gfx942 --compiler clang-22 --sample --only"
+
+
+def test_it_prints_each_kernels_needs_and_keeps_its_code(capsys, tmp_path):
+    toolchain_or_skip("gfx942", "clang-22")
+    output = run(capsys, f"{LINE} pool 'batched float' --output {tmp_path / 'new'}")
+    rows = re.findall(r"(Device\w+) +(\w+) +(\d+) +(\d+) +0 +0 +(\d+)$", output, re.MULTILINE)
+    assert [(int(lds) > 0, int(matrix) > 0) for *_, lds, matrix in rows] == [(True, True)] * 2 + [(False, False)] * 2
+    assert [path.read_bytes()[:4] for path in tmp_path.glob("new/*.hsaco")] == [b"\x7fELF"] * 4
+    assert "none with faults" in output
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"spills": 1}, "SPILLS"),
+        ({"scratch_bytes": 4}, "USES SCRATCH MEMORY"),
+        ({"shared_bytes": 65537}, "TOO MUCH LDS"),
+        ({"listing": "v_fma_f32"}, "NO MATRIX INSTRUCTION"),
+    ],
+)
+def test_a_fault_fails(capsys, monkeypatch, change, fault):
+    class Tools:
+        name = "a mock"
+
+        def build(self, launch):
+            return compile.Build(b"", "v_mfma_f32", 32, 65536, 0, 0)._replace(**change)
+
+    monkeypatch.setattr(compile, "toolchain", lambda *_: Tools())
+    assert run(capsys, f"{LINE} 'batched float'", status=1).count(f"  {fault}\n") == 2
+
+
+def test_a_real_spill_is_seen(emulator):
+    tools = toolchain_or_skip("gfx90a", "clang-22")
+    options = compile.argparse.Namespace(only=["gemm plain"], sample=True)
+    launch = compile._kernels(named_chip("gfx90a"), options)[0].launch
+    build = tools.build(
+        replace(launch, program=replace(launch.program, attributes="__attribute__((amdgpu_num_vgpr(24)))"))
+    )
+    assert build.spills > 0
+    assert build.scratch_bytes > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("--chip mi300", 2, "names no GPU"),
+        ("--chip gfx90a --compiler clang-3", 1, "clang-3 is not installed"),
+        ("--chip gfx90a --compiler /nowhere/libhiprtc.so", 1, "is not"),
+        ("--chip sm_80 --compiler clang", 2, "compiled by NVRTC"),
+    ],
+)
+def test_bad_arguments(capsys, line, status, message):
+    assert message in run(capsys, f"compile {line}", status)
