@@ -1,5 +1,6 @@
 """The `race` fixture, and the table that a run ends with."""
 
+import gc
 import statistics
 
 import numpy as np
@@ -40,6 +41,15 @@ def stream():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         cupy.random.seed(0)
         yield stream
+
+
+@pytest.fixture(autouse=True)
+def _free_memory():
+    """CuPy's pool and PyTorch's would each keep what the other needs."""
+    yield
+    ck.release_graph_memory()
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture
@@ -97,13 +107,13 @@ def race_list(benchmark, report):
                 Clock.seconds += results[name][0] / 1e6
 
         benchmark.pedantic(all_cases)
-        benchmark.extra_info.update(microseconds_and_ratios=results, bar=bar)
         times, ratios = np.array(list(results.values())).T
         if weights:
-            total = np.dot(weights, times)
-            whole = f"ratio of totals {_verdict(np.dot(weights, times * ratios) / total, bar)}; ckcupy {total:.0f}"
+            ratio = np.dot(weights, times * ratios) / (total := np.dot(weights, times))
+            whole = f"ratio of totals {_verdict(ratio, bar)}; ckcupy {total:.0f}"
         else:
-            whole = f"geometric mean {_verdict(statistics.geometric_mean(ratios), bar)}"
+            whole = f"geometric mean {_verdict(ratio := statistics.geometric_mean(ratios), bar)}"
+        benchmark.extra_info.update(microseconds_and_ratios=results, ratio=ratio, bar=bar)
         report(f"{whole}; least {_verdict(ratios.min(), least)}, at {list(results)[ratios.argmin()]}")
 
     return run

@@ -59,7 +59,7 @@ def test_composable_kernels_products(race_list):
 
 
 def test_choice_on_random_shapes(report):
-    """Every instance is timed. Those over twice as slow as the best in a first turn get no second."""
+    """Every instance is timed, as `-s` shows. Those over twice as slow as the best in a first turn get no second."""
     ratios, target = [], current_target()
     for m, n, k in np.exp(np.random.default_rng(2026).uniform(0, np.log(16384), (40, 3))).round().astype(int).tolist():
         a, b = operands(m, n, k)
@@ -80,6 +80,8 @@ def test_choice_on_random_shapes(report):
         for name in 4 * [name for name in times if times[name][0] < 2 * min(times.values())[0]]:
             times[name].append(contenders[name].turn())
         medians = {name: statistics.median(turns) for name, turns in times.items()}
-        ratios.append(medians[ck.explain(ck.matmul, a, b, out).instance] / min(medians.values()))
+        chosen = ck.explain(ck.matmul, a, b, out).instance
+        ratios.append(medians[chosen] / min(medians.values()))
+        print(f"{m}x{n}x{k}: {chosen} among {medians}")
         ck.release_graph_memory()
     report(f"the choice takes {statistics.geometric_mean(ratios):.3f} of the best (bar 1.1); at most {max(ratios):.2f}")

@@ -48,7 +48,7 @@ def test_a_timed_run_with_beta_leaves_what_one_run_would(either):
 @pytest.mark.parametrize("shape", [(2**20, 3), (4096, 4096), (300, 2**16), (40, 2**20), (4, 2**22), (2000, 500)])
 def test_workspace_stays_small(emulator, shape, op):
     x, out = np.empty(shape, "f2"), np.empty(shape[1], "f2")
-    argument = ck.DeviceReduce.make_argument(x, (out, out.astype("i8")) if op == "max" else out, op, 0)
+    argument = ck.DeviceReduce.make_argument(x, (out, np.empty_like(out, "i8")) if op == "max" else out, op, 0)
     for chip in map(named_chip, ["gfx942", "sm_90"]):
         for instance in ck.DeviceReduce.instances_for(chip):
             launches = [] if instance.objection(argument.problem, chip) else instance.launches(argument.problem, chip)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ckcupy.ops.gemm.instructions import matrix_instructions
@@ -82,7 +83,7 @@ class PortableLoop(Loop):
         return ways
 
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
-        return None
+        return None if chip.is_amd else _layout(self, problem, chip).narrow_read_objection(problem.factors)
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return chip.units * _layout(self, problem, chip).resident_blocks
@@ -193,6 +194,14 @@ class _Layout:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
         if self._data_registers > min(self._most_registers, 2 * REGISTER_FILE // self.threads):
             return f"its sums and fragments of {element} alone would take {self._data_registers} registers a thread"
+        return None
+
+    def narrow_read_objection(self, factors: Sequence[Matrix]) -> str | None:
+        """On NVIDIA's chips, only narrow reads pass through registers, and the largest tunings leave none for them."""
+        rows = sum(count for count, x in zip(self._tile, factors, strict=False) if self.reads_in_chunk(x) > 1)
+        carried = rows * self._tile.k * self.instruction.element.itemsize // (4 * self.threads)
+        if carried and self._data_registers + carried >= MAX_DATA_REGISTERS:
+            return "an operand cannot be read 16 bytes at a time, and narrower reads would spill its registers"
         return None
 
     def reads_in_chunk(self, factor: Matrix) -> int:

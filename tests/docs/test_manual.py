@@ -1,0 +1,42 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from tests.cli.support import run
+from tests.support import ROOT, toolchain_or_skip
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+NEEDS = {"functions.md": "dask.array", "tuning.md": "matplotlib"}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_examples(either, store, page, capsys, monkeypatch, tmp_path):
+    """.ci/run has the README's set-up commands, and the benchmarks' need a GPU to themselves."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    pytest.importorskip(NEEDS.get(page, "numpy"))
+    names = {}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(compile(text, page, "exec"), names)
+        elif language == "csv":
+            (tmp_path / "problems.csv").write_text(text)
+        else:
+            for line in re.findall("^ckcupy (.*)", text, re.MULTILINE):
+                if line.startswith("compile"):
+                    toolchain_or_skip("gfx942", "clang-22")
+                assert run(capsys, line)
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links(page):
+    for name, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        text = (page.parent / name if name else page).read_text(encoding="utf-8")
+        headings = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in re.findall("^#+ (.*)", text, re.M)]
+        assert not anchor or anchor in headings, (name, anchor)
