@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 
 KB = 1024
+LINE_BYTES = 128  # of a cache
+REGISTER_FILE = 65536  # of a unit with 32 lanes to a wave
 _CHIPLET_UNITS = {"gfx942": 38, "gfx950": 32}
 
 

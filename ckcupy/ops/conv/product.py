@@ -10,9 +10,10 @@ from ckcupy.ops.conv.padding import Padding
 from ckcupy.ops.copy.problem import pose_copy
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
-from ckcupy.ops.gemm.repack import LINE_BYTES, free_slot, with_factor
+from ckcupy.ops.gemm.repack import free_slot, with_factor
 from ckcupy.ops.strided import axes_of, joined
 from ckcupy.ops.windows import Sweep
+from ckcupy.runtime.chips import LINE_BYTES
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 PIXEL_AXES = slice(1, 4)  # of (group, image, row, column, channel)

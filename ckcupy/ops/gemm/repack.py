@@ -9,12 +9,11 @@ from ckcupy.ops.copy import DevicePermute
 from ckcupy.ops.copy.problem import pose_copy
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import Copy, GemmProblem
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 PARTS_SLOT, SUMS_SLOT = -1, -2  # for stream-K's partial tiles, and for sums on their way; the copies have those below
-LINE_BYTES = 128
 SMALL_COPY = 2**20  # elements
 
 # The cost model's figures, fitted to times on an H200.

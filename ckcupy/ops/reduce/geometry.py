@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckcupy.ops.strided import Access, Axis, Grid, count, divisors
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import LINE_BYTES, REGISTER_FILE, Chip
 from ckcupy.runtime.launch import SHORT_LAUNCH, Fields
 from ckcupy.runtime.program import Definition
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, round_up
@@ -20,8 +20,7 @@ MAX_BATCH = 16
 SHORT_ITEMS = 4  # that a thread takes when each has too little to fill a batch
 SKEWED_FROM = 32  # runs in a row
 
-LINE_BYTES = 128
-REGISTER_FILE, MAX_RESIDENT_THREADS = 65536, 2048  # of a unit
+MAX_RESIDENT_THREADS = 2048  # of a unit
 
 # The cost model's figures, in cycles, fitted to times on an H200.
 LAUNCH = 2600.0

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.reduce.geometry import LINE_BYTES, MEMORY_BYTE, ROUND_TRIP, Geometry
+from ckcupy.ops.reduce.geometry import MEMORY_BYTE, ROUND_TRIP, Geometry
 from ckcupy.ops.rows.launches import BOTH, FIRST, ONLY, SECOND, rows_launch, walk_of
 from ckcupy.ops.rows.problem import DEFAULT_EPS, SOFTMAXES, RowsProblem, describe_rows, pose_rows
 from ckcupy.ops.strided import MAX_SHORT_INDEX
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import ceil_div, power_of_two_above

@@ -5,6 +5,7 @@ import functools
 from ckcupy.ops.reduce.geometry import Geometry, Table, Walk
 from ckcupy.ops.rows.problem import RowsProblem
 from ckcupy.ops.strided import Access, Grid, axes_of, count, have_short_offsets, merged
+from ckcupy.runtime.chips import REGISTER_FILE
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.launch import Address, Launch
 from ckcupy.runtime.program import Program, template
@@ -12,7 +13,7 @@ from ckcupy.runtime.tensors import Tensor
 
 ONLY, BOTH, FIRST, SECOND = range(4)
 WORKSPACE_SLOT = -1
-REGISTER_FILE, OTHER_REGISTERS = 65536, 32  # than those that hold a thread's values
+OTHER_REGISTERS = 32  # than those that hold a thread's values
 
 
 @functools.lru_cache(16)

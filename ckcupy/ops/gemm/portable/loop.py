@@ -13,7 +13,7 @@ from ckcupy.ops.gemm.portable import feeds
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import REGISTER_FILE, Chip
 from ckcupy.runtime.launch import SHORT_LAUNCH, Launch
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import WIDEST_ACCESS
@@ -22,7 +22,6 @@ MAX_BLOCKS = 2**20  # beyond which a block takes several tiles; AMD allows 2^32 
 MAX_THREADS, MAX_RESIDENT_BLOCKS = 1024, 32
 MAX_DATA_REGISTERS = 224  # for sums and fragments; addresses need the rest of 256
 MAX_PLAIN_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
-REGISTER_FILE = 65536
 
 # The cost model's figures, in cycles, fitted to times on an H200.
 LAUNCH = 3500.0
