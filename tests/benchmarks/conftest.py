@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ckcupy as ck
+from ckcupy.runtime.current import current_target
 
 cupy = pytest.importorskip("cupy")
 
@@ -85,7 +86,9 @@ def race(benchmark, report):
             Clock.seconds += rounds.round()
 
         benchmark.pedantic(one_round, rounds=ROUNDS)
-        benchmark.extra_info.update(microseconds=rounds.medians, ratio=rounds.ratio, bar=bar)
+        benchmark.extra_info.update(
+            microseconds=rounds.medians, ratio=rounds.ratio, bar=bar, card=current_target().title
+        )
         times = ", ".join(f"{name} {time:.1f}" for name, time in rounds.medians.items())
         report(f"ratio {_verdict(rounds.ratio, bar)}; {times}")
 
@@ -121,8 +124,7 @@ def race_list(benchmark, report):
 
 def pytest_terminal_summary(terminalreporter):
     if lines:
-        card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-        terminalreporter.section(f"fastest peer / ckcupy, and microseconds, on {card}")
+        terminalreporter.section(f"fastest peer / ckcupy, and microseconds, on {current_target().title}")
         terminalreporter.write_line("\n".join(lines))
 
 
