@@ -123,7 +123,9 @@ def test_first_call(tmp_path, report):
     report(f"{first:.2f} s with an empty cache (bar 3); {second:.2f} s and no compile in a second process")
 
 
-def test_import(report):
+def test_import(report, monkeypatch):
+    """With bytecode, as pip installs it."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     program = "import time, numpy, cupy; began = time.perf_counter(); import ckcupy; print(time.perf_counter() - began)"
     seconds = sorted(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(3))[1]
     report(f"{seconds:.3f} s beyond NumPy's and CuPy's (bar 0.1)")

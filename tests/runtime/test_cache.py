@@ -45,7 +45,7 @@ def test_damaged_entries_are_rebuilt(either, tmp_path, damage):
 
 def test_a_home_that_cannot_be_written_costs_one_warning(either, tmp_path):
     (home := tmp_path / "a file").touch()
-    messages = finish(products(2, "", HOME=home, XDG_CACHE_HOME=""))[1]
+    messages = finish(products(2, "", HOME=home, XDG_CACHE_HOME="", CUPY_CACHE_DIR=tmp_path))[1]
     assert messages.count("RuntimeWarning") == 1
     assert "CKCUPY_CACHE_DIR" in messages
 

@@ -25,7 +25,7 @@ _NVIDIA = """
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages3_waves2x2
 """
 _NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
-_CDNA3 = "mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler, which earlier chips may have, spills on it
+_CDNA3 = "mma_256x256x32_stages2_waves2x4"  # it spills with ROCm 5.0's compiler, and in float32 on gfx950
 _CDNA = """
     mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
     mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2  fma_128x64x16_stages2_waves2x2
@@ -48,7 +48,7 @@ _ANY_CHIP_SPLIT = """
 
 def whole_tunings(chip: Chip) -> list[str]:
     own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
-    return f"{_CDNA3 * (chip.name in ('gfx942', 'gfx950'))} {own} direct {_ANY_CHIP}".split()
+    return f"{_CDNA3 * (chip.name == 'gfx942')} {own} direct {_ANY_CHIP}".split()
 
 
 def split_tunings(chip: Chip) -> list[str]:

@@ -21,6 +21,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS
 MAX_BLOCKS = 2**20  # beyond which a block takes several tiles; AMD allows 2^32 threads in a grid
 MAX_THREADS, MAX_RESIDENT_BLOCKS = 1024, 32
 MAX_DATA_REGISTERS = 224  # for sums and fragments; addresses need the rest of 256
+MAX_STEP_WORDS = 64  # that a thread fetches
 MAX_PLAIN_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
 
 # The cost model's figures, in cycles, fitted to times on an H200.
@@ -193,13 +194,14 @@ class _Layout:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
         if self._data_registers > min(self._most_registers, 2 * REGISTER_FILE // self.threads):
             return f"its sums and fragments of {element} alone would take {self._data_registers} registers a thread"
+        if (words := self._words_each(tile.m + tile.n)) > MAX_STEP_WORDS:
+            return f"each thread would fetch {words} words of {element} a step, and spill their addresses"
         return None
 
     def narrow_read_objection(self, factors: Sequence[Matrix]) -> str | None:
         """On NVIDIA's chips, only narrow reads pass through registers, and the largest tunings leave none for them."""
         rows = sum(count for count, x in zip(self._tile, factors, strict=False) if self.reads_in_chunk(x) > 1)
-        carried = rows * self._tile.k * self.instruction.element.itemsize // (4 * self.threads)
-        if carried and self._data_registers + carried >= MAX_DATA_REGISTERS:
+        if rows and self._data_registers + self._words_each(rows) >= MAX_DATA_REGISTERS:
             return "an operand cannot be read 16 bytes at a time, and narrower reads would spill its registers"
         return None
 
@@ -216,6 +218,10 @@ class _Layout:
         swizzle = instruction.swizzle(k_major=factor.is_row_major)
         tile = template("SharedTile", instruction.element, rows, self._tile.k, factor.is_row_major, *swizzle)
         return feeds.loader(factor, feeds.Reading(tile, self.threads, rows, feeds.read_width(factor, self._chunk)))
+
+    def _words_each(self, rows: int) -> int:
+        """A thread's share of that many rows of a step."""
+        return rows * self._tile.k * self.instruction.element.itemsize // (4 * self.threads)
 
 
 _layout = functools.lru_cache(64)(_Layout)
