@@ -47,9 +47,17 @@ def test_an_install_from_git_runs_the_demo_elsewhere(source, tmp_path):
     assert "verified" in call(site / "bin/ckcupy", "demo", cwd=tmp_path, env={**os.environ, **settings})
 
 
+def loaded_by(statement):
+    return set(finish(start_python("-c", f"import sys; {statement}; print(*sys.modules)"))[0].split())
+
+
 def test_import_loads_nothing_heavy(emulator):
-    loaded = finish(start_python("-c", "import sys, ckcupy; print(*sys.modules)"))[0].split()
-    assert not {"cupy", "cuda", "dask", "matplotlib", "torch", "tqdm"} & set(loaded)
+    assert not {"cupy", "cuda", "dask", "matplotlib", "torch", "tqdm"} & loaded_by("from ckcupy import *")
+
+
+def test_an_operation_is_loaded_only_if_it_is_used(emulator):
+    loaded = loaded_by("import ckcupy; ckcupy.sum")
+    assert {"ckcupy.ops.reduce", "ckcupy.ops.gemm", "ckcupy.tuning"} & loaded == {"ckcupy.ops.reduce"}
 
 
 def test_every_public_name_has_a_docstring():

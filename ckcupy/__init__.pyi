@@ -1,0 +1,100 @@
+# The public names. __init__.py reads this file, and imports each when it is first used.
+from . import epilogues
+from .epilogues import activations
+from .epilogues.formula import epilogue
+from .epilogues.tracer import TraceError
+from .functions.convolution import conv2d, conv2d_backward_data
+from .functions.copies import ascontiguousarray, copyto
+from .functions.explain import explain
+from .functions.int4 import pack_int4
+from .functions.matmul import dot, matmul
+from .functions.pooling import avg_pool2d, max_pool2d
+from .functions.reductions import (
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    nanmax,
+    nanmin,
+    nansum,
+    prod,
+    reduce,
+    std,
+    sum,
+    var,
+    vector_norm,
+)
+from .functions.rows import layer_norm, log_softmax, rms_norm, softmax
+from .ops.base import UnsupportedArgumentError
+from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
+from .ops.copy import DevicePermute, DeviceTileCopy
+from .ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
+from .ops.pool import DevicePool2dFwd
+from .ops.reduce import DeviceReduce
+from .ops.rows import DeviceNormalization, DeviceSoftmax
+from .runtime.current import asarray, emulate, release_graph_memory
+from .runtime.errors import CompileError, EmulationError, SetupError
+from .runtime.host import asnumpy
+from .runtime.timing import StreamConfig, launch_and_time_kernel, time
+from .tuning.tune import tune
+
+__version__: str
+
+__all__ = [
+    "CompileError",
+    "DeviceBatchedGemm",
+    "DeviceConv2dBwdData",
+    "DeviceConv2dFwd",
+    "DeviceGemm",
+    "DeviceGemmStreamK",
+    "DeviceNormalization",
+    "DevicePermute",
+    "DevicePool2dFwd",
+    "DeviceReduce",
+    "DeviceSoftmax",
+    "DeviceTileCopy",
+    "EmulationError",
+    "SetupError",
+    "StreamConfig",
+    "TraceError",
+    "UnsupportedArgumentError",
+    "activations",
+    "argmax",
+    "argmin",
+    "asarray",
+    "ascontiguousarray",
+    "asnumpy",
+    "avg_pool2d",
+    "conv2d",
+    "conv2d_backward_data",
+    "copyto",
+    "dot",
+    "emulate",
+    "epilogue",
+    "epilogues",
+    "explain",
+    "launch_and_time_kernel",
+    "layer_norm",
+    "log_softmax",
+    "matmul",
+    "max",
+    "max_pool2d",
+    "mean",
+    "min",
+    "nanmax",
+    "nanmin",
+    "nansum",
+    "pack_int4",
+    "prod",
+    "reduce",
+    "release_graph_memory",
+    "rms_norm",
+    "softmax",
+    "std",
+    "sum",
+    "time",
+    "tune",
+    "var",
+    "vector_norm",
+]
