@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-# How a benchmark's name starts, and its label. The last is the case that does worst.
+# How a benchmark's name starts, and its label. The last two are among those that do worst.
 CASES = {
     "add_add_fastgelu[3840": "product + 2 adds + GELU, 3840×4096×4096",
     "add_add_fastgelu[16384": "product + 2 adds + GELU, 16384×4096×512",
@@ -19,6 +19,7 @@ CASES = {
     "reduction[argmax-f2": "argmax of 4096×50257",
     "permutation[512x224": "NHWC to NCHW, 512×224×224×3",
     "product[256x256": "product, 256×256×65536",
+    "product[1024x": "product, 1024×1024×1024",
 }
 FASTER, SLOWER = "#2f7d5b", "#c0392b"
 
