@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     argument: Callable[[], Argument[Any]]
     first: str = ""  # the sample's own instance is the first that takes it and has this in its name
     is_for_all: bool = False  # if not, it gets only those other instances that no sample before it has had
+    is_extra: bool = False  # it combines parts that others have, so --sample leaves it out
 
 
 class Case(NamedTuple):
@@ -92,6 +93,12 @@ def _norm(op: str, length: int) -> Argument[Any]:
     return ck.DeviceNormalization.make_argument(_array((5, length)), _array((5, length)), _array((length,)), op=op)
 
 
+def _in_types(
+    name: str, operation: type[DeviceOperation[Any]], argument: Callable[[DType], Argument[Any]], first: str = ""
+) -> list[Sample]:
+    return [Sample(f"{name} {x}", operation, partial(argument, x), first, is_extra=x != F16) for x in (F16, I8, F64)]
+
+
 SAMPLES = [
     *(Sample(f"gemm {x}", ck.DeviceGemm, partial(_gemm, x), is_for_all=x != BF16) for x in (F16, BF16, I8, F32, F64)),
     Sample("gemm int4", ck.DeviceGemm, _int4),
@@ -99,15 +106,15 @@ SAMPLES = [
     Sample("gemm transposed", ck.DeviceGemm, partial(_gemm, F16, is_k_major=False)),
     Sample("gemm unaligned", ck.DeviceGemm, partial(_gemm, F16, k=K - 1), "ma_64x64"),
     Sample("gemm vector", ck.DeviceGemm, partial(_gemm, F16, m=1), "direct"),
-    *(Sample(f"batched {x}", ck.DeviceBatchedGemm, partial(_gemm, x, 40, batch=(3,)), "ma_32") for x in (F16, I8, F64)),
-    *(Sample(f"stream-K {x}", ck.DeviceGemmStreamK, partial(_gemm, x, k=4 * K)) for x in (F16, I8, F64)),
+    *_in_types("batched", ck.DeviceBatchedGemm, partial(_gemm, m=40, batch=(3,)), "ma_32"),
+    *_in_types("stream-K", ck.DeviceGemmStreamK, partial(_gemm, k=4 * K)),
     Sample("stream-K atomic", ck.DeviceGemmStreamK, partial(_gemm, F16, k=4 * K), "atomic"),
-    *(Sample(f"conv {x}", ck.DeviceConv2dFwd, partial(_conv, x)) for x in (F16, I8, F64)),
+    *_in_types("conv", ck.DeviceConv2dFwd, _conv),
     Sample("conv 3 channels", ck.DeviceConv2dFwd, partial(_conv, channels=3)),
     Sample("conv depthwise", ck.DeviceConv2dFwd, partial(_conv, groups=64), "direct"),
     Sample("conv atomic", ck.DeviceConv2dFwd, partial(_conv, accumulate=True), "atomic"),
-    *(Sample(f"backward {x}", ck.DeviceConv2dBwdData, partial(_backward, x), "ma_64") for x in (F16, I8, F64)),
-    Sample("backward depthwise", ck.DeviceConv2dBwdData, partial(_backward, groups=64), "direct"),
+    *_in_types("backward", ck.DeviceConv2dBwdData, _backward, "ma_64"),
+    Sample("backward depthwise", ck.DeviceConv2dBwdData, partial(_backward, groups=64), "direct", is_extra=True),
     Sample("reduce mean", ck.DeviceReduce, partial(_reduce, "mean", 0, F16), "threadwise"),
     Sample("reduce max", ck.DeviceReduce, partial(_reduce, "max", 1, F16, I64), "blockwise"),
     Sample("reduce norm2", ck.DeviceReduce, partial(_reduce, "norm2", 1, F16), "two_call"),
@@ -122,19 +129,20 @@ SAMPLES = [
     Sample("norm, long", ck.DeviceNormalization, partial(_norm, "layer_norm", 70_000)),
 ]
 CHOICE = [
-    Parameter("--sample", help="take one instance for each problem, not all", action="store_true"),
+    Parameter("--sample", help="take one instance for each kind of problem, not all", action="store_true"),
     Parameter("--only", help="take the problems whose names start so, as gemm", type=str, nargs="+", metavar="NAME"),
 ]
 
 
 def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
     """As `CHOICE` says. The arguments are on the current target, which need not be that chip."""
+    samples = [sample for sample in SAMPLES if not (options.sample and sample.is_extra)]
     for start in options.only or ():
-        if not any(sample.name.startswith(start) for sample in SAMPLES):
+        if not any(sample.name.startswith(start) for sample in samples):
             names = ", ".join(dict.fromkeys(sample.name.split()[0].rstrip(",") for sample in SAMPLES))
             raise UsageError(f"--only is {start!r}, and no problem's name starts so; try {names}")
     seen: set[DeviceOperation[Any]] = set()
-    for sample in SAMPLES:
+    for sample in samples:
         if not sample.name.startswith(tuple(options.only or [""])):
             continue
         argument = sample.argument()

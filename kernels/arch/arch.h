@@ -10,8 +10,7 @@
 //   interleave<MMAS>                          asks that the accesses since the last call be spread among its MMAS
 //                                             matrix instructions, and that nothing be moved across this point
 //   settle                                    has a value computed by here, and no sooner known. It keeps AMD's
-//   compilers
-//                                             from moving work so far that they run out of registers
+//                                             compilers from moving work so far that they run out of registers
 //   check_global                              sees every global access; only the emulator looks
 //   HAS_ASYNC_COPY                            and, if so, copy_async(_or_zeros), commit_copies, wait_copies
 //   load_matrices<TRANSPOSE>                  NVIDIA's ldmatrix

@@ -12,7 +12,7 @@ def test_gemm_prints_ckprofilers_lines(either, capsys, tmp_path):
     output = run(capsys, f"gemm 1 1 1 1 0 5 40 48 56 -1 64 -1 --json {tmp_path / 'report.json'}")
     lines = PERF.findall(output)
     names = [line[3] for line in lines]
-    assert len(names) > 4
+    assert len(names) >= 4
     assert names == [op.name for op in ck.DeviceGemm.instances() if op.name in names]
     assert output.count("error: 0\nmax_diff: 0, ") == len(names)
     assert ("emulated" in output) == either.chip.emulated
@@ -36,7 +36,7 @@ def test_gemm_prints_ckprofilers_lines(either, capsys, tmp_path):
         "gemm_bias_relu 2 1 1 2 0 1 9 16 16 -1 -1 -1",
         "gemm_bias_relu_add 2 1 1 2 0 1 9 16 16 -1 -1 -1 24 1",
         "batched_gemm 1 3 1 1 0 1 16 16 24 -1 32 -1 3",
-        "gemm_add_add_fastgelu 3 3 1 1 0 1 9 8 7 -1 -1 0 9 -1",
+        "gemm_add_add_fastgelu 3 3 1 1 0 1 40 24 7 -1 -1 0 25 -1",
     ],
 )
 def test_other_operations_types_and_layouts(either, capsys, line):

@@ -31,6 +31,8 @@ def test_every_instance_on_ragged_shapes(target, op, layout):
     """The depths leave the pipeline part full, just full, and going round."""
     if not op:
         pytest.skip("this chip has fewer")
+    if target.chip.emulated and instances(target.chip).index(op) % 2 != (layout is COLUMNS_16):
+        pytest.skip("on the emulator, instances take the layouts in turn")
     types = [dtype for dtype in ("f2", "i1", "f4", "f8") if supported(op, dtype)]
     for dtype in types[:1] if target.chip.emulated or op.method == "fma" else types:
         for m, n, k in [(264, 200, 8), (72, 264, 72), (136, 40, 128), (8, 8, 584), (67, 69, 71)]:

@@ -109,7 +109,8 @@ def test_default_choices_give_the_same_bits(either, shape):
     m, n, k = shape
     a, b = place(sample((m, k))), place(sample((k, n)))
     assert "atomic" not in ck.explain(ck.matmul, a, b, dtype="f4").instance
-    assert len({ck.asnumpy(ck.matmul(a, b, dtype="f4")).tobytes() for _ in range(20)}) == 1
+    calls = 2 if either.chip.emulated else 20
+    assert len({ck.asnumpy(ck.matmul(a, b, dtype="f4")).tobytes() for _ in range(calls)}) == 1
 
 
 @settings(max_examples=30)

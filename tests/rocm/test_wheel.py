@@ -107,7 +107,7 @@ def test_calls_go_to_the_current_stream(runtime):
     assert {launched_on for _, launched_on in runtime.launched} == {stream.ptr}
 
 
-def test_timing_and_tuning():
+def test_timing_and_tuning(store):
     x = place(sample((5, 70), "f4"))
     assert ck.time(ck.sum, x, axis=1, config=ck.StreamConfig(warmup=0, repeat=2, flush_cache=True)) > 0
     tuning = ck.tune(ck.sum, x, axis=1, config=ck.StreamConfig(warmup=0, repeat=1))

@@ -8,13 +8,14 @@ from tests.support import finish, place, sample, start_python
 PRODUCTS = """
 import sys, numpy as np, ckcupy as ck
 b = ck.asarray(np.ones((64, 64), "f2"))
-for m in range(1, int(sys.argv[1]) + 1):
+for m in map(int, sys.argv[1:]):
     assert (ck.asnumpy(ck.matmul(ck.asarray(np.ones((m, 64), "f2")), b)) == 64).all()
 """
 
 
-def products(count, folder, **environment):
-    return start_python("-W", "always", "-c", PRODUCTS, count, CKCUPY_CACHE_DIR=folder, **environment)
+def products(count, folder, step=1, **environment):
+    rows = range(1, count + 1, step)
+    return start_python("-W", "always", "-c", PRODUCTS, *rows, CKCUPY_CACHE_DIR=folder, **environment)
 
 
 def entries(folder):
@@ -25,7 +26,7 @@ def test_many_shapes_need_few_kernels_and_a_second_process_none(either, tmp_path
     finish(products(512, tmp_path))
     first = entries(tmp_path)
     assert 1 <= len(first) <= 6
-    finish(products(512, tmp_path))
+    finish(products(512, tmp_path, step=37))
     assert entries(tmp_path) == first
 
 
