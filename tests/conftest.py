@@ -45,6 +45,12 @@ def either(request):
     yield from enter(request.param)
 
 
+@pytest.fixture(params=["gfx1030", GPU])
+def lean(request):
+    """As `either`, for what compiles every instance: this chip has the fewest."""
+    yield from enter(request.param)
+
+
 @pytest.fixture
 def emulator():
     yield from enter("gfx90a")

@@ -13,7 +13,7 @@ from tests.cli.support import BEST, PERF, run
         "conv_bwd 0 0 1 1 1 2",
     ],
 )
-def test_every_instance_is_verified(either, capsys, head):
+def test_every_instance_is_verified(lean, capsys, head):
     output = run(capsys, f"{head} 0 2  2 16 8 3 2 9 7 2 1 1 2 1 0 1 2")
     lines = PERF.findall(output)
     assert output.count("max_diff") == len(lines) > 2

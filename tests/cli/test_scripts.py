@@ -26,7 +26,7 @@ BEST = re.compile(rf"^Best Perf: {NUMBER} ms, (?:{NUMBER} TFlops, )?{NUMBER} GB/
 
 
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line.split()[0])
-def test_a_script_finds_the_best_time(either, line):
+def test_a_script_finds_the_best_time(lean, line):
     output, messages = finish(start_python("-m", "ckcupy", *line.split()))
     times = [float(found[0]) for found in PERF.findall(output)]
     [(milliseconds, tflops, gb_per_s)] = BEST.findall(output)

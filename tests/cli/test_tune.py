@@ -39,10 +39,10 @@ def written(tmp_path, text):
     ],
     ids=["gemm", "reduce", "conv"],
 )
-def test_later_calls_use_the_winners(either, store, capsys, tmp_path, text, function, shapes, options):
+def test_later_calls_use_the_winners(lean, store, capsys, tmp_path, text, function, shapes, options):
     dtype = "f16" if function is ck.conv2d else "f32"
     [winner] = re.findall(r": (Device\w+), ", run(capsys, f"tune {written(tmp_path, text)} --dtype {dtype}"))
-    arrays = [either.empty(shape, np.dtype(f"float{dtype[1:]}")) for shape in shapes]
+    arrays = [lean.empty(shape, np.dtype(f"float{dtype[1:]}")) for shape in shapes]
     explanation = ck.explain(function, *([arrays[0], arrays[1].T] if function is ck.matmul else arrays), **options)
     assert str(explanation).startswith(f"{winner}: the tuned winner")
 
@@ -90,10 +90,10 @@ def test_a_bad_file_is_refused_before_anything_is_tuned(emulator, store, capsys,
     assert not store.exists()
 
 
-def test_the_profiler_saves_and_the_cache_lists_and_clears(either, store, capsys, tmp_path):
+def test_the_profiler_saves_and_the_cache_lists_and_clears(lean, store, capsys, tmp_path):
     (own := tmp_path / "notes.json").touch()
     [winner] = re.findall(r"^Saved: (\w+)", run(capsys, "reduce -D 8,4,28,82 -R 0 --save 1 1"), re.MULTILINE)
-    x = either.empty((8, 4, 28, 82), np.dtype("f4"))
+    x = lean.empty((8, 4, 28, 82), np.dtype("f4"))
     assert str(ck.explain(ck.sum, x, 0)).startswith(f"{winner}: the tuned winner")
     assert winner in run(capsys, "cache")
 
