@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     argument: Callable[[], Argument[Any]]
     first: str = ""  # the sample's own instance is the first that takes it and has this in its name
     is_for_all: bool = False  # if not, it gets only those other instances that no sample before it has had
-    is_extra: bool = False  # it combines parts that others have, so --sample leaves it out
+    is_extra: bool = False  # it combines parts that others have, so --sample takes it only by name
 
 
 class Case(NamedTuple):
@@ -136,14 +136,13 @@ CHOICE = [
 
 def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
     """As `CHOICE` says. The arguments are on the current target, which need not be that chip."""
-    samples = [sample for sample in SAMPLES if not (options.sample and sample.is_extra)]
     for start in options.only or ():
-        if not any(sample.name.startswith(start) for sample in samples):
+        if not any(sample.name.startswith(start) for sample in SAMPLES):
             names = ", ".join(dict.fromkeys(sample.name.split()[0].rstrip(",") for sample in SAMPLES))
             raise UsageError(f"--only is {start!r}, and no problem's name starts so; try {names}")
     seen: set[DeviceOperation[Any]] = set()
-    for sample in samples:
-        if not sample.name.startswith(tuple(options.only or [""])):
+    for sample in SAMPLES:
+        if not _is_wanted(sample, options):
             continue
         argument = sample.argument()
         able = [op for op in sample.operation.instances_for(chip) if not op.objection(argument.problem, chip)]
@@ -152,3 +151,9 @@ def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
         instances = list(dict.fromkeys(own + others))
         seen.update(instances)
         yield Case(sample.name, argument, instances)
+
+
+def _is_wanted(sample: Sample, options: argparse.Namespace) -> bool:
+    if options.only:
+        return sample.name.startswith(tuple(options.only))
+    return not (options.sample and sample.is_extra)

@@ -15,8 +15,8 @@ def test_it_prints_each_kernels_needs_and_keeps_its_code(capsys, tmp_path):
     toolchain_or_skip("gfx942", "clang-22")
     output = run(capsys, f"{LINE} pool 'batched float' --output {tmp_path / 'new'}")
     rows = re.findall(r"(Device\w+) +(\w+) +(\d+) +(\d+) +0 +0 +(\d+)$", output, re.MULTILINE)
-    assert [(int(lds) > 0, int(matrix) > 0) for *_, lds, matrix in rows] == [(True, True)] + [(False, False)] * 2
-    assert [path.read_bytes()[:4] for path in tmp_path.glob("new/*.hsaco")] == [b"\x7fELF"] * 3
+    assert [(int(lds) > 0, int(matrix) > 0) for *_, lds, matrix in rows] == [(True, True)] * 2 + [(False, False)] * 2
+    assert [path.read_bytes()[:4] for path in tmp_path.glob("new/*.hsaco")] == [b"\x7fELF"] * 4
     assert "none with faults" in output
 
 
@@ -37,7 +37,7 @@ def test_a_fault_fails(capsys, monkeypatch, change, fault):
             return compile.Build(b"", "v_mfma_f32", 32, 65536, 0, 0)._replace(**change)
 
     monkeypatch.setattr(compile, "toolchain", lambda *_: Tools())
-    assert run(capsys, f"{LINE} 'batched float'", status=1).count(f"  {fault}\n") == 1
+    assert run(capsys, f"{LINE} 'batched float'", status=1).count(f"  {fault}\n") == 2
 
 
 def test_a_real_spill_is_seen(emulator):

@@ -8,14 +8,14 @@ from tests.cli.support import BEST, PERF, run
 from tests.support import finish, start_python
 
 
-def test_gemm_prints_ckprofilers_lines(lean, capsys, tmp_path):
+def test_gemm_prints_ckprofilers_lines(either, capsys, tmp_path):
     output = run(capsys, f"gemm 1 1 1 1 0 5 40 48 56 -1 64 -1 --json {tmp_path / 'report.json'}")
     lines = PERF.findall(output)
     names = [line[3] for line in lines]
-    assert len(names) >= 4
+    assert len(names) > 4
     assert names == [op.name for op in ck.DeviceGemm.instances() if op.name in names]
     assert output.count("error: 0\nmax_diff: 0, ") == len(names)
-    assert ("emulated" in output) == lean.chip.emulated
+    assert ("emulated" in output) == either.chip.emulated
     [(milliseconds, tflops, gb_per_s, best)] = BEST.findall(output)
     assert float(milliseconds) == min(float(line[0]) for line in lines)
     assert float(tflops) == pytest.approx(2 * 40 * 48 * 56 / 1e9 / float(milliseconds), 1e-4)
@@ -58,7 +58,7 @@ def test_stream_k(lean, capsys, blocks, name):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "int8", "int4"])
-def test_example_in_other_types(lean, capsys, dtype):
+def test_example_in_other_types(either, capsys, dtype):
     assert "max_diff" in run(capsys, f"example gemm_add_add_fastgelu 1 1 0 40 48 55 55 56 0 48 48 --dtype {dtype}")
 
 
@@ -80,7 +80,7 @@ def test_a_wrong_result_fails(emulator, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize(("arguments", "is_timed"), [("1 2 1 40 48 56 56 56 0 48 48", True), ("0 0 0", False)])
-def test_example(lean, capsys, arguments, is_timed):
+def test_example(either, capsys, arguments, is_timed):
     output = run(capsys, f"example gemm_add_add_fastgelu {arguments}")
     [line] = PERF.findall(output)
     assert (float(line[0]) > 0) == ("max_diff" in output) == is_timed

@@ -5,13 +5,13 @@ from tests.cli.support import run
 from tests.support import finish, start_python
 
 
-def test_demo(lean, capsys):
+def test_demo(either, capsys):
     assert "verified against float64" in run(capsys, "demo")
 
 
-def test_info(lean, capsys):
+def test_info(either, capsys):
     output = run(capsys, "info")
-    assert all(fact in output for fact in (lean.title, lean.compiler.version, "DeviceGemm_fma"))
+    assert all(fact in output for fact in (either.title, either.compiler.version, "DeviceGemm_fma"))
 
 
 @pytest.mark.parametrize("line", ["", *(x.name for x in COMMANDS), *(f"example {x.name}" for x in EXAMPLES)])

@@ -17,7 +17,7 @@ from tests.cli.support import BEST, PERF, run
         ("-R 0,1,2,3 -O 1 --double 1 0", 3),
     ],
 )
-def test_reduce(lean, capsys, flags, methods):
+def test_reduce(either, capsys, flags, methods):
     output = run(capsys, f"reduce -D 6,4,28,82 -v 1 {flags}")
     assert [line[3].startswith("DeviceReduce_") and not line[1] for line in PERF.findall(output)] == [True] * methods
     assert output.count("max_diff") == methods * (2 if "-I" in flags else 1)
@@ -41,7 +41,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize(("line", "text"), EXAMPLES.items(), ids=[line.split()[0] for line in EXAMPLES])
-def test_examples(lean, capsys, monkeypatch, line, text):
+def test_examples(either, capsys, monkeypatch, line, text):
     output = run(capsys, f"example {line}")
     assert len(PERF.findall(output)) == 1
     assert text in output
@@ -73,7 +73,7 @@ def test_bad_arguments(emulator, capsys, line, message):
 
 
 @pytest.mark.parametrize("line", ["softmax -R 1 --half", "layer_norm -R 0,2 -S 2,0.5 --double", "rms_norm -R 2 -C 6"])
-def test_rows(lean, capsys, line):
+def test_rows(either, capsys, line):
     output = run(capsys, f"{line} -D 5,24,40 -v 1 1 1")
     assert output.count("max_diff") == len(PERF.findall(output)) > 1
     assert "mean nothing" in run(capsys, f"{line} -D 5,24,40 -O 3 1 1", status=2)

@@ -45,6 +45,13 @@ def test_every_instance_on_ragged_shapes(target, op, layout):
     assert types
 
 
+def test_a_step_whose_addresses_would_spill_is_declined():
+    with ck.emulate("sm_80"):
+        op = ck.DeviceGemm(tile=(64, 64, 64))
+        assert "128 words" in supported(op, "f8").reason
+        assert supported(op, "f2")
+
+
 @ck.epilogue
 def everything(acc, row, column, staged, pairs, strided, mask, scale):
     return np.where(mask, acc * column + row, staged * scale) + pairs - strided
