@@ -11,14 +11,10 @@ CK_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxe
 CK_DEVICE void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 CK_DEVICE void meet_cluster() { arrive_in_cluster(), await_cluster(); }
 
-// As sync_block, for all the cluster's threads.
-CK_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
-// The same place in another block's shared memory.
-template <class T>
-CK_DEVICE T* twin_in(u32 block, T* own) {
-  T* twin;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(twin) : "l"(own), "r"(block));
+// The address of the same place in another block's shared memory.
+CK_DEVICE u32 twin_in(u32 block, const void* own) {
+  u32 twin;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(shared_address(own)), "r"(block));
   return twin;
 }
 

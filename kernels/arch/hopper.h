@@ -1,13 +1,11 @@
-// Hopper's asynchronous machinery (sm_90a): barriers in shared memory, the tensor copy engine (TMA) and warpgroup
-// matrix instructions (wgmma). The emulator has none of this.
+// Hopper's asynchronous machinery (sm_90a): the tensor copy engine (TMA) and warpgroup matrix instructions (wgmma).
+// The emulator has none of this.
 #pragma once
-#include "arch/cluster.h"
+#include "arch/barrier.h"
 
 namespace ck {
 
 constexpr int GROUP_WAVES = 4, GROUP_THREADS = GROUP_WAVES * LANES;  // a warpgroup
-
-CK_DEVICE void sync_wave() { __syncwarp(); }
 
 // True in one lane of a wave. Knowing that, the compiler keeps what the lane gives the copy engine in uniform
 // registers.
@@ -16,9 +14,6 @@ CK_DEVICE bool is_elected() {
   asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
   return elected;
 }
-
-// Makes this thread's writes to shared memory visible to the copy engine.
-CK_DEVICE void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int REGISTERS>
 CK_DEVICE void shrink_registers() {
@@ -34,52 +29,17 @@ CK_DEVICE void grow_registers() {
 CK_DEVICE void give_turn(int id) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory"); }
 CK_DEVICE void take_turn(int id) { asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory"); }
 
-// A barrier that counts arrivals and copied bytes. Each time all have come, it starts a new phase.
-class Barrier {
- public:
-  CK_DEVICE void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
+// This block and those that need the same data: COUNT of a cluster's BLOCKS, whose numbers lie APART.
+template <int COUNT_, int APART, int BLOCKS>
+struct Sharers {
+  static constexpr int COUNT = COUNT_;
+
+  static CK_DEVICE u32 own() { return u32(block_index()) / APART % COUNT; }
+
+  static CK_DEVICE u16 mask() {
+    constexpr u32 FROM_FIRST = ((1 << COUNT * APART) - 1) / ((1 << APART) - 1);
+    return COUNT == BLOCKS ? FROM_FIRST : FROM_FIRST << (u32(block_index()) % BLOCKS - own() * APART);
   }
-
-  // Makes initialised barriers visible to the cluster and to the copy engine.
-  static CK_DEVICE void publish() {
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    fence_for_copy_engine();
-  }
-
-  CK_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
-
-  CK_DEVICE void arrive_for_wave() {
-    sync_wave();
-    if (lane_index() == 0) arrive();
-  }
-
-  CK_DEVICE void arrive_and_expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
-  }
-
-  // Arrives at this barrier's twin in a block of the cluster.
-  CK_DEVICE void arrive_in(int block) {
-    u32 twin;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address()), "r"(block));
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
-  }
-
-  // Waits for the end of phase number `phase`; phase -1 is over from the start. Only the number's parity counts, so
-  // the caller must know that the phase before it has ended.
-  CK_DEVICE void wait(u32 phase) {
-    asm volatile(
-        "{ .reg .pred over;"
-        "  again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;"
-        "  @!over bra again; }" ::"r"(address()),
-        "r"(phase & 1)
-        : "memory");
-  }
-
-  CK_DEVICE u32 address() const { return shared_address(this); }
-
- private:
-  u64 state;
 };
 
 // Describes a stack of matrices to the copy engine, which moves one box of it at a time. What a box holds outside the
@@ -92,10 +52,10 @@ class alignas(64) TensorMap {
 
   CK_DEVICE void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
 
-  // With several SHARERS, the box lands in each of the cluster's blocks, and counts on each one's barrier.
-  template <int SHARERS = 1>
+  // The box lands in the shared memory of each of the sharers, and counts on each one's barrier.
+  template <class Blocks = Sharers<1, 1, 1>>
   CK_DEVICE void load(char* to, Corner at, Barrier& landed) const {
-    if constexpr (SHARERS == 1) {
+    if constexpr (Blocks::COUNT == 1) {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
@@ -105,7 +65,7 @@ class alignas(64) TensorMap {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
           " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address()), "h"(u16((1 << SHARERS) - 1))
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address()), "h"(Blocks::mask())
           : "memory");
     }
   }

@@ -9,13 +9,14 @@
 //             and then apply the formula                vectors_full, filled    finished, vectors_empty
 //
 // With two TEAMS (ping-pong), one consumer multiplies a tile while the other finishes the tile before, so the epilogue
-// is hidden. With one (cooperative), they share a larger tile. The blocks of a CLUSTER load B for each other, so a
+// is hidden. With one (cooperative), they share a larger tile. The blocks of a cluster load for each other, so a
 // stage is empty only when the consumers of all have left it. No cluster waits for another.
 // The parts of stream-K come first, and concern only warp 0 and the consumers.
 //
-// Python supplies: TILE_M, TILE_N, TILE_K, STAGES, TEAMS, CLUSTER, SHARED_BYTES; wgmma(), the matrix instruction;
-// LoaderA, LoaderB and Scheduler; the epilogue's Sum, Result, Operands and Formula; and how that is carried out:
-// PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, STORE_RUN, STORE_DOWN and UNROLL_PIECES.
+// Python supplies: TILE_M, TILE_N, TILE_K, STAGES, TEAMS, CLUSTER_DOWN, CLUSTER_ACROSS, SHARED_BYTES; wgmma(), the
+// matrix instruction; LoaderA, LoaderB and Scheduler; the epilogue's Sum, Result, Operands and Formula; and how that is
+// carried out: PIECE_COLUMNS, SLOTS, VECTOR_BYTES, HAS_VECTORS, HAS_STAGED, TMA_STORE, STORE_RUN, STORE_DOWN and
+// UNROLL_PIECES.
 #include "gemm/hopper/couriers.h"
 #include "gemm/hopper/store.h"
 
@@ -69,18 +70,23 @@ CK_DEVICE void start_products(Shared& shared, u32 stage, u32 member, Sums& sums,
 }
 
 // One step's products are always in flight, so a stage is released a step late. The turn passes on as soon as the
-// last products have been started.
+// last products have been started. A small tile's products are too brief to hide the wait for a stage that is full
+// already, so each stage is looked at a step early (H200, 384 x 1024 x 4096: 9%).
 CK_DEVICE void multiply(Shared& shared, StageCursor& cursor, int steps, u32 team, u32 member, Sums& sums) {
   if (TEAMS > 1) take_turn(FIRST_TURN_BARRIER + team);
   u32 previous = 0;
+  bool is_full = false;
   __builtin_assume(steps > 0);
   CK_ROLLED
-  for (int step = 0; step < steps; ++step, cursor.advance()) {
-    shared.stage_full[cursor.stage].wait(cursor.lap);
-    start_products(shared, cursor.stage, member, sums, step == 0);
+  for (int step = 0; step < steps; ++step) {
+    const u32 stage = cursor.stage;
+    if (!is_full) shared.stage_full[stage].wait(cursor.lap);
+    cursor.advance();
+    is_full = shared.stage_full[cursor.stage].is_over(cursor.lap);
+    start_products(shared, stage, member, sums, step == 0);
     wait_products<1>();
     if (step > 0) release_stage(shared, previous);
-    previous = cursor.stage;
+    previous = stage;
   }
   if (TEAMS > 1) give_turn(FIRST_TURN_BARRIER + (team ^ 1));
   wait_products<0>();
@@ -125,7 +131,7 @@ CK_DEVICE void run(const Params& params) {
   }
 
   sync_wave();
-  if (CLUSTER > 1) meet_cluster();  // a block must outlive its partner's arrivals
+  if (CLUSTER > 1) meet_cluster();  // a block must outlive its partners' arrivals
 }
 
 }  // namespace ck

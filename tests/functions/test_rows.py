@@ -64,6 +64,12 @@ def test_a_long_row_is_read_once_on_hopper(hopper):
     assert "cluster" in ck.explain(ck.softmax, hopper.empty((512, 131072), "f2")).instance
 
 
+@each_op
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_cluster_trades_statistics_of_any_width(hopper, op, dtype):
+    check_rows(op, sample((300, 20008), dtype), (1,), instance=operation(op)(method="cluster"))
+
+
 def test_the_reference_is_the_textbooks():
     x = np.array([[1.0, 2, 6]])
     answers = np.exp(x) / np.exp(x).sum(), x - np.log(np.exp(x).sum()), (x - 3) / x.std(), x / np.sqrt(41 / 3)

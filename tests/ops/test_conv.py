@@ -48,6 +48,12 @@ def test_hopper_on_each_kind_of_problem(hopper, operation, x_shape, w_shape, opt
     check_conv(x_shape, w_shape, options, backward=backward, fused=True, layout=layout, instance=op)
 
 
+def test_gathered_pixels_cannot_be_shared(hopper):
+    op = ck.DeviceConv2dFwd(method="pingpong", cluster=4)
+    x, w, y = (hopper.empty(shape, "f2") for shape in [(2, 9, 9, 64), (64, 3, 3, 64), (2, 7, 7, 64)])
+    assert "gather for itself" in op.is_supported_argument(op.make_argument(x, w, y)).reason
+
+
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_few_channels_folded(target, monkeypatch, stride):
     monkeypatch.setattr(product.ConvProduct, "forms", lambda self: [product._folded(self)])

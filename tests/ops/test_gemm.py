@@ -59,15 +59,25 @@ def everything(acc, row, column, staged, pairs, strided, mask, scale):
 
 @pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8], ids=["f16", "bf16", "f32", "i8"])
 @pytest.mark.parametrize("out_layout", [ROWS_16, Layout(offset=1), COLUMNS_16], ids=["rows", "misaligned", "columns"])
-@pytest.mark.parametrize("method", ["pingpong", "cooperative"])
-def test_hopper_takes_any_mix_of_operands(hopper, method, out_layout, dtype):
+@pytest.mark.parametrize(("method", "cluster"), [("pingpong", 2), ("cooperative", 2), ("pingpong", 4)])
+def test_hopper_takes_any_mix_of_operands(hopper, method, cluster, out_layout, dtype):
     m, n, k, element = 1603, 1602 if out_layout == COLUMNS_16 else 1616, 136, BF16 if dtype == BF16 else np.float16
     full = [sample((m, n), kind, seed) for seed, kind in enumerate([dtype, "f4", "f2", bool])]
     operands = [sample(n, "f4"), sample((m, 1), "f2"), *full, 0.5]
     arranged = [ROWS_16, COLUMNS_16, out_layout, PACKED, PACKED, ROWS_16, PACKED, COLUMNS]
-    op = ck.DeviceGemm(method=method, tile=(128, 128, 64), stages=4, cluster=2)
+    op = ck.DeviceGemm(method=method, tile=(128, 128, 64), stages=4, cluster=cluster)
     a, b = sample((m, k), element), sample((k, n), element)
     check_matmul(a, b, everything, operands, dtype=dtype, layouts=arranged, instance=op)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "i1"])
+@pytest.mark.parametrize("a_layout", [ROWS_16, COLUMNS_16], ids=["mk", "km"])
+@pytest.mark.parametrize("b_layout", [ROWS_16, COLUMNS_16], ids=["kn", "nk"])
+def test_a_square_cluster_may_overhang_either_edge(hopper, a_layout, b_layout, dtype):
+    op = ck.DeviceGemm(method="pingpong", tile=(128, 96, 128 if dtype == "i1" else 64), cluster=4)
+    for m, n in [(8, 8), (136, 88), (120, 104), (264, 200), (1416, 1352)]:
+        a, b = sample((m, 712), dtype), sample((712, n), dtype)
+        check_matmul(a, b, dtype="i4" if dtype == "i1" else None, layouts=[a_layout, b_layout], instance=op)
 
 
 @pytest.mark.parametrize("share", range(4))

@@ -81,13 +81,13 @@ def test_any_split_with_any_epilogue(either, tuning, dtype):
     check_matmul(a, b, ck.epilogues.bias_relu_add, operands, dtype="i4" if dtype == "i1" else None, instance=op.name)
 
 
-@pytest.mark.parametrize("method", ["pingpong", "cooperative"])
+@pytest.mark.parametrize(("method", "cluster"), [("pingpong", 2), ("cooperative", 2), ("cooperative", 4)])
 @pytest.mark.parametrize("split", [{"num_sk_blocks": 67}, {"k_batch": 3}, {"strategy": "atomic"}], ids=str)
-def test_hopper_works_parts_and_then_whole_tiles(hopper, method, split):
+def test_hopper_works_parts_and_then_whole_tiles(hopper, method, cluster, split):
     a, b, c = (sample(shape, "i1") % 4 for shape in [(3000, 264), (264, 3080), (3000, 3080)])
     expected = a.astype("f4") @ b.astype("f4") + c + c[0]
     a, b, c = (ck.asarray(x.astype("f2")) for x in (a, b, c))
-    op = ck.DeviceGemmStreamK(method=method, cluster=2, **split)
+    op = ck.DeviceGemmStreamK(method=method, cluster=cluster, **split)
     assert_equal(ck.matmul(a, b, epilogue=ck.epilogues.bias_add(c[0], c), instance=op), expected)
 
 

@@ -78,8 +78,8 @@ class _Conv(TunedProduct[ConvProblem]):
 class DeviceConv2dFwd(_Conv):
     """A 2-D convolution, in one tuning: a matrix product whose A is gathered from the images as it is loaded.
 
-    It takes `DeviceGemm`'s keywords. Here "direct" is the depthwise kernel; and with no `k_batch`, K is split where
-    the cost model expects that to pay.
+    It takes `DeviceGemm`'s keywords. Here "direct" is the depthwise kernel; gathered pixels rule out a `cluster` of 4;
+    and with no `k_batch`, K is split where the cost model expects that to pay.
 
     Args:
         strategy: With "atomic", `accumulate=True` updates each element of the output in one atomic step, so that other

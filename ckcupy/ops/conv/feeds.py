@@ -55,6 +55,11 @@ def _(factor: Patches) -> str | None:
     return None if max(factor.shape) <= MAX_LENGTH else f"{factor.name} has more than {MAX_LENGTH} pixels along a side"
 
 
+@hopper.can_be_shared.register
+def _(factor: Patches) -> bool:
+    return False
+
+
 @hopper.loader.register
 def _(factor: Patches, tile: hopper.SwizzledTile) -> Loader:
     """With groups, the images are one more side to walk along, and the groups take the images' place."""

@@ -75,7 +75,8 @@ class DeviceGemm(_Gemm):
             multiply-adds. "pingpong" and "cooperative" are the Hopper kernel, whose two warpgroups take tiles in turn
             or share each one. "direct" has no tiles, and is for vectors and the thinnest matrices.
         waves: For "mma" and "fma", how a block's waves are arranged over the tile. The default is (2, 2).
-        cluster: For the Hopper kernel, how many blocks load B together: 1, the default, or 2.
+        cluster: For the Hopper kernel, how many blocks load together: 1, the default; 2, which share B; or 4, in a
+            square, which share A too.
         swizzle: The rows of tiles in a band. Tiles are worked down a band before across, to share operands in L2.
         k_batch: Split-K: the parts into which each tile's K is cut, for as many tiles as a 64 MB workspace holds.
     """

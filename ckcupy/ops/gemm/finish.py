@@ -13,7 +13,7 @@ from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
-THREADS, PARTS_IN_FLIGHT, RUNS_ACROSS = 128, 16, 8
+THREADS, PARTS_IN_FLIGHT, RUNS_ACROSS = 128, 16, 2
 
 # The cost model's figures, in cycles, fitted to times on an H200.
 LAUNCH = 2700.0

@@ -8,7 +8,7 @@ from ckcupy.ops import names
 from ckcupy.ops.base import DeviceOperation, P
 from ckcupy.ops.checks import integers, one_of, positive_pair
 from ckcupy.ops.gemm.course import Course, best_course
-from ckcupy.ops.gemm.hopper import HopperLoop
+from ckcupy.ops.gemm.hopper import CLUSTERS, HopperLoop
 from ckcupy.ops.gemm.loop import Loop
 from ckcupy.ops.gemm.portable import PortableLoop
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -65,7 +65,7 @@ class TunedProduct(DeviceOperation[P]):
                 self.loop = PortableLoop(self.tile, self.stages, self.waves, self.method == "mma")
             else:
                 self._refuse(waves=waves)
-                self.cluster = one_of("cluster", 1 if cluster is None else cluster, (1, 2))
+                self.cluster = one_of("cluster", 1 if cluster is None else cluster, CLUSTERS)
                 self.loop = HopperLoop(self.tile, self.stages, self.cluster, 2 if method == "pingpong" else 1)
 
     @classmethod

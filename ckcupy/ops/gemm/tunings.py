@@ -14,6 +14,7 @@ _HOPPER = """
 """
 _HOPPER_SPLIT = """
     cooperative_128x128x64_stages6_cluster2  cooperative_128x128x64_stages6_cluster1
+    cooperative_128x64x64_stages8_cluster4  cooperative_128x64x64_stages8_cluster1
     pingpong_64x128x64_stages8_cluster2  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1
     pingpong_128x128x128_stages6_cluster1
 """
@@ -22,7 +23,7 @@ _HOPPER_CONV = """
 """
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
-    mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages3_waves2x2
+    mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
 """
 _NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
 _CDNA3 = "mma_256x256x32_stages2_waves2x4"  # it spills with ROCm 5.0's compiler, and in float32 on gfx950

@@ -10,7 +10,7 @@ from ckcupy.ops.checks import one_of
 from ckcupy.ops.reduce.geometry import MEMORY_BYTE, ROUND_TRIP, Geometry
 from ckcupy.ops.rows.launches import BOTH, FIRST, ONLY, SECOND, rows_launch, walk_of
 from ckcupy.ops.rows.problem import DEFAULT_EPS, SOFTMAXES, RowsProblem, describe_rows, pose_rows
-from ckcupy.ops.strided import MAX_SHORT_INDEX
+from ckcupy.ops.strided import MAX_GRID_THREADS
 from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
@@ -53,8 +53,10 @@ class _Rows(DeviceOperation[RowsProblem]):
         if self.method == "cluster":
             if not _has_clusters(chip):
                 return f"it needs a real sm_90 or later, not {'the emulator' if chip.emulated else chip.name}"
-            if not geometry.walk.is_rowwise or geometry.splits == 1 or problem.work > MAX_SHORT_INDEX * 64:
+            if not geometry.walk.is_rowwise or geometry.splits == 1:
                 return "it is for contiguous rows that one block cannot hold"
+            if geometry.tiles * geometry.splits * self.threads > MAX_GRID_THREADS:
+                return "a cluster takes one row, and there are more rows than a launch has clusters"
         most = {"block": 1, "cluster": MAX_CLUSTER}.get(self.method, MAX_SPLITS)
         return (
             f"a row is too long for the registers of {most * self.threads} threads" if geometry.splits > most else None

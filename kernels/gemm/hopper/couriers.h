@@ -12,9 +12,8 @@ CK_DEVICE TensorMap::Corner box_at(const MappedBatch& matrices, Position tile, u
 CK_DEVICE void load_stages(const Params& params, Shared& shared) {
   StageCursor cursor;
   for_all_work(params, [&](const Work& work, Position corner, u32) {
-    const LoaderA a(params.a, work.batch,
-                    lesser(int(corner.row), int(params.a.maps.edge_row)));  // a cluster may overhang
-    const LoaderB b(params.b, work.batch, int(corner.column));
+    const LoaderA a(params.a, work.batch, params.a.maps.nearest_tile(corner.row));
+    const LoaderB b(params.b, work.batch, params.b.maps.nearest_tile(corner.column));
     CK_ROLLED
     for (int step = work.k_begin; step < work.k_end; ++step, cursor.advance()) {
       Barrier& full = shared.stage_full[cursor.stage];

@@ -60,15 +60,20 @@ struct StageCursor {
   }
 };
 
-// Calls visit(work, corner, turn) for all of this block's work; a turn counts the whole tiles before. The scheduler
-// deals to clusters, whose blocks take tiles one below the other, and so share B.
+// The scheduler deals to clusters, whose blocks take a rectangle of tiles, numbered down and then across. Those one
+// below the other share B, and those side by side share A.
+constexpr int CLUSTER = CLUSTER_DOWN * CLUSTER_ACROSS;
+CK_DEVICE int row_in_cluster() { return u32(block_index()) % CLUSTER_DOWN * TILE_M; }
+CK_DEVICE int column_in_cluster() { return u32(block_index()) / CLUSTER_DOWN % CLUSTER_ACROSS * TILE_N; }
+
+// Calls visit(work, corner, turn) for all of this block's work; a turn counts the whole tiles before.
 template <class Visit>
 CK_DEVICE void for_all_work(const Params& params, Visit visit) {
-  const u32 block = block_index();
-  Scheduler scheduler(params.schedule, block / CLUSTER, u32(block_count()) / CLUSTER);
+  Scheduler scheduler(params.schedule, u32(block_index()) / CLUSTER, u32(block_count()) / CLUSTER);
   u32 turn = 0;
   for (Work work; scheduler.next(work); turn += work.is_whole()) {
-    const int row = (work.tile_row * CLUSTER + block % CLUSTER) * TILE_M, column = work.tile_column * TILE_N;
+    const int row = work.tile_row * CLUSTER_DOWN * TILE_M + row_in_cluster();
+    const int column = work.tile_column * CLUSTER_ACROSS * TILE_N + column_in_cluster();
     visit(work, Position{work.batch, row, column}, turn);
   }
 }

@@ -157,13 +157,14 @@ CK_DEVICE void store_sums(const Params& params, Shared& shared, const Sums& sums
 template <class Schedule = Scheduler>
 CK_DEVICE void store_part(const Params& params, const Sums& sums, Position tile, u32 part, u32 member) {
   if constexpr (Schedule::SPLITS) {
-    const int rows = int(params.epilogue.extent.rows - tile.row), top = u32(block_index()) % CLUSTER * TILE_M;
+    const int rows = int(params.epilogue.extent.rows - tile.row);
     CK_UNROLL
     for (int i = 0; i < OWN_SLABS * TILE_N / 4; ++i) {
       const int slab = i / (TILE_N / 4), pair = i % (TILE_N / 4);
       const int row = (slab * MEMBERS + member) * SLAB_ROWS + pair_row(pair);
       const Pair<Sum> two = {sums[slab][2 * pair], sums[slab][2 * pair + 1]};
-      if (row < rows) Schedule::put(params.schedule, part, top + row, pair_column(pair), two);
+      const u32 column = column_in_cluster() + pair_column(pair);
+      if (row < rows) Schedule::put(params.schedule, part, row_in_cluster() + row, column, two);
     }
   }
 }

@@ -21,12 +21,13 @@ struct OperandMaps {
   i64 edge_row, edge_rows;
 
   CK_DEVICE void prefetch() const { whole.prefetch(), edge.prefetch(); }
+  CK_DEVICE int nearest_tile(int row) const { return lesser(row, int(edge_row)); }  // a cluster may overhang
 };
 
 // A tile is ROWS x DEPTH elements. If K_MAJOR, a line is one row. If not, the tile is a series of panels, each of DEPTH
-// lines that run across PANEL_ROWS rows. The SHARERS blocks of a cluster that need the same tile each load a share of
-// the lines, for all of them. An object is the tile that starts at one row, at any step.
-template <class Element, int ROWS, int DEPTH_, bool K_MAJOR, int PANEL_ROWS, int SHARERS>
+// lines that run across PANEL_ROWS rows. The `Blocks` of a cluster that need the same tile each load a share of the
+// lines, for all of them. An object is the tile that starts at one row, at any step.
+template <class Element, int ROWS, int DEPTH_, bool K_MAJOR, int PANEL_ROWS, class Blocks>
 class SwizzledTile {
  public:
   static constexpr int DEPTH = DEPTH_, ROW_BYTES = DEPTH * sizeof(Element), BYTES = ROWS * ROW_BYTES;
@@ -39,15 +40,15 @@ class SwizzledTile {
   CK_DEVICE int bytes() const { return rows() * ROW_BYTES; }
 
   CK_DEVICE void load(char* tile, Barrier& landed, int layer, int k) const {
-    const int first_line = u32(block_index()) % SHARERS * (u32(K_MAJOR ? rows() : DEPTH) / SHARERS);
+    const int first_line = Blocks::own() * (u32(K_MAJOR ? rows() : DEPTH) / Blocks::COUNT);
     char* const to = tile + first_line * LINE_BYTES;
     if constexpr (K_MAJOR) {
-      map().template load<SHARERS>(to, {k, row + first_line, layer}, landed);
+      map().template load<Blocks>(to, {k, row + first_line, layer}, landed);
     } else {
       CK_UNROLL
       for (int top = 0; top < ROWS; top += PANEL_ROWS) {
         if (top > 0 && top >= rows()) break;
-        maps.whole.load<SHARERS>(to + top * ROW_BYTES, {row + top, k + first_line, layer}, landed);
+        maps.whole.load<Blocks>(to + top * ROW_BYTES, {row + top, k + first_line, layer}, landed);
       }
     }
   }

@@ -1,5 +1,5 @@
 """The persistent main loop for sm_90."""
 
-from ckcupy.ops.gemm.hopper.loop import HopperLoop
+from ckcupy.ops.gemm.hopper.loop import CLUSTERS, HopperLoop
 
-__all__ = ["HopperLoop"]
+__all__ = ["CLUSTERS", "HopperLoop"]

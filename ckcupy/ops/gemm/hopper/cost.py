@@ -34,7 +34,8 @@ PIECE = 270.0
 PART = 0.00925  # for a sum that goes to the workspace
 MEMORY_BYTE = 0.0574  # of each unit's share
 WRITTEN_BYTE = 0.0129  # more
-UNSHARED = 0.0462  # the share of its loads that stream-K misses in L2, as its workers are at different steps
+UNSHARED = 0.12  # the share of its loads that stream-K misses in L2, as its workers are at different steps
+RELOADED_BYTE = 0.012  # more, each time that L2 hands a split tile's operand out again
 
 
 def hopper_cycles(
@@ -43,11 +44,12 @@ def hopper_cycles(
     (m, n, k), workers = loop.tile, loop.workers(problem, chip)
     load, share = schedule.busiest(workers), k * loop.element_bytes / LINE_BYTES
     a, b = _lines(problem.a, min(m, problem.m), m, share), _lines(problem.b, min(n, problem.n), n, share)
-    busy_units = schedule.tiles * schedule.steps / workers / max(load.steps, 1)
+    busy_units = schedule.tiles * schedule.steps * loop.cluster / chip.units / max(load.steps, 1)
+    down, across = loop.cluster_shape
 
     multiply = m * n * share / 32 * MULTIPLY * (1 + NARROW_TILE / n + LOW_TILE / m) * (1 - IDLE_GAIN * (1 - busy_units))
-    arrive = _largest(LINE * (a + b), SHARED_LINE * (a + b / loop.cluster) * busy_units)
-    pairing = (loop.cluster - 1) * (
+    arrive = _largest(LINE * (a + b), SHARED_LINE * (a / across + b / down) * busy_units)
+    pairing = (loop.cluster > 1) * (
         PAIRED_PIXELS * (problem.a.row_rank > 1) + PAIRED + PAIRED_PANELS * (not problem.b.is_row_major)
     )
     steps = load.steps * _largest(multiply, arrive, LEAST_STEP) * (1 + pairing)
@@ -58,7 +60,9 @@ def hopper_cycles(
     moved = float(problem.distinct_bytes)
     if schedule.streams and schedule.streams.tiles > 1 and moved > L2_BYTES:
         moved += UNSHARED * schedule.streamed_tiles * schedule.steps * (a + b) * LINE_BYTES
-    memory = (moved * MEMORY_BYTE + problem.e.distinct_bytes * WRITTEN_BYTE) / chip.units
+    loaded = schedule.streamed_tiles * schedule.steps * (a * down + b * across) * LINE_BYTES
+    reloaded = max(0, loaded - moved)
+    memory = (moved * MEMORY_BYTE + reloaded * RELOADED_BYTE + problem.e.distinct_bytes * WRITTEN_BYTE) / chip.units
     return START + PAIR_START * (loop.cluster > 1) + _largest(computing, memory)
 
 

@@ -16,13 +16,21 @@ from ckcupy.runtime.tensors import round_up
 SWIZZLE_ROWS = 8
 
 
+class Sharers(NamedTuple):
+    """As in kernels/arch/hopper.h."""
+
+    blocks: int
+    apart: int
+    cluster: int
+
+
 class SwizzledTile(NamedTuple):
     """As in kernels/gemm/hopper/tma_loader.h."""
 
     factor: Matrix
     rows: int
     depth: int
-    sharers: int
+    sharers: Sharers
 
     @property
     def panel_rows(self) -> int:
@@ -30,18 +38,19 @@ class SwizzledTile(NamedTuple):
 
     @property
     def definition(self) -> str:
-        sizes = self.rows, self.depth, self.factor.is_row_major, self.panel_rows, self.sharers
-        return template("SwizzledTile", self.factor.dtype, *sizes)
+        sizes = self.rows, self.depth, self.factor.is_row_major, self.panel_rows
+        return template("SwizzledTile", self.factor.dtype, *sizes, template("Sharers", *self.sharers))
 
     def maps(self, make_map: Callable[[tuple[int, int]], TensorMap] | None = None, rows: int | None = None) -> Fields:
         """As `OperandMaps`. By default they are the factor's own, for its own count of rows."""
         make_map = make_map or functools.partial(tiled_map, self.factor.in_memory_order)
         tiles, rest = divmod((rows or self.factor.rows) - 1, self.rows)
+        shares = self.sharers.blocks
         if self.factor.is_row_major:
-            edge_rows = round_up(rest + 1, SWIZZLE_ROWS * self.sharers if self.sharers > 1 else 1)
-            boxes = [(self.depth, count // self.sharers) for count in (self.rows if tiles else edge_rows, edge_rows)]
+            edge_rows = round_up(rest + 1, SWIZZLE_ROWS * shares if shares > 1 else 1)
+            boxes = [(self.depth, count // shares) for count in (self.rows if tiles else edge_rows, edge_rows)]
         else:
-            edge_rows, boxes = round_up(rest + 1, self.panel_rows), [(self.panel_rows, self.depth // self.sharers)] * 2
+            edge_rows, boxes = round_up(rest + 1, self.panel_rows), [(self.panel_rows, self.depth // shares)] * 2
         return *map(make_map, boxes), tiles * self.rows, edge_rows
 
 
@@ -49,6 +58,12 @@ class SwizzledTile(NamedTuple):
 def objection(factor: Matrix) -> str | None:
     """Why it cannot be loaded as it lies."""
     return map_objection(factor.in_memory_order)
+
+
+@functools.singledispatch
+def can_be_shared(factor: Matrix) -> bool:
+    """Whether several blocks can load it for each other."""
+    return True
 
 
 @functools.singledispatch

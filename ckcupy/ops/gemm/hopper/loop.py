@@ -21,6 +21,9 @@ from ckcupy.runtime.tensors import ceil_div
 
 THREADS, CONSUMERS, GROUP_THREADS = 384, 2, 128
 MAX_SIDE, MAX_SUMS = 256, 208  # the sums are those in a thread's registers
+CLUSTERS = {1: (1, 1), 2: (2, 1), 4: (2, 2)}  # the tiles that so many blocks take, down and across
+# A cluster lies within one group of units, so large ones leave some over: 120 of an H200's 132 can be filled.
+UNITS_IN_LARGE_CLUSTERS = 0.91
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,13 @@ class HopperLoop(Loop):
         return 1 if self.tile.k == LINE_BYTES else 2
 
     @property
+    def cluster_shape(self) -> tuple[int, int]:
+        return CLUSTERS[self.cluster]
+
+    @property
     def span(self) -> Tile:
-        return self.tile._replace(m=self.tile.m * self.cluster)
+        down, across = self.cluster_shape
+        return Tile(self.tile.m * down, self.tile.n * across, self.tile.k)
 
     def runs_on(self, chip: Chip) -> bool:
         return chip.sm == 90 and not chip.emulated
@@ -96,18 +104,21 @@ class HopperLoop(Loop):
         return problem.k // max(problem.a.columns, 1) * ceil_div(problem.a.columns, self.tile.k)
 
     def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
+        if self.cluster_shape[1] > 1 and not feeds.can_be_shared(problem.a):
+            return f"a cluster of {self.cluster} shares {problem.a.name}, which each block must gather for itself"
         return _operand_objection(problem.a, problem) or _operand_objection(problem.b, problem)
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
-        return chip.units // self.cluster
+        return int(chip.units * (UNITS_IN_LARGE_CLUSTERS if self.cluster > 2 else 1)) // self.cluster
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         return hopper_cycles(self, _epilogue(self, problem, chip), problem, schedule, chip)
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         epilogue, (a, b) = _epilogue(self, problem, chip), problem.factors
-        a_loader = feeds.loader(a, feeds.SwizzledTile(a, self.tile.m, self.tile.k, 1))
-        b_loader = feeds.loader(b, feeds.SwizzledTile(b, self.tile.n, self.tile.k, self.cluster))
+        (m, n, k), (down, across) = self.tile, self.cluster_shape
+        a_loader = feeds.loader(a, feeds.SwizzledTile(a, m, k, feeds.Sharers(across, down, self.cluster)))
+        b_loader = feeds.loader(b, feeds.SwizzledTile(b, n, k, feeds.Sharers(down, 1, self.cluster)))
         shared_bytes = chip.shared_bytes - epilogue.unused_bytes
         program = Program(
             entry="gemm_pingpong" if self.teams > 1 else "gemm_cooperative",
@@ -120,7 +131,8 @@ class HopperLoop(Loop):
                 "WGMMA_K": WGMMA_K_BYTES // problem.element.itemsize,
                 "STAGES": self.stages,
                 "TEAMS": self.teams,
-                "CLUSTER": self.cluster,
+                "CLUSTER_DOWN": down,
+                "CLUSTER_ACROSS": across,
                 "SHARED_BYTES": shared_bytes,
                 "LoaderA": a_loader.definition,
                 "LoaderB": b_loader.definition,
