@@ -20,7 +20,7 @@ IMAGE, FILTER = 0, 1  # among the tensors of the walk
 THREADS, RESIDENT_THREADS = 128, 384  # in a block, and on a unit
 OUTPUTS = 7  # of a thread (H200, 256 channels of 56², 3x3: 10% over 4, and 9% over 8, which divides the rows too)
 MAX_TAPS, MAX_RUN_BYTES = 5, 32
-NEAR_RUNS = 16  # of one pixel, before a block's threads move on to the next
+NEAR_RUNS = 8  # of one pixel, before a block's threads move on to the next
 LEAD = 0.75  # how far ahead pixels are prefetched, as a share of the threads that run at once (5%, on the same)
 
 
