@@ -49,11 +49,11 @@ def best_course(
     problem: GemmProblem, chip: Chip, loop: Loop, splitting: Splitting | None = None, band: int | None = None
 ) -> Course:
     if objection := loop.type_objection(problem, chip):
-        steps = loop.schedule(problem).busiest(chip.units).steps
+        steps = loop.schedule(problem, chip).busiest(chip.units).steps
         return Course(steps * math.prod(loop.span) / 1024, objection, problem)
     courses = []
     for prepared in loop.preparations(problem, chip):
-        whole, copying = loop.schedule(prepared, band), copying_cycles(prepared, chip)
+        whole, copying = loop.schedule(prepared, chip, band), copying_cycles(prepared, chip)
         for schedule in whole.split(splitting, loop.workers(prepared, chip)) if splitting else [whole]:
             cycles = copying + loop.estimate(prepared, schedule, chip) + finish_cycles(prepared, schedule, chip)
             objection = loop.objection(prepared, chip) or schedule.objection()

@@ -58,7 +58,7 @@ class Loop(ABC):
     def steps(self, problem: GemmProblem) -> int:
         return ceil_div(problem.k, self.span.k)
 
-    def schedule(self, problem: GemmProblem, band: int | None = None) -> Schedule:
+    def schedule(self, problem: GemmProblem, chip: Chip, band: int | None = None) -> Schedule:
         """Of whole tiles."""
         tile = self.span
         rows, columns, steps = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n), self.steps(problem)

@@ -1,7 +1,7 @@
 """Configures kernels/gemm/hopper.hip."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckcupy.ops.gemm.hopper import feeds
 from ckcupy.ops.gemm.hopper.cost import hopper_cycles
@@ -110,6 +110,12 @@ class HopperLoop(Loop):
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return int(chip.units * (UNITS_IN_LARGE_CLUSTERS if self.cluster > 2 else 1)) // self.cluster
+
+    def schedule(self, problem: GemmProblem, chip: Chip, band: int | None = None) -> Schedule:
+        """Tiles that are all worked at once need no bands. Neighbouring blocks should then share the larger operand."""
+        whole = super().schedule(problem, chip, band)
+        goes_across = not band and self.tile.m > self.tile.n and whole.tiles <= self.workers(problem, chip)
+        return replace(whole, band=1) if goes_across else whole
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         return hopper_cycles(self, _epilogue(self, problem, chip), problem, schedule, chip)
