@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-# How a benchmark's name starts, and its label. The last two are among those that do worst.
+# How a benchmark's name starts, and its label. The last is among those that do worst.
 CASES = {
     "add_add_fastgelu[3840": "product + 2 adds + GELU, 3840×4096×4096",
     "add_add_fastgelu[16384": "product + 2 adds + GELU, 16384×4096×512",

@@ -23,10 +23,11 @@ def entries(folder):
 
 
 def test_many_shapes_need_few_kernels_and_a_second_process_none(either, tmp_path):
-    finish(products(512, tmp_path, step=5 if either.chip.emulated else 1))
+    step = 5 if either.chip.emulated else 1
+    finish(products(512, tmp_path, step))
     first = entries(tmp_path)
     assert 1 <= len(first) <= 6
-    finish(products(512, tmp_path, step=35))
+    finish(products(512, tmp_path, step))
     assert entries(tmp_path) == first
 
 
