@@ -1,26 +1,35 @@
 """Lists and clears the cache folder: compiled kernels, and tuned winners."""
 
 import argparse
+from pathlib import Path
 
 from ckcupy.cli.command import Command, Parameter
 from ckcupy.functions import winners
-from ckcupy.runtime.cache import cache_folder, cached_kernels
+from ckcupy.runtime.cache import cache_folder, cached_kernels, remove_drafts
 
 
 def run(options: argparse.Namespace) -> int:
     files = {"kernels": cached_kernels(), "winners": winners.stored_files()}
     for kind in [options.only] if options.only else files:
-        size = sum(path.stat().st_size for path in files[kind])
+        size = sum(map(_size, files[kind]))
         summary = f"{len(files[kind])} files of {kind}, {size / 1e6:.3g} MB, in {cache_folder()}"
         if options.action == "clear":
             for path in files[kind]:
                 path.unlink(missing_ok=True)
+            remove_drafts(cache_folder() if kind == "kernels" else winners.store_folder())
             print(f"Deleted {summary}")
             continue
         print(summary)
         for entry in winners.entries() if kind == "winners" else ():
             print(f"  {entry.key.chip}: {entry.key.problem}: {entry.instance}, {entry.milliseconds:.4g} ms")
     return 0
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # another process has cleared the cache
+        return 0
 
 
 COMMAND = Command(

@@ -4,6 +4,7 @@ An entry is named by a digest of all that went into it. It is the binary followe
 and which tells a damaged entry from a sound one.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -11,12 +12,14 @@ import tempfile
 import threading
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 from ckcupy.runtime.compilers import Compiler
 
 _DIGEST_LENGTH = 32
 DIGEST_PATTERN = "[0-9a-f]" * _DIGEST_LENGTH
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_DRAFT_PREFIX, _WRITE_ATTEMPTS = "draft-", 100
 
 _building: dict[str, threading.Lock] = {}
 _falling_back = threading.Lock()
@@ -28,20 +31,26 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ckcupy")
 
 
-def compiled(source: str, compiler: Compiler, chip_name: str) -> Path:
-    """The file that holds the compiled source. It is built if it is missing or damaged."""
+class Compiled(NamedTuple):
+    path: Path  # which another process may delete at any time
+    content: bytes
+
+
+def compiled(source: str, compiler: Compiler, chip_name: str) -> Compiled:
+    """Returns the compiled source. It is built if it is missing from the cache, or damaged."""
     name = digest(source, compiler.version, chip_name, *compiler.options) + compiler.suffix
     with _building.setdefault(name, threading.Lock()):
         path = cache_folder() / name
-        if _is_sound(path):
-            return path
+        if content := _sound_content(path):
+            return Compiled(path, content)
         binary = compiler.compile(source)
+        content = binary + _checksum(path, binary)
         try:
-            return _write(path, binary)
+            return Compiled(write_whole(path, content), content)
         except OSError as error:
             with _falling_back:
                 stand_in = _temporary_folder(path.parent, error.strerror)
-            return _write(Path(stand_in.name, name), binary)
+            return Compiled(write_whole(Path(stand_in.name, name), content), content)
 
 
 def cached_kernels() -> list[Path]:
@@ -55,8 +64,24 @@ def digest(*parts: str) -> str:
 
 def write_whole(path: Path, content: bytes) -> Path:
     """Whoever reads the file sees all of its old content or all of the new, even if this process is killed."""
+    for _ in range(_WRITE_ATTEMPTS - 1):
+        with contextlib.suppress(FileNotFoundError):  # another process has run `remove_drafts`
+            return _write_through_draft(path, content)
+    return _write_through_draft(path, content)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Removes what `write_whole` leaves if it is killed. A folder that holds a file of the user's stays."""
+    for drafts in folder.glob(f"{_DRAFT_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            for draft in drafts.glob(f"{DIGEST_PATTERN}.*"):
+                draft.unlink()
+            drafts.rmdir()
+
+
+def _write_through_draft(path: Path, content: bytes) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=path.parent) as drafts:
+    with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=path.parent, ignore_cleanup_errors=True) as drafts:
         draft = Path(drafts, path.name)
         draft.write_bytes(content)
         return draft.replace(path)
@@ -66,16 +91,12 @@ def _checksum(path: Path, binary: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + binary).digest()
 
 
-def _is_sound(path: Path) -> bool:
+def _sound_content(path: Path) -> bytes | None:
     try:
         content = path.read_bytes()
     except OSError:
-        return False
-    return content[-_CHECKSUM_BYTES:] == _checksum(path, content[:-_CHECKSUM_BYTES])
-
-
-def _write(path: Path, binary: bytes) -> Path:
-    return write_whole(path, binary + _checksum(path, binary))
+        return None
+    return content if content[-_CHECKSUM_BYTES:] == _checksum(path, content[:-_CHECKSUM_BYTES]) else None
 
 
 @functools.cache

@@ -15,6 +15,8 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.errors import CompileError, SetupError
 
 HIPRTC_OPTIONS = "-std=c++17", "-O3"  # ROCm 5.0 takes no chip flag
+OLDEST_NVRTC = 12, 1  # which has st.async, and takes parameters of more than 4,096 bytes
+_FIRST_NVRTC_WITH_CACHE = 12, 9
 _DROPPED = b"\0"  # CuPy takes a binary's last byte for the end of a string
 
 
@@ -44,11 +46,11 @@ class _RuntimeCompiler(Compiler):
             return self._binary(program)
 
     @contextlib.contextmanager
-    def _built(self, source: str) -> Iterator[Any]:
+    def _built(self, source: str, *more_options: str) -> Iterator[Any]:
         nvrtc = self._nvrtc
         program = nvrtc.createProgram(source, "ckcupy.cu", [], [])
         try:
-            nvrtc.compileProgram(program, self.options)
+            nvrtc.compileProgram(program, [*self.options, *more_options])
             yield program
         except nvrtc.NVRTCError as error:
             raise CompileError(f"{self.version}: {error}\n{nvrtc.getProgramLog(program)}") from None
@@ -60,21 +62,36 @@ class _RuntimeCompiler(Compiler):
 
 
 class Nvrtc(_RuntimeCompiler):
+    """For a card that is newer than NVRTC it makes PTX, which the driver compiles."""
+
     suffix = ".cubin"
 
     def __init__(self, chip: Chip) -> None:
         super().__init__("NVRTC", "install the CUDA toolkit, or CuPy's `ctk` extra")
-        architecture = "sm_90a" if chip.sm == 90 else chip.name  # wgmma needs the "a"
+        known = max((sm for sm in self._nvrtc.getSupportedArchs() if sm <= chip.sm), default=None)
+        if known is None:
+            raise SetupError(f"{self.version} no longer compiles for {chip.name}; use CUDA 12, with the cuda12 extra")
+        self.makes_ptx = known != chip.sm
+        architecture = f"compute_{known}" if self.makes_ptx else "sm_90a" if known == 90 else chip.name  # "a" for wgmma
         self.options = [f"-arch={architecture}", "-std=c++17", "-default-device", "--diag-suppress=177"]
         self.options.append("--ptxas-options=-v")
 
+    def compile(self, source: str) -> bytes:
+        try:
+            return super().compile(source)
+        except CompileError as error:
+            if self._nvrtc.getVersion() < OLDEST_NVRTC:
+                wanted = ".".join(map(str, OLDEST_NVRTC))
+                raise SetupError(f"{self.version} cannot compile this kernel; use CUDA {wanted} or newer") from error
+            raise
+
     def compile_with_listings(self, source: str) -> tuple[bytes, str, str]:
-        """The binary, its PTX, and the log."""
-        with self._built(source) as program:
+        """Returns the binary, its PTX, and the log. A binary from NVRTC's own cache would come with no log."""
+        with self._built(source, *["--no-cache"] * (self._nvrtc.getVersion() >= _FIRST_NVRTC_WITH_CACHE)) as program:
             return self._binary(program), self._nvrtc.getPTX(program).decode(), self._nvrtc.getProgramLog(program)
 
     def _binary(self, program: Any) -> bytes:
-        return bytes(self._nvrtc.getCUBIN(program)) + _DROPPED
+        return bytes((self._nvrtc.getPTX if self.makes_ptx else self._nvrtc.getCUBIN)(program)) + _DROPPED
 
 
 class Hiprtc(_RuntimeCompiler):

@@ -14,7 +14,7 @@ from ckcupy.runtime.dtypes import BF16
 from ckcupy.runtime.emulator import Emulator
 from ckcupy.runtime.errors import SetupError
 from ckcupy.runtime.foreign import native
-from ckcupy.runtime.host import asnumpy, is_cupy_array
+from ckcupy.runtime.host import asnumpy, is_cupy_array, refuse_masked
 from ckcupy.runtime.target import Array, Target
 
 DEFAULT_EMULATED_CHIP = "gfx90a"
@@ -53,15 +53,22 @@ def current_target() -> Target:
     try:
         import cupy
     except ImportError as error:
-        raise SetupError(
-            "CuPy cannot be imported; install ckcupy with the extra for your card (rocm, rocm7, cuda12, cuda13), "
-            + way_out
-        ) from error
+        raise SetupError(f"CuPy cannot be imported{_import_failure(error)}, {way_out}") from error
     try:
         cupy.cuda.runtime.getDeviceCount()
         return _gpu(cupy.cuda.runtime.getDevice())
     except RuntimeError as error:
         raise SetupError(f"CuPy finds no GPU ({str(error).partition(':')[0]}); check the driver, {way_out}") from error
+
+
+def _import_failure(error: ImportError) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+        return "; install ckcupy with the extra for your card (cuda12, cuda13, rocm for ROCm 5.0, rocm7)"
+    cause = " ".join(str(error.__cause__ or error.__context__ or error).split()).replace(";", ",")
+    return (
+        f" ({cause}); install the CuPy that was built for your CUDA or ROCm (cupy-rocm-5-0 serves ROCm 5.0 alone, "
+        "and for 5.1 to 6 CuPy is built from source, or comes from AMD as amd-cupy)"
+    )
 
 
 def target_if_array(value: Any) -> Target | None:
@@ -81,12 +88,14 @@ def target_of(name: str, array: Array) -> Target:
 def checked_target(name: str, array: Array) -> Target:
     """As `target_of`, for an array that is looked at before a call describes it."""
     target = target_of(name, array)
+    refuse_masked(name, type(array))
     if not isinstance(array, target.xp.ndarray):
         raise wrong_array(name, type(array), emulated=target.chip.emulated)
     return target
 
 
 def wrong_array(name: str, kind: type, *, emulated: bool) -> TypeError:
+    refuse_masked(name, kind)
     what = f"{name} is a {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")
     if emulated:
         return TypeError(f"{what}, but the emulator takes NumPy arrays; convert it with ck.asarray")
@@ -99,6 +108,7 @@ def asarray(x: Any, dtype: Any = None) -> Array:
 
     Another library's array that is already there is viewed, not copied.
     """
+    refuse_masked("x", type(x))
     target, x = current_target(), native(x)
     if dtype is None:
         return target.asarray(x)

@@ -74,6 +74,8 @@ class MapEncoder(_DriverUser):
             encode, box = driver.cuTensorMapEncodeIm2col, [list(walk.lower), list(walk.upper), *description.box]
         else:
             encode, box = driver.cuTensorMapEncodeTiled, [list(map(driver.cuuint32_t, (*description.box, 1)))]
+        # The driver's reference asks for a map on a multiple of 64 bytes, and cuda-bindings puts it on one of 16.
+        # The drivers that were tested allow that. One that does not would fail here, with CUDA_ERROR_INVALID_VALUE.
         return self._call(
             encode,
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.itemsize}"),

@@ -46,6 +46,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BF16
 
 
+def is_same_kind(source: DType, destination: DType) -> bool:
+    """Tells whether NumPy's "same_kind" rule allows a conversion. bfloat16 is a float like the others."""
+    return is_float(destination) or (not is_float(source) and bool(np.can_cast(source, destination, "same_kind")))
+
+
 def promote(first: DType, second: DType) -> DType:
     """NumPy's promotion. bfloat16 stays itself beside types that it holds exactly, and is float32 beside others."""
     if BF16 not in (first, second):

@@ -4,9 +4,11 @@ import contextlib
 import ctypes
 import functools
 import os
+import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -115,19 +117,42 @@ class EmulatedKernel:
     def __init__(self, source: str, entry: str, chip: Chip) -> None:
         with _running:
             if EmulatedKernel._launch is None:
-                path = compiled(inline_includes('#include "arch/emulator.cpp"'), _compiler(), "host")
-                EmulatedKernel._launch = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL).ck_emulator_launch
+                runner = _library(inline_includes('#include "arch/emulator.cpp"'), "host", ctypes.RTLD_GLOBAL)
+                EmulatedKernel._launch = runner.ck_emulator_launch
                 EmulatedKernel._launch.restype = ctypes.c_char_p
         self.entry, self._chip = entry, chip
-        self._function = ctypes.CDLL(str(compiled(source, _compiler(), chip.name)))[entry]
+        self._function = _library(source, chip.name)[entry]
 
     def run(self, parameters: Any, blocks: int, threads: int, shared_bytes: int, ranges: Sequence[Any]) -> None:
         """`ranges` are the first and end addresses of the memory that it may touch."""
         sizes, table = (blocks, threads, self._chip.lanes, shared_bytes), np.array(ranges, np.uintp)
+        launch = functools.partial(self._launch, self._function, parameters, *sizes, table.ctypes, len(table))
         with _running:
-            fault = self._launch(self._function, parameters, *sizes, table.ctypes, len(table))
+            fault = _interruptibly(launch)
         if fault:
             raise EmulationError(f"{self.entry} on emulated {self._chip.name}: {fault.decode()}")
+
+
+def _interruptibly(launch: Callable[[Any], bytes | None]) -> bytes | None:
+    """Python acts on Ctrl-C only in the main thread, and not during a C call. So the main thread only waits."""
+    stop = ctypes.c_int(0)
+    if threading.current_thread() is not threading.main_thread():
+        return launch(ctypes.byref(stop))
+    with ThreadPoolExecutor(1) as worker:
+        try:
+            return worker.submit(launch, ctypes.byref(stop)).result()
+        finally:
+            stop.value = 1
+
+
+def _library(source: str, chip_name: str, mode: int = ctypes.DEFAULT_MODE) -> ctypes.CDLL:
+    path, content = compiled(source, _compiler(), chip_name)
+    try:
+        return ctypes.CDLL(str(path), mode)
+    except OSError:  # the cache has just been cleared
+        with tempfile.NamedTemporaryFile(suffix=path.suffix, buffering=0) as copy:
+            copy.write(content)
+            return ctypes.CDLL(copy.name, mode)
 
 
 def _compiler() -> Compiler:

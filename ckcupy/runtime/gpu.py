@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import get_current_stream, runtime
+from cupy.cuda import driver, get_current_stream, runtime
 
 from ckcupy.runtime.cache import compiled
 from ckcupy.runtime.chips import Chip
@@ -19,6 +19,7 @@ from ckcupy.runtime.target import Array, Launcher, Target
 from ckcupy.runtime.tensors import Shape, Tensor
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
+_PARAMETER_BYTES_BEFORE_VOLTA = 4096
 
 # Scratch arrays that captured graphs point to. A graph holds no reference to the pool's memory, so this does.
 graph_memory: dict[object, Array] = {}
@@ -37,8 +38,8 @@ class Gpu(Target):
         self._device, self._is_alone = device, bool(runtime.getDeviceCount() == 1)
         self._cache_bytes = properties["l2CacheSize"]
         self._binary_kind = properties["gcnArchName"].decode() if runtime.is_hip else name  # with AMD's feature flags
-        self._can_capture = not runtime.is_hip or cupy.__version__ >= "14"
-        self._kernels: dict[str, Any] = {}
+        self.can_capture = not runtime.is_hip or _hip_can_capture()
+        self._kernels: dict[str, tuple[Any, bytes]] = {}  # each function, with its binary, which HIP may read later
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -48,13 +49,8 @@ class Gpu(Target):
         shared_bytes = 0 if runtime.is_hip else launch.shared_bytes  # AMD's kernels declare theirs
         source = launch.source(self.chip)
         if source not in self._kernels:
-            with self.activate():
-                path = compiled(source, self.compiler, self._binary_kind)
-                kernel = cupy.RawModule(path=str(path)).get_function(launch.program.entry)
-                if shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
-                    kernel.max_dynamic_shared_size_bytes = shared_bytes
-                self._kernels[source] = kernel.kernel
-        function, pack = self._kernels[source], ParameterPacker(launch.parameters).pack
+            self._kernels.setdefault(source, self._load_kernel(source, launch, shared_bytes))
+        (function, _), pack = self._kernels[source], ParameterPacker(launch.parameters).pack
         if self.chip.sm >= 90 and has_bindings():
             start = EarlyLauncher(
                 function.ptr, launch.blocks, launch.program.threads, shared_bytes, is_early=launch.starts_early
@@ -62,8 +58,22 @@ class Gpu(Target):
             device = self._device
             return lambda words: start(pack(*words), get_current_stream(device).ptr)
         grid, block = (launch.blocks,), (launch.program.threads,)
-        struct = np.dtype([("bytes", "u1", launch.parameter_bytes)])  # CuPy passes an array of one of these by value
+        struct = np.dtype(f"V{launch.parameter_bytes}")  # CuPy passes an array of one of these by value
         return lambda words: function(grid, block, (np.frombuffer(pack(*words), struct),), shared_bytes)
+
+    def _load_kernel(self, source: str, launch: Launch, shared_bytes: int) -> tuple[Any, bytes]:
+        """Loads from memory. Given a path, HIP keeps the file open, and CUDA on Windows takes only ASCII."""
+        if 0 < self.chip.sm < 70 and launch.parameter_bytes > _PARAMETER_BYTES_BEFORE_VOLTA:
+            raise ValueError(f"this call has too many operands and axes for {self.chip.name}; make some contiguous")
+        with self.activate():
+            binary, module = compiled(source, self.compiler, self._binary_kind).content, cupy.cuda.function.Module()
+            module.load(binary)
+            function = module.get_function(launch.program.entry)
+            if shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
+                driver.funcSetAttribute(
+                    function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
+                )
+        return function, binary
 
     def check_size(self, work: int) -> None:
         pass
@@ -85,20 +95,23 @@ class Gpu(Target):
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         array = cupy.ndarray(shape, dtype)
-        if self._can_capture and get_current_stream().is_capturing():
+        if self.can_capture and get_current_stream().is_capturing() and not _belongs_to_graph(array):
             graph_memory[id(array)] = array
         return array
 
     def workspace(self, size: int) -> Array:
         """The calls that one stream adds to one graph run in order, so they can share theirs."""
         stream = get_current_stream()
-        if not (self._can_capture and stream.is_capturing()):
+        if not (self.can_capture and stream.is_capturing()):
             return cupy.ndarray(size, BYTE)
         if runtime.is_hip or not has_bindings():
             return self.scratch((size,), BYTE)
         key = stream.ptr, capture_number(stream.ptr)
         if key not in graph_memory or graph_memory[key].size < size:
-            graph_memory[key] = self.scratch((size,), BYTE)
+            array = self.scratch((size,), BYTE)
+            if _belongs_to_graph(array):
+                return array
+            graph_memory[key] = array
         return graph_memory[key]
 
     def clear(self, address: int, size: int) -> None:
@@ -128,3 +141,17 @@ class Gpu(Target):
     def flush_cache(self) -> None:
         size = 2 * self._cache_bytes
         cupy.cuda.alloc(size).memset_async(0, size)
+
+
+def _hip_can_capture() -> bool:
+    """CuPy 13 refuses to capture graphs on HIP. AMD's own build of it does not, so its version says nothing."""
+    try:
+        cupy.cuda.Stream(non_blocking=True).is_capturing()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _belongs_to_graph(array: Array) -> bool:
+    """An asynchronous pool's allocation is captured too, and a graph that never frees it can be launched only once."""
+    return isinstance(array.data.mem, cupy.cuda.MemoryAsync)

@@ -15,9 +15,23 @@ def is_cupy_array(value: object) -> bool:
     return cupy is not None and isinstance(value, cupy.ndarray)
 
 
+def is_masked(kind: type) -> bool:
+    return issubclass(kind, np.ma.MaskedArray)
+
+
+def refuse_masked(name: str, kind: type) -> None:
+    """Kernels would take the hidden elements of a masked array for data."""
+    if is_masked(kind):
+        raise TypeError(
+            f"{name} is a masked array, and ckcupy would not see its mask; pass its .filled(value), "
+            "or give a reduction its .data with where=~mask"
+        )
+
+
 def asnumpy(x: Any) -> NDArray[Any]:
     """Returns the array in host memory, waiting for the work that writes it. A NumPy array is returned as it is."""
     if not is_cupy_array(x):
+        refuse_masked("x", type(x))
         return np.asarray(x)
     host: NDArray[Any] = x.view(np.uint16).get().view(BF16) if x.dtype == BF16 else x.get()  # CuPy 13 cannot copy bf16
     return host

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.driver import MapEncoder
-from ckcupy.runtime.dtypes import F64
+from ckcupy.runtime.dtypes import F64, U64
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, TensorMap
 from ckcupy.runtime.tensors import Scalar, Tensor
@@ -105,6 +105,6 @@ def _codes(fields: Fields) -> str:
 def _code(field: Fields) -> str:
     if isinstance(field, TensorMap | bytes):
         return f"{MAP_BYTES}s"
-    if isinstance(field, Address):
+    if isinstance(field, Address) or (isinstance(field, Scalar) and field.dtype == U64):
         return "Q"
     return "d" if isinstance(field, float) or (isinstance(field, Scalar) and field.dtype == F64) else "q"

@@ -1,6 +1,7 @@
 """Assembles a kernel's source, as one text, from the files in kernels/ and the few parts that Python generates."""
 
 import functools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -64,6 +65,11 @@ def cpp(value: Definition) -> str:
     if isinstance(value, np.dtype):
         return CPP_NAMES[value]
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def float_literal(number: float) -> str:
+    """Spells a float in C++, infinities and NaN included."""
+    return "math::not_a_number()" if math.isnan(number) else repr(number).replace("inf", "math::infinity()")
 
 
 def template(name: str, *arguments: Definition) -> str:

@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 class Scalar:
     name: str
     slot: int
-    dtype: DType  # bool, int64 or float64
+    dtype: DType  # bool, int64, uint64 or float64
 
     @property
     def stored_type(self) -> DType:
@@ -42,6 +42,19 @@ class Tensor:
     def packed(cls, name: str, slot: int, dtype: DType, shape: Shape) -> "Tensor":
         """A new C-contiguous array."""
         return cls(name, slot, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @classmethod
+    def packed_in_order(cls, name: str, slot: int, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
+        """Returns a new array whose axes lie in memory in that order, the outermost first."""
+        packed = cls.packed(name, slot, dtype, tuple(shape[axis] for axis in order))
+        return packed.permuted(tuple(map(order.index, range(len(order)))))
+
+    @property
+    def memory_order(self) -> Shape:
+        """Its axes, the outermost in memory first. An axis along which it does not move keeps its place."""
+        moving = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
+        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(next(by_stride) if axis in moving else axis for axis in range(self.ndim))
 
     @property
     def ndim(self) -> int:

@@ -64,6 +64,8 @@ class _Nvrtc(Toolchain):
         except ImportError as error:
             raise SetupError(f"{chip.name} needs CuPy's NVRTC; install ckcupy's cuda12 or cuda13 extra") from error
         self.name = self._compiler.version
+        if self._compiler.makes_ptx:
+            raise SetupError(f"{self.name} makes no machine code for {chip.name}; install a newer CUDA")
 
     def build(self, launch: Launch) -> Build:
         binary, ptx, log = self._compiler.compile_with_listings(launch.source(self.chip))

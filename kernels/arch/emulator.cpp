@@ -46,6 +46,7 @@ struct Launch {
   const void* params;
   int threads, lanes, range_count;
   const Range* ranges;
+  const int* stop;  // which another CPU thread sets to end the launch
 } launch;
 
 Fiber* fibers[MAX_THREADS];
@@ -60,6 +61,10 @@ Fiber& current() { return *fibers[ck_emulator_thread.thread]; }
   snprintf(message, sizeof message, "%s (block %d, thread %d)", what, ck_emulator_thread.block,
            ck_emulator_thread.thread);
   _longjmp(failure, 1);
+}
+
+void stop_if_asked() {
+  if (__atomic_load_n(launch.stop, __ATOMIC_RELAXED)) fail("it was interrupted");
 }
 
 // _setjmp and _longjmp switch stacks 15 times faster than swapcontext, which makes a system call.
@@ -88,6 +93,7 @@ void start_fiber(int thread) {
 
 State visit(int thread) {
   ck_emulator_thread.thread = thread;
+  stop_if_asked();
   if (!_setjmp(scheduler)) {
     if (!fibers[thread]) start_fiber(thread);
     _longjmp(fibers[thread]->resume, 1);
@@ -146,6 +152,7 @@ void ck_emulator_sync_wave() {
 
 void ck_emulator_check_global(const void* address, int bytes, int alignment) {
   const uintptr_t begin = reinterpret_cast<uintptr_t>(address);
+  stop_if_asked();
   if (begin % alignment) fail("a misaligned access");
   for (int i = 0; i < launch.range_count; ++i) {
     if (launch.ranges[i].begin <= begin && begin + bytes <= launch.ranges[i].end) return;
@@ -179,9 +186,10 @@ void ck_emulator_wait_copies(int pending) {
 
 // Returns null, or what went wrong. `ranges` holds pairs of addresses: the memory that the kernel may touch.
 extern "C" const char* ck_emulator_launch(void (*kernel)(const void*), const void* params, int blocks, int threads,
-                                          int lanes, int shared_bytes, const void* ranges, int range_count) {
+                                          int lanes, int shared_bytes, const void* ranges, int range_count,
+                                          const int* stop) {
   if (threads > MAX_THREADS || threads % lanes || shared_bytes > SHARED_BYTES) return "a block that no chip can run";
-  launch = {kernel, params, threads, lanes, range_count, static_cast<const Range*>(ranges)};
+  launch = {kernel, params, threads, lanes, range_count, static_cast<const Range*>(ranges), stop};
   ck_emulator_thread = {0, blocks, blocks, shared};
   if (_setjmp(failure)) {
     discard_fibers();  // they stopped in mid-kernel

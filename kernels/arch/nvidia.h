@@ -30,7 +30,15 @@ CK_DEVICE u32 exchange_lanes(u32 word, int mask) { return __shfl_xor_sync(~0u, w
 
 template <class T>
 CK_DEVICE void add_atomically(T* to, T value) {
-  atomicAdd(reinterpret_cast<Wrapping<T>*>(to), Wrapping<T>(value));
+  if constexpr (SAME<T, double> && CK_GENERATION < 60) {  // Maxwell has no such instruction
+    u64 *const word = reinterpret_cast<u64*>(to), seen = *word, expected;
+    do {
+      expected = seen;
+      seen = atomicCAS(word, expected, u64(__double_as_longlong(__longlong_as_double(expected) + value)));
+    } while (seen != expected);
+  } else {
+    atomicAdd(reinterpret_cast<Wrapping<T>*>(to), Wrapping<T>(value));
+  }
 }
 
 // Returns what the word held.

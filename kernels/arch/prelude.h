@@ -20,7 +20,11 @@
 #else
 #define CK_DEVICE __device__ __forceinline__
 #define CK_KERNEL(threads, blocks_per_unit) extern "C" __global__ __launch_bounds__(threads, blocks_per_unit) void
+#if CK_GENERATION >= 70
 #define CK_PARAMETER(type) const __grid_constant__ type
+#else
+#define CK_PARAMETER(type) const type
+#endif
 #define CK_UNROLL _Pragma("unroll")
 #define CK_ROLLED _Pragma("unroll 1")
 #endif

@@ -104,7 +104,7 @@ CK_DEVICE void consume(const Params& params, Shared& shared, u32 consumer) {
     const u32 due = (parts + turn) % TEAMS;
     parts += !work.is_whole();
     if (due != team) return cursor.skip(work.steps());
-    Sums sums;
+    Sums sums = {};  // left unset, ptxas before 12.9 waits for each wgmma before it issues the next
     multiply(shared, cursor, work.steps(), team, member, sums);
     if (!work.is_whole()) return store_part(params, sums, corner, work.part, member);
     store_sums(params, shared, sums, corner, turn, member);

@@ -11,7 +11,6 @@ import struct
 import time
 import traceback
 from ctypes import POINTER, c_char_p, c_float, c_int, c_long, c_size_t, c_void_p
-from pathlib import Path
 
 import numpy as np
 
@@ -163,10 +162,10 @@ class Runtime:
     def hiprtcGetProgramLog(self, program: c_void_p, to: c_void_p):
         ctypes.memmove(to, log := self._objects[program]["log"], len(log))
 
-    def hipModuleLoad(self, module: Handle, path: c_char_p):
-        """The file must hold, whole, a code object that hipRTC made."""
-        content = Path(path.decode()).read_bytes()
-        [source] = [source for code, source in list(self._sources.items()) if content.startswith(code)]
+    def hipModuleLoadData(self, module: Handle, image: c_void_p):
+        """The image must be, whole, a code object that hipRTC made. Its header says where its last table ends."""
+        table, entry_bytes, entries = struct.unpack_from("<Q10xHH", ctypes.string_at(image, 64), 40)
+        source = self._sources[ctypes.string_at(image, table + entry_bytes * entries)]
         self._keep(module, source)
 
     def hipModuleGetFunction(self, function: Handle, module: c_void_p, name: c_char_p):

@@ -1,4 +1,4 @@
-"""Every public function on a real cupy-rocm wheel: chip detection, hipRTC, RawModule and launch."""
+"""Every public function on a real cupy-rocm wheel: chip detection, hipRTC, loading and launch."""
 
 import cupy
 import numpy as np
@@ -8,6 +8,7 @@ import ckcupy as ck
 from ckcupy import reference
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16
+from ckcupy.runtime.gpu import Gpu
 from tests.cli.support import run
 from tests.rocm.runtime import NAME
 from tests.support import assert_equal, assert_matches, check_conv, check_matmul, place, sample
@@ -105,6 +106,13 @@ def test_calls_go_to_the_current_stream(runtime):
     with cupy.cuda.Stream() as stream:
         ck.sum(x, axis=1)
     assert {launched_on for _, launched_on in runtime.launched} == {stream.ptr}
+
+
+def test_cupy_is_asked_whether_it_can_capture(monkeypatch):
+    """AMD's build of CuPy 13 can, where the one on PyPI raises."""
+    assert Gpu(0).can_capture == (cupy.__version__ >= "14")
+    monkeypatch.setattr(cupy.cuda.Stream, "is_capturing", lambda self: False, raising=False)
+    assert Gpu(0).can_capture
 
 
 def test_timing_and_tuning(store):

@@ -109,7 +109,7 @@ class HopperLoop(Loop):
         return _operand_objection(problem.a, problem) or _operand_objection(problem.b, problem)
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
-        return int(chip.units * (UNITS_IN_LARGE_CLUSTERS if self.cluster > 2 else 1)) // self.cluster
+        return max(1, int(chip.units * (UNITS_IN_LARGE_CLUSTERS if self.cluster > 2 else 1)) // self.cluster)
 
     def schedule(self, problem: GemmProblem, chip: Chip, band: int | None = None) -> Schedule:
         """Tiles that are all worked at once need no bands. Neighbouring blocks should then share the larger operand."""
