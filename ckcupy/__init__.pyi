@@ -2,7 +2,7 @@
 from . import epilogues
 from .epilogues import activations
 from .epilogues.formula import epilogue
-from .epilogues.tracer import TraceError
+from .epilogues.operations import TraceError
 from .functions.convolution import conv2d, conv2d_backward_data
 from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain

@@ -18,6 +18,7 @@ from ckcupy.functions.dispatch import Delegated, Task, posed
 from ckcupy.ops.call import Call
 from ckcupy.runtime.current import emulate_if, emulated_chip, target_of
 from ckcupy.runtime.dtypes import DType, is_float
+from ckcupy.runtime.host import refuse_masked
 from ckcupy.runtime.target import Array
 
 try:
@@ -43,6 +44,7 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
     _, task = _rehearsed(ck.matmul, a, b, dtype=dtype, epilogue=formula)
     (result,), problem = task.results, task.problem
 
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     batches = [f"batch {axis}" for axis in range(builtins.max(a.ndim, b.ndim) - 2)]
     parts = da.blockwise(
@@ -53,7 +55,8 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
         adjust_chunks={"k": 1},
         meta=_meta(a, len(batches) + 3, problem.sums),  # type: ignore[attr-defined]
     )
-    return _finished(_combined(parts, "sum", (0,)).reshape(result.shape), formula, result.dtype)
+    sums = _combined(parts, partial(ck.reduce, op="sum"), (0,))
+    return _finished(_without(sums, (0, *(sums.ndim + axis for axis in added))), formula, result.dtype)
 
 
 def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
@@ -95,14 +98,20 @@ def _reduced(function: Any, x: Any, **options: Any) -> Any:
     def average(total: Any) -> Any:
         return total / divisor if is_float(dtype) else (total / divisor).astype(dtype)
 
-    parts = _each_reduced(x, op, problem.axes, wide, pre=term)
-    finish = average if operator.fold == "Mean" else operator.finish
-    return _finished(_combined(parts, op, problem.axes).reshape(result.shape), bind(finish), dtype)
+    if problem.fold.order:  # the powers could overflow, so the parts are norms, and their norm is the result
+        first = then = partial(_wide_norm, order=problem.fold.order, dtype=wide)
+        finish = None
+    else:
+        first, then = partial(ck.reduce, op=op, dtype=wide, pre=term), partial(ck.reduce, op=op)
+        finish = average if operator.fold == "Mean" else operator.finish
+    total = _combined(_each_reduced(x, first, problem.axes, wide), then, problem.axes)
+    return _finished(_without(total, () if options["keepdims"] else problem.axes), bind(finish), dtype)
 
 
 def _chunked(name: str, x: Any) -> Any:
     """As a Dask array with no empty chunks."""
     x = x if isinstance(x, da.Array) else da.from_array(x, asarray=False)
+    refuse_masked(name, type(x._meta))
     if math.isnan(x.size):
         raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
     if isinstance(x._meta, np.ndarray) and not emulated_chip():
@@ -124,17 +133,23 @@ def _rehearsed(function: Any, *arrays: Any, **options: Any) -> tuple[Call, Task]
     return call, task
 
 
-def _combined(parts: Any, op: str, axes: Sequence[int]) -> Any:
-    """In a tree of a fixed shape, so that the same graph gives the same bits."""
+def _combined(parts: Any, reduce: Callable[..., Array], axes: Sequence[int]) -> Any:
+    """Reduces partial results in a tree of a fixed shape, so that the same graph gives the same bits."""
+    reduce = partial(reduce, dtype=parts.dtype)
     while any(parts.shape[axis] > 1 for axis in axes):
-        parts = _each_reduced(parts.rechunk(dict.fromkeys(axes, FAN_IN), method="tasks"), op, axes, parts.dtype)
+        parts = _each_reduced(parts.rechunk(dict.fromkeys(axes, FAN_IN), method="tasks"), reduce, axes, parts.dtype)
     return parts
 
 
-def _each_reduced(x: Any, op: str, axes: Sequence[int], dtype: DType, pre: Any = None) -> Any:
+def _each_reduced(x: Any, reduce: Callable[..., Array], axes: Sequence[int], dtype: DType) -> Any:
     chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(x.chunks))
-    reduce = _on_worker(ck.reduce, op=op, axis=axes, keepdims=True, dtype=dtype, pre=pre)
-    return x.map_blocks(reduce, chunks=chunks, meta=_meta(x, x.ndim, dtype), token=f"ck-{op}")
+    on_chunk = _on_worker(reduce, axis=axes, keepdims=True)
+    return x.map_blocks(on_chunk, chunks=chunks, meta=_meta(x, x.ndim, dtype))
+
+
+def _without(x: Any, axes: Sequence[int]) -> Any:
+    """Drops axes of length 1."""
+    return x[tuple(0 if axis in axes else slice(None) for axis in range(x.ndim))] if axes else x
 
 
 def _finished(sums: Any, formula: BoundFormula | None, dtype: DType) -> Any:
@@ -142,7 +157,7 @@ def _finished(sums: Any, formula: BoundFormula | None, dtype: DType) -> Any:
     for x in (sums, *(formula.operands if formula else ())):
         arguments += [x, tuple(range(x.ndim))[::-1] if isinstance(x, da.Array) else None]
     convert = _on_worker(_converted, formula and formula._replace(operands=()), dtype)
-    return da.blockwise(convert, arguments[1], *arguments, meta=_meta(sums, sums.ndim, dtype), token="ck-epilogue")
+    return da.blockwise(convert, arguments[1], *arguments, meta=_meta(sums, sums.ndim, dtype))
 
 
 def _meta(like: Any, ndim: int, dtype: DType) -> Array:
@@ -160,6 +175,11 @@ def _run(chip: str | None, function: Callable[..., Array], *chunks: Any) -> Arra
 
 def _partial_product(sums: DType, a: Array, b: Array) -> Array:
     return ck.matmul(a, b, dtype=sums)[None]
+
+
+def _wide_norm(x: Array, order: float, dtype: DType, **options: Any) -> Array:
+    is_narrow = is_float(x.dtype) and x.dtype != dtype
+    return ck.vector_norm(_converted(None, dtype, x) if is_narrow else x, ord=order, **options)
 
 
 def _converted(formula: BoundFormula | None, dtype: DType, sums: Array, *operands: Any) -> Array:

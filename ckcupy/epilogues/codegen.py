@@ -1,30 +1,28 @@
-"""Gives a trace its types, and writes it as a C++ function object. Nothing that the user named reaches the C++.
+"""Writes a trace as a C++ function object. Nothing that the user named reaches the C++.
 
-Inside a formula a value is a bool, a 64-bit integer or a float. Floats are as wide as the sum, unless the formula asks
-for float64 with `astype`.
+The trace has NumPy's type for each value, and the C++ computes in a type that is at least as wide: integers in 64
+bits, so that they stay exact, and floats in `real` or in float64.
 """
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ckcupy.epilogues.operations import OPERATIONS, Rule
-from ckcupy.epilogues.tracer import Reference, Trace, TraceError
+from ckcupy.epilogues.fingerprint import fingerprint
+from ckcupy.epilogues.operations import COMPARISONS, OPERATIONS, SMALL_POWERS
+from ckcupy.epilogues.promotion import WEAK_TYPES, ValueType
+from ckcupy.epilogues.trace import Constant, Reference, Step, Trace
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I64, U64, DType, is_float
-from ckcupy.runtime.program import cpp
-from ckcupy.runtime.tensors import Scalar, Tensor
-
-_WIDER = [BOOL, I64, U64, F32, F64]
+from ckcupy.runtime.program import cpp, float_literal
 
 
 @dataclass(frozen=True)
 class TypedFormula:
-    inputs: tuple[DType, ...]  # the types in which the sum and the operands enter
+    inputs: tuple[DType, ...]  # the types in which the accumulator and the operands enter
     result: DType  # of the value that it returns
     is_float: bool  # whether it was a float before it was fitted to the output
     cost: int  # roughly, in instructions for each element
     body: tuple[str, ...]
+    fingerprint: tuple[str, ...] = ("return x0;",)  # by which the tuning store knows it
 
     def definition(self, name: str) -> str:
         parameters = ", ".join(f"{cpp(dtype)} x{index}" for index, dtype in enumerate(self.inputs))
@@ -33,122 +31,124 @@ class TypedFormula:
 
 
 def identity(dtype: DType) -> TypedFormula:
-    """No formula: the value is converted as `astype` would, so integers wrap."""
+    """Returns the formula that changes nothing. Its value is then converted as `astype` would, so integers wrap."""
     return TypedFormula((dtype,), dtype, is_float(dtype), 0, ("return x0;",))
 
 
-def specialise(trace: Trace, first: DType, operands: Sequence[Tensor | Scalar], output: DType) -> TypedFormula:
-    """Types a formula of a value of type `first`. For an integer `output` it rounds to nearest even, and saturates."""
-    real = F64 if first.itemsize == 8 or output == F64 else F32
-    writer = _Writer(real, quick=output.itemsize <= 2)
-    return writer.write(trace, first, operands, output if output.kind in "iu" else None)
+def specialise(trace: Trace, first: DType, real: DType, output: DType | None = None) -> TypedFormula:
+    """Returns a trace's C++.
+
+    Args:
+        first: The type in which the kernel holds the value of the first parameter.
+        real: The narrowest type in which floats are computed.
+        output: The type of the array that the value is stored in, unless it goes on to be reduced. For an integer
+            type the value is rounded to nearest even, and saturated.
+    """
+    writer = _Writer(real, quick=output is not None and output.itemsize <= 2)
+    inputs = tuple(writer.enter(_as_used(trace, index)) for index in range(len(trace.inputs)))
+    for step in trace.steps:
+        writer.step(step)
+    value = writer.term(trace.result)
+    result, code = value.dtype, value.code
+    if output is not None and output.kind in "iu":
+        result, code = output, f"saturate<{cpp(output)}>({code})"
+    body = *writer.lines, f"return {code};"
+    return TypedFormula(
+        inputs, result, is_float(value.dtype), writer.cost, body, fingerprint(trace, first, real, output)
+    )
 
 
-def specialise_term(trace: Trace, first: DType, operands: Sequence[Tensor | Scalar], real: DType) -> TypedFormula:
-    """Types a formula whose value is not a result but goes on to be summed, with floats of type `real`."""
-    return _Writer(real, quick=False).write(trace, first, operands, None)
+def _as_used(trace: Trace, index: int) -> ValueType:
+    """A Python float enters as float32 if it only ever goes into arithmetic with narrower arrays."""
+    own = trace.inputs[index]
+    if own != WEAK_TYPES[float] or trace.result == index:
+        return own
+    uses = [step for step in trace.steps if index in step.arguments]
+    is_narrowed = all(
+        step.dtype != F64 and step.operation in OPERATIONS and not OPERATIONS[step.operation].is_test for step in uses
+    )
+    return ValueType(F32, is_weak=True) if is_narrowed else own
 
 
 class _Term(NamedTuple):
+    """A C++ expression, and its C++ type."""
+
     code: str
     dtype: DType
-    is_weak: bool = False  # a Python number, which takes its neighbour's signedness
+    is_scalar: bool = False  # whether it is made of Python scalars alone, and so is the same for every element
 
-    def to(self, dtype: DType) -> str:
-        return self.code if dtype == self.dtype else f"convert<{cpp(dtype)}>({self.code})"
+    def to(self, dtype: DType) -> "_Term":
+        return self if dtype == self.dtype else _Term(f"convert<{cpp(dtype)}>({self.code})", dtype, self.is_scalar)
 
 
 class _Writer:
     def __init__(self, real: DType, *, quick: bool) -> None:
-        self._real = real
-        self._quick = quick
+        self._real, self._quick = real, quick
         self._values: list[_Term] = []
         self.lines: list[str] = []
         self.cost = 0
 
-    def write(
-        self, trace: Trace, first: DType, operands: Sequence[Tensor | Scalar], bounds: DType | None
-    ) -> TypedFormula:
-        inputs = self.enter(first), *(self.enter(x.dtype, is_weak=isinstance(x, Scalar)) for x in operands)
-        for operation, *arguments in trace.steps:
-            self.step(operation, arguments)
-        result = self.term(trace.result)
-        dtype, code = (
-            (result.dtype, result.code) if bounds is None else (bounds, f"saturate<{cpp(bounds)}>({result.code})")
-        )
-        return TypedFormula(inputs, dtype, is_float(result.dtype), self.cost, (*self.lines, f"return {code};"))
-
-    def enter(self, dtype: DType, *, is_weak: bool = False) -> DType:
-        self._values.append(_Term(f"x{len(self._values)}", self._widened(dtype), is_weak))
+    def enter(self, value: ValueType) -> DType:
+        self._values.append(_Term(f"x{len(self._values)}", self._widened(value.dtype), value.is_weak))
         return self._values[-1].dtype
 
     def term(self, reference: Reference) -> _Term:
         if isinstance(reference, int):
             return self._values[reference]
-        if reference in ("True", "False"):
-            return _Term(reference.lower(), BOOL)
-        if reference.lstrip("-").isdigit() and -(2**63) <= (whole := int(reference)) < 2**64:
-            dtype = I64 if whole < 2**63 else U64
-            return _Term(f"{cpp(dtype)}({whole}{'ull' if abs(whole) >= 2**63 else ''})", dtype, is_weak=True)
-        return _Term(f"{cpp(self._real)}({_float_literal(float(reference))})", self._real)
+        dtype = self._widened(reference.type.dtype)
+        return _Term(f"{cpp(dtype)}({_literal(reference)})", dtype, reference.type.is_weak)
 
-    def step(self, operation: str, arguments: Sequence[Any]) -> None:
-        if operation == "astype":
-            value, dtype = self.term(arguments[0]), arguments[1]
-            wide = F64 if dtype == F64 else self._widened(dtype)
-            self._define(wide, _Term(value.to(dtype), dtype).to(wide), 2)
-        elif operation == "astype_of":
-            value, like = map(self.term, arguments)
-            self._define(like.dtype, value.to(like.dtype), 1)
-        elif operation == "where":
-            condition, *choices = map(self.term, arguments)
-            dtype = _common_type(choices)
-            self._define(dtype, f"{condition.to(BOOL)} ? {choices[0].to(dtype)} : {choices[1].to(dtype)}", 1)
-        elif operation == "power" and arguments[1] in ("2", "3", "4", "2.0", "3.0", "4.0"):
-            terms = [self.term(argument) for argument in arguments]
-            dtype, factors = _common_type(terms), int(arguments[1][0])
-            self._define(dtype, " * ".join([terms[0].to(dtype)] * factors), factors - 1)
+    def step(self, step: Step) -> None:
+        terms, dtype = list(map(self.term, step.arguments)), self._widened(step.dtype)
+        if step.operation in ("astype", "astype_of"):
+            terms, cost = terms[:1], 2 if step.operation == "astype" else 1
+            value = terms[0].to(step.dtype).to(dtype)
+        elif step.operation == "where":
+            condition, chosen, other = (x.to(to).code for x, to in zip(terms, (BOOL, dtype, dtype), strict=True))
+            value, cost = _Term(f"{condition} ? {chosen} : {other}", dtype), 1
+        elif step.operation == "power" and (factors := SMALL_POWERS.get(getattr(step.arguments[1], "text", ""))):
+            value, cost = _Term(" * ".join([terms[0].to(dtype).code] * factors), dtype), factors - 1
         else:
-            self._apply(operation, [self.term(argument) for argument in arguments])
+            value, cost = self._operation(step, terms)
+        is_scalar = all(term.is_scalar for term in terms)
+        self._values.append(_Term(f"x{len(self._values)}", value.dtype, step.is_weak))
+        self.lines.append(f"const {cpp(value.dtype)} {self._values[-1].code} = {value.code};")
+        self.cost += 0 if is_scalar else cost  # the compiler takes it out of the loop over elements
 
-    def _apply(self, name: str, terms: list[_Term]) -> None:
-        operation = OPERATIONS[name]
-        dtype = self._argument_type(name, _common_type(terms))
-        code = "{0}" if operation.rule is Rule.ROUNDING and not is_float(dtype) else operation.code
-        code = code.format(*(term.to(dtype) for term in terms), T=cpp(dtype), quick=cpp(self._quick))
-        is_approximable = "{quick}" in operation.code
-        cost = operation.cost * (2 if is_approximable and not self._quick else 1) * (3 if dtype == F64 else 1)
-        self._define(BOOL if operation.is_test else dtype, code, cost, is_weak=all(term.is_weak for term in terms))
-
-    def _argument_type(self, name: str, common: DType) -> DType:
-        rule = OPERATIONS[name].rule
-        if rule in (Rule.BITS, Rule.SHIFT) and is_float(common):
-            raise TraceError(
-                f"the formula applies {name} to a float; use it on integers, or on comparisons in brackets, "
-                "as in (x > 0) & (x < 1)"
-            )
-        if rule is Rule.TRUTH:
-            return BOOL
-        if rule is Rule.REAL and not is_float(common):
-            return self._real
-        return I64 if rule in (Rule.NUMBER, Rule.SHIFT) and common == BOOL else common
-
-    def _define(self, dtype: DType, code: str, cost: int, *, is_weak: bool = False) -> None:
-        self._values.append(_Term(f"x{len(self._values)}", dtype, is_weak))
-        self.lines.append(f"const {cpp(dtype)} {self._values[-1].code} = {code};")
-        self.cost += cost
+    def _operation(self, step: Step, terms: list[_Term]) -> tuple[_Term, int]:
+        operation, dtype = OPERATIONS[step.operation], self._widened(step.dtype)
+        code, held = operation.code, [term.dtype for term in terms]
+        if operation.integer_code and not is_float(held[0]):
+            code, dtype = operation.integer_code, dtype if not is_float(dtype) else held[0]
+        elif step.operation in COMPARISONS and set(held) == {I64, U64}:
+            return _compare_across_signs(code, terms), 2
+        elif step.operation in COMPARISONS and is_float(step.dtype):
+            terms = [term.to(step.dtype) if term.is_scalar else term for term in terms]  # or `x == 0.1` is never true
+        elif is_float(dtype) and all(term.is_scalar for term in terms):
+            dtype = F64
+        code = code.format(*(term.to(dtype).code for term in terms), T=cpp(dtype), quick=cpp(self._quick))
+        value = _Term(code, BOOL if operation.is_test else dtype)
+        if step.operation == "invert":
+            value = value.to(step.dtype).to(dtype)
+        is_accurate_form = "{quick}" in operation.code and not self._quick
+        return value, operation.cost * (2 if is_accurate_form else 1) * (3 if dtype == F64 else 1)
 
     def _widened(self, dtype: DType) -> DType:
-        return self._real if is_float(dtype) else dtype if dtype in (BOOL, U64) else I64
+        if is_float(dtype):
+            return F64 if dtype == F64 else self._real
+        return dtype if dtype in (BOOL, U64) else I64
 
 
-def _common_type(terms: Sequence[_Term]) -> DType:
-    widest = max((term.dtype for term in terms), key=_WIDER.index)
-    mixes_signs = widest == U64 and any(term.dtype == I64 and not term.is_weak for term in terms)
-    return F64 if mixes_signs else widest
+def _compare_across_signs(code: str, terms: list[_Term]) -> _Term:
+    """Compares an int64 with a uint64 exactly: a negative number is less than all of the other type."""
+    signed = next(term for term in terms if term.dtype == I64)
+    if_negative = code.format(*(-1 if term is signed else 0 for term in terms))
+    return _Term(f"{signed.code} < 0 ? {if_negative} : {code.format(*(term.to(U64).code for term in terms))}", BOOL)
 
 
-def _float_literal(number: float) -> str:
-    if math.isnan(number):
-        return "math::not_a_number()"
-    return repr(number).replace("inf", "math::infinity()")
+def _literal(constant: Constant) -> str:
+    if is_float(constant.type.dtype):
+        return float_literal(float(constant.text))
+    if constant.type.dtype == BOOL:
+        return constant.text.lower()
+    return f"{constant.text}ull" if abs(int(constant.text)) >= 2**63 else constant.text

@@ -6,9 +6,23 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ckcupy.epilogues.tracer import Trace, python_scalar, trace
+import numpy as np
+
+from ckcupy.epilogues.operations import TraceError
+from ckcupy.epilogues.promotion import ValueType, type_of
+from ckcupy.epilogues.trace import Trace
+from ckcupy.epilogues.tracer import trace
+from ckcupy.runtime.dtypes import CPP_NAMES, DType, require_kernel_type
 
 MAX_OPERANDS = 16
+
+
+class StaticOperand(NamedTuple):
+    """An argument that is compiled in."""
+
+    place: int
+    name: str
+    value: Any
 
 
 class Formula:
@@ -17,7 +31,7 @@ class Formula:
     __wrapped__: Callable[..., Any]
     __name__: str
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, is_decorated: bool = True) -> None:
         if not callable(function):
             raise TypeError(
                 f"the formula is {function!r}; pass a function, or a formula with its operands, "
@@ -25,13 +39,23 @@ class Formula:
             )
         self.__name__ = "formula"
         functools.update_wrapper(self, function, updated=())
+        self._is_decorated = is_decorated
         self._names: dict[tuple[int, tuple[str, ...]], tuple[str, ...]] = {}
 
     def __call__(self, *operands: Any, **named: Any) -> "BoundFormula":
         form = len(operands), tuple(named)
         names = self._names.get(form) or self._names.setdefault(form, self._name_operands(*form))
-        values = tuple(map(_plain_operand, names, (*operands, *named.values())))
-        return BoundFormula(self, names, values, form[1])
+        values = *operands, *named.values()
+        constants: tuple[StaticOperand, ...] = ()
+        if any(map(_is_constant, values)):
+            constants = tuple(
+                StaticOperand(place, names[place], x) for place, x in enumerate(values) if _is_constant(x)
+            )
+            names = tuple(name for name, x in zip(names, values, strict=True) if not _is_constant(x))
+            values = tuple(x for x in values if not _is_constant(x))
+        if len(values) > MAX_OPERANDS:
+            raise ValueError(f"{self.__name__} is given {len(values)} operands; a formula takes at most {MAX_OPERANDS}")
+        return BoundFormula(self, names, tuple(map(_plain_operand, names, values)), form[1], constants)
 
     def __reduce__(self) -> Any:
         """A decorated function's name now means the formula, so it is the formula that is pickled by name.
@@ -47,10 +71,15 @@ class Formula:
     def __repr__(self) -> str:
         return f"<ckcupy formula {self.__name__}>"
 
+    @property
+    def _spelling(self) -> str:
+        """How a user writes this formula, if it is to be given operands."""
+        if self.__name__ == "<lambda>":
+            return "ck.epilogue(lambda ...)"
+        return self.__name__ if self._is_decorated else f"ck.epilogue({self.__name__})"
+
     def _name_operands(self, positional: int, keywords: tuple[str, ...]) -> tuple[str, ...]:
         """Checks that the function can be called so, and says what each operand is to be called in messages."""
-        if (count := positional + len(keywords)) > MAX_OPERANDS:
-            raise ValueError(f"{self.__name__} is given {count} operands; a formula takes at most {MAX_OPERANDS}")
         labels = [str(place) for place in range(1, positional + 1)]
         if inspect.isfunction(self.__wrapped__):
             signature = inspect.signature(self.__wrapped__)
@@ -58,8 +87,8 @@ class Formula:
                 bound = signature.bind("0", *labels, **dict.fromkeys(keywords))
             except TypeError as error:
                 raise TypeError(
-                    f"{self.__name__}{signature}: {error}; the first parameter is the sum, "
-                    f"and the rest are passed in, as in `epilogue={self.__name__}(...)`"
+                    f"{self.__name__}{signature}: {error}; the first parameter is the operation's result, "
+                    f"and the rest are passed in, as in `epilogue={self._spelling}(...)`"
                 ) from None
             parameters = {label: name for name, label in bound.arguments.items() if isinstance(label, str)}
             labels = [parameters.get(label, label) for label in labels]
@@ -69,11 +98,14 @@ class Formula:
 class BoundFormula(NamedTuple):
     formula: Formula
     names: tuple[str, ...]
-    operands: tuple[Any, ...]  # arrays, and Python scalars
-    keywords: tuple[str, ...]  # by which the last operands are passed
+    operands: tuple[Any, ...]  # arrays and scalars
+    keywords: tuple[str, ...]  # by which the last arguments are passed
+    constants: tuple[StaticOperand, ...] = ()
 
     def evaluate(self, first: Any, *operands: Any) -> Any:
         """The function itself, with these in place of the operands."""
+        for place, _, constant in self.constants:
+            operands = *operands[:place], constant, *operands[place:]
         if not self.keywords:
             return self.formula.__wrapped__(first, *operands)
         count = len(operands) - len(self.keywords)
@@ -81,15 +113,23 @@ class BoundFormula(NamedTuple):
             first, *operands[:count], **dict(zip(self.keywords, operands[count:], strict=True))
         )
 
-    def trace(self) -> Trace:
-        return trace(self.evaluate, 1 + len(self.operands))
+    def trace(self, first: ValueType, default_float: DType) -> Trace:
+        types = tuple(map(type_of, self.operands))
+        for name, each in zip(self.names, types, strict=True):
+            require_kernel_type(name, each.dtype)
+        try:
+            return trace(self.evaluate, (first, *types), default_float, self.operands)
+        except TraceError as error:
+            if culprit := next((x for x in self.constants if f"uses {x.value!r}," in str(error)), None):
+                raise TraceError(f"{culprit.name} is a {type(culprit.value).__name__}: {error}") from None
+            raise
 
 
 def epilogue(function: Callable[..., Any]) -> Formula:
     """Makes a NumPy function of one element into a formula that is fused into a kernel.
 
-    Its first parameter is the operation's result, at the width in which it was summed. The others are operands: arrays
-    that broadcast against the result, or scalars.
+    Its first parameter is the operation's result, in the accumulator's type. The others are operands: arrays that
+    broadcast against the result, or scalars. An operand that is None, a string, a dtype or a function is compiled in.
 
         @ck.epilogue
         def scaled(acc, bias, scale):
@@ -104,13 +144,22 @@ def bind(formula: Any) -> BoundFormula | None:
     """Reads an `epilogue=` argument. A function or formula that takes no operands may be passed as it is."""
     if formula is None or isinstance(formula, BoundFormula):
         return formula
-    return (formula if isinstance(formula, Formula) else Formula(formula))()
+    return (formula if isinstance(formula, Formula) else Formula(formula, is_decorated=False))()
+
+
+def _is_constant(argument: Any) -> bool:
+    return argument is None or callable(argument) or isinstance(argument, str | np.dtype)
 
 
 def _plain_operand(name: str, operand: Any) -> Any:
-    if hasattr(operand, "ndim") and operand.ndim:
+    """Returns a scalar as one of Python's own types or of NumPy's, and anything else as it is."""
+    if getattr(operand, "ndim", 0):
         return operand
-    scalar = python_scalar(operand)
-    if isinstance(scalar, int) and not -(2**63) <= scalar < 2**63:
-        raise OverflowError(f"{name} is {scalar}, which does not fit in int64; pass it as a float")
-    return operand if scalar is None else scalar
+    if type(operand) is np.ndarray:
+        operand = operand[()]
+    if isinstance(operand, np.generic):
+        is_kept = operand.dtype in CPP_NAMES and operand.dtype.kind != "b"
+        return operand if is_kept else float(operand) if operand.dtype.kind == "f" else operand.item()
+    if isinstance(operand, int) and not -(2**63) <= operand < 2**63:
+        raise OverflowError(f"{name} is {operand}, which does not fit in int64; pass it as a float")
+    return next((kind(operand) for kind in (bool, int, float) if isinstance(operand, kind)), operand)

@@ -4,13 +4,17 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
+class TraceError(TypeError):
+    """A formula did something that cannot be turned into a kernel."""
+
+
 class Rule(Enum):
     """The type that an operation's arguments are converted to. Their common type is where each rule starts."""
 
     ANY = auto()  # even bool
     NUMBER = auto()  # bool becomes an integer
-    REAL = auto()  # bool and integers become floats
-    ROUNDING = auto()  # does nothing to integers
+    REAL = auto()  # bool and integers become the smallest float that holds them
+    DOUBLE = auto()  # bool and integers become float64
     BITS = auto()  # floats are refused
     SHIFT = auto()  # floats are refused, and bool becomes an integer
     TRUTH = auto()  # everything becomes bool
@@ -21,6 +25,7 @@ class Operation(NamedTuple):
     code: str  # {0} and {1} are the arguments; {T} is their type; {quick} allows an approximation
     cost: int = 1  # roughly, in instructions
     is_test: bool = False  # the result is bool, not of the arguments' type
+    integer_code: str = ""  # if integers need other code than floats
 
 
 def _library(names: str, arguments: str, cost: int) -> dict[str, Operation]:
@@ -29,7 +34,8 @@ def _library(names: str, arguments: str, cost: int) -> dict[str, Operation]:
     }
 
 
-_COMPARISONS = {
+_GATES = "sigmoid", "silu", "fast_gelu"
+COMPARISONS = {
     "equal": "==",
     "not_equal": "!=",
     "less": "<",
@@ -38,12 +44,13 @@ _COMPARISONS = {
     "greater_equal": ">=",
 }
 
+# An operation's `code` is part of the fingerprints by which the tuning store knows formulas.
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(Rule.ANY, "{0} + {1}"),
     "subtract": Operation(Rule.NUMBER, "{0} - {1}"),
     "multiply": Operation(Rule.ANY, "{0} * {1}"),
-    "divide": Operation(Rule.REAL, "{0} / {1}", 12),
-    "reciprocal": Operation(Rule.REAL, "1 / {0}", 10),
+    "divide": Operation(Rule.DOUBLE, "{0} / {1}", 12),
+    "reciprocal": Operation(Rule.NUMBER, "1 / {0}", 10, integer_code="math::absolute({0}) == 1 ? {0} : 0"),
     "floor_divide": Operation(Rule.NUMBER, "math::floor_divide({0}, {1})", 100),
     "remainder": Operation(Rule.NUMBER, "math::floored_remainder({0}, {1})", 80),
     "fmod": Operation(Rule.NUMBER, "math::truncated_remainder({0}, {1})", 80),
@@ -58,7 +65,8 @@ OPERATIONS: dict[str, Operation] = {
     "fmax": Operation(Rule.ANY, "{0} > {1} || {1} != {1} ? {0} : {1}", 2),
     "fmin": Operation(Rule.ANY, "{0} < {1} || {1} != {1} ? {0} : {1}", 2),
     "heaviside": Operation(Rule.REAL, "{0} == 0 ? {1} : {0} != {0} ? {0} : {T}({0} > 0)", 4),
-    **{name: Operation(Rule.ROUNDING, f"math::{name}({{0}})") for name in ("floor", "ceil", "trunc", "rint")},
+    **{name: Operation(Rule.ANY, f"math::{name}({{0}})", integer_code="{0}") for name in ("floor", "ceil", "trunc")},
+    "rint": Operation(Rule.REAL, "math::rint({0})", integer_code="{0}"),
     **_library("fabs", "{0}", 1),
     **_library("copysign", "{0}, {1}", 1),
     **_library("exp exp2 sqrt", "{0}", 10),
@@ -66,7 +74,7 @@ OPERATIONS: dict[str, Operation] = {
     **_library("erfc arcsin arccos arctan sinh cosh arcsinh arccosh arctanh", "{0}", 45),
     **_library("sin cos tan", "{0}", 100),
     **_library("arctan2 hypot logaddexp", "{0}, {1}", 50),
-    **{name: Operation(Rule.ANY, f"{{0}} {sign} {{1}}", is_test=True) for name, sign in _COMPARISONS.items()},
+    **{name: Operation(Rule.ANY, f"{{0}} {sign} {{1}}", is_test=True) for name, sign in COMPARISONS.items()},
     "isnan": Operation(Rule.REAL, "{0} != {0}", is_test=True),
     "isinf": Operation(Rule.REAL, "math::fabs({0}) == math::infinity()", is_test=True),
     "isfinite": Operation(Rule.REAL, "math::fabs({0}) < math::infinity()", is_test=True),
@@ -81,9 +89,12 @@ OPERATIONS: dict[str, Operation] = {
     "invert": Operation(Rule.BITS, "{0} ^ {T}(-1)"),
     "left_shift": Operation(Rule.SHIFT, "math::shift_left({0}, {1})", 3),
     "right_shift": Operation(Rule.SHIFT, "math::shift_right({0}, {1})", 3),
-    **{name: Operation(Rule.REAL, f"math::{name}<{{quick}}>({{0}})", 8) for name in ("sigmoid", "silu", "fast_gelu")},
-    "gelu": Operation(Rule.REAL, "math::gelu({0})", 50),
+    **{name: Operation(Rule.DOUBLE, f"math::{name}<{{quick}}>({{0}})", 8) for name in _GATES},
+    "gelu": Operation(Rule.DOUBLE, "math::gelu({0})", 50),
 }
+
+# The constant exponents that become so many factors of a product.
+SMALL_POWERS = {spelling: factors for factors in (2, 3, 4) for spelling in (f"{factors}", f"{factors}.0")}
 
 # Other names for the same, from CuPy, SciPy and older NumPy.
 ALIASES = {

@@ -1,119 +1,156 @@
-"""Runs a formula on stand-ins for arrays, and records what it does to them.
-
-The record has no types and is hashable, so it is cheap to make again at every call, and serves as a cache key. That
-is why a global or closure value can change without giving a stale result.
-"""
+"""Runs a formula on stand-ins for arrays, and records what it does to them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ckcupy.epilogues.operations import ALIASES, OPERATIONS
-from ckcupy.runtime.dtypes import BF16, CPP_NAMES
+from ckcupy.epilogues.composites import COMPOSITES
+from ckcupy.epilogues.operations import ALIASES, OPERATIONS, TraceError
+from ckcupy.epilogues.promotion import WEAK_TYPES, ValueType, argument_type, common_type
+from ckcupy.epilogues.trace import Constant, Reference, Step, Trace
+from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, is_float, is_same_kind
 from ckcupy.runtime.host import is_cupy_array
 
 MAX_OPERATIONS = 1000
 
-# A value is the number of an input or, counting on from those, of a step. A constant is its Python spelling.
-Reference: TypeAlias = int | str
-Step: TypeAlias = tuple[Any, ...]  # an operation's name, then its arguments
-
 _EACH_ELEMENT = "a formula sees one element at a time"
+_NO_PLAIN_VALUES = (
+    "the formula turns a value into a Python number or a plain array; use NumPy's functions on it "
+    "(np.exp, not math.exp), and .astype to change its type"
+)
 
 
-class Trace(NamedTuple):
-    inputs: int
-    steps: tuple[Step, ...]
-    result: Reference
+def trace(
+    function: Callable[..., Any], inputs: tuple[ValueType, ...], default_float: DType, operands: Sequence[Any] = ()
+) -> Trace:
+    """Returns the trace of a function of values of these types.
 
-    def then(self, other: "Trace") -> "Trace":
-        """`other` of this one's result. The operands are this one's, then the other's."""
-
-        def own(x: Any) -> Any:
-            return x + other.inputs - 1 if isinstance(x, int) and x >= self.inputs else x
-
-        def others(x: Any) -> Any:
-            if not isinstance(x, int):
-                return x
-            return x + self.inputs - 1 + len(self.steps) * (x >= other.inputs) if x else own(self.result)
-
-        steps = *(tuple(map(own, step)) for step in self.steps), *(tuple(map(others, step)) for step in other.steps)
-        return Trace(self.inputs + other.inputs - 1, steps, others(other.result))
-
-
-class TraceError(TypeError):
-    """A formula did something that cannot be turned into a kernel."""
+    Args:
+        default_float: The type in which integers meet floats, where NumPy would choose float64.
+        operands: What the inputs after the first stand for, if that is known. Only exponents are looked at.
+    """
+    tape = Tape(len(inputs), default_float, operands)
+    try:
+        result = function(*[Value(tape, index, each) for index, each in enumerate(inputs)])
+    except _NoSuchAttributeError as error:
+        raise TraceError(*error.args).with_traceback(error.__traceback__) from None
+    if result is None or isinstance(result, tuple):
+        raise TraceError(f"the formula returned {'nothing' if result is None else 'a tuple'}; return one value")
+    reference, result_type = tape.refer(result)
+    if tape.unused_casts:
+        raise TraceError(_NO_PLAIN_VALUES)
+    return Trace(inputs, tuple(tape.steps), reference, result_type)
 
 
 class _NoSuchAttributeError(TraceError, AttributeError):
-    pass
+    """It is an AttributeError for `hasattr`. If it leaves the formula, the user gets a plain TraceError."""
 
 
-def trace(function: Callable[..., Any], inputs: int) -> Trace:
-    tape = _Tape(inputs)
-    result = function(*[Value(tape, index) for index in range(inputs)])
-    if result is None or isinstance(result, tuple):
-        raise TraceError(f"the formula returned {'nothing' if result is None else 'a tuple'}; return one value")
-    return Trace(tape.inputs, tuple(tape.steps), tape.refer(result))
+class Tape:
+    """The steps that a formula has taken so far."""
 
-
-def python_scalar(value: Any) -> bool | int | float | None:
-    """The plain Python form of a real Python or NumPy scalar, or None for anything else."""
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, int | np.integer):
-        return int(value)
-    return float(value) if isinstance(value, float | np.floating | BF16.type) else None
-
-
-class _Tape:
-    def __init__(self, inputs: int) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: int, default_float: DType, operands: Sequence[Any]) -> None:
+        self._inputs, self._default_float, self._operands = inputs, default_float, operands
         self.steps: list[Step] = []
+        self.unused_casts: set[int] = set()  # see `_Cast`
 
-    def record(self, operation: str, *arguments: Any) -> "Value":
-        return self.append((operation, *map(self.refer, arguments)))
+    def record(self, operation: str, *arguments: Any, is_operator: bool = False) -> "Value":
+        """Adds an operation. Between Python scalars an operator gives a Python scalar, and a ufunc a NumPy one."""
+        references, types = zip(*map(self.refer, arguments), strict=True)
+        is_weak = is_operator and all(each.is_weak for each in types)
+        dtype = argument_type(operation, types, F64 if is_weak else self._default_float)
+        if operation == "power" and not is_float(dtype) and self._is_negative(references[1]):
+            if not is_weak:
+                raise ValueError("the formula raises integers to a negative integer power; make one of them a float")
+            dtype = F64
+        if is_weak and dtype.kind == "i":
+            dtype = I64
+        result = BOOL if OPERATIONS[operation].is_test else dtype
+        return self._append(Step(operation, references, dtype, is_weak), result)
 
-    def append(self, step: Step) -> "Value":
+    def where(self, condition: Any, *choices: Any) -> "Value":
+        if len(choices) != 2:
+            raise TraceError(f"the formula asks np.where for positions, but {_EACH_ELEMENT}; give it both choices")
+        references, types = zip(*map(self.refer, (condition, *choices)), strict=True)
+        dtype = common_type(types[1:], self._default_float)
+        return self._append(Step("where", references, dtype), dtype)
+
+    def convert(self, value: "Value", dtype: Any) -> "Value":
+        wanted = np.dtype(dtype)
+        if wanted not in CPP_NAMES:
+            raise TraceError(f"the formula converts to {wanted}; use a float, integer or bool type")
+        reference, _ = self.refer(value)
+        if wanted.metadata and wanted.metadata.get("tape") == id(self):
+            step = Step("astype_of", (reference, wanted.metadata["index"]), np.dtype(wanted.type))
+        else:
+            step = Step("astype", (reference,), np.dtype(wanted.type))
+        return self._append(step, step.dtype)
+
+    def refer(self, value: Any) -> tuple[Reference, ValueType]:
+        """Returns how a step names a value or a constant, and its type."""
+        if not isinstance(value, Value):
+            if self.unused_casts and isinstance(value, np.ndarray) and value.shape == (1,):
+                raise TraceError(_NO_PLAIN_VALUES)
+            constant = _constant(value)
+            return constant, constant.type
+        if value.tape is not self:
+            raise TraceError("the formula uses a value that it kept from another call; compute it afresh")
+        if self.unused_casts:
+            self.unused_casts.discard(value.index)
+        return value.index, value.type
+
+    def _append(self, step: Step, result: DType) -> "Value":
         if len(self.steps) == MAX_OPERATIONS:
             raise ValueError(f"the formula has more than {MAX_OPERATIONS} operations; split it into several calls")
         self.steps.append(step)
-        return Value(self, self.inputs + len(self.steps) - 1)
+        return Value(self, self._inputs + len(self.steps) - 1, ValueType(result, step.is_weak))
 
-    def refer(self, value: Any) -> Reference:
-        if isinstance(value, Value):
-            if value.tape is not self:
-                raise TraceError("the formula uses a value that it kept from another call; compute it afresh")
-            return value.index
-        # NumPy hands its scalars to a comparison as 0-d arrays.
-        constant = python_scalar(value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value)
-        if constant is not None:
-            return repr(constant)
-        if isinstance(value, np.ndarray | list) or is_cupy_array(value):
-            raise TraceError(
-                f"the formula captured an array of shape {np.shape(value)}; make it a parameter and pass it in, "
-                "as in `epilogue=formula(array)`"
-            )
-        raise TraceError(f"the formula uses {value!r}, but it can only compute with real numbers")
+    def _is_negative(self, reference: Reference) -> bool:
+        """Tells whether the host can see that an integer is negative, as it can if no array goes into it."""
+        known: list[Any] = [None, *(x if np.isscalar(x) else None for x in self._operands)]
+        known += [None] * (self._inputs - len(known))
+
+        def look_up(x: Reference) -> Any:
+            return known[x] if isinstance(x, int) else int(x.text) if x.type.dtype.kind in "iu" else None
+
+        with np.errstate(all="ignore"):
+            for step in self.steps if isinstance(reference, int) else ():
+                ufunc, values = getattr(np, step.operation, None), list(map(look_up, step.arguments))
+                is_known = isinstance(ufunc, np.ufunc) and step.dtype.kind == "i" and None not in values
+                known.append(ufunc(*values) if is_known else None)  # type: ignore[misc]
+        return bool((look_up(reference) or 0) < 0)
 
 
-class _TypeOf(NamedTuple):
-    """`x.dtype`, which is good only for `astype`."""
-
-    value: "Value"
+def _constant(value: Any) -> Constant:
+    if isinstance(value, np.ndarray) and value.ndim == 0:  # NumPy hands its scalars to a comparison in this form
+        value = value[()]
+    if isinstance(value, np.generic) and value.dtype in CPP_NAMES:
+        return Constant(repr(float(value) if is_float(value.dtype) else value.item()), ValueType(value.dtype))
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return Constant(str(value), ValueType(U64) if 0 < value < 2**64 else WEAK_TYPES[float])
+    for kind, weak in WEAK_TYPES.items():
+        if isinstance(value, kind):
+            return Constant(repr(kind(value)), weak)
+    if isinstance(value, np.ndarray | list) or is_cupy_array(value):
+        raise TraceError(
+            f"the formula captured an array of shape {np.shape(value)}; make it a parameter and pass it in, "
+            "as in `epilogue=formula(array)`"
+        )
+    raise TraceError(f"the formula uses {value!r}, but it can only compute with real numbers")
 
 
 def _operator(name: str) -> Callable[..., "Value"]:
-    return lambda self, *other: self.tape.record(name, self, *other)
+    return lambda self, *other: self.tape.record(name, self, *other, is_operator=True)
 
 
 def _operators(name: str) -> tuple[Callable[..., "Value"], ...]:
-    """The plain, reflected and in-place forms."""
+    """Returns a binary operator's plain, reflected and in-place forms."""
+    plain = _operator(name)
     return (
-        _operator(name),
-        lambda self, other: self.tape.record(name, other, self),
-        lambda self, other: self.become(self.tape.record(name, self, other)),
+        plain,
+        lambda self, other: self.tape.record(name, other, self, is_operator=True),
+        lambda self, other: plain(self, other) if self.type.is_weak else self.become(plain(self, other)),
     )
 
 
@@ -125,16 +162,16 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
 
 
 class Value:
-    """Stands in for an array."""
+    """Stands in for an array, or for a scalar that is known only at run time."""
 
-    __slots__ = ("index", "tape")
-
-    def __init__(self, tape: _Tape, index: int) -> None:
-        self.tape = tape
-        self.index = index
+    def __init__(self, tape: Tape, index: int, type: ValueType) -> None:
+        self.tape, self.index, self.type = tape, index, type
 
     def become(self, other: "Value") -> "Value":
+        """Takes another value in place. As an array would, it keeps its dtype if the two are of one kind."""
         self.index = other.index
+        if not is_same_kind(other.type.dtype, self.type.dtype):
+            self.type = other.type
         return self
 
     __add__, __radd__, __iadd__ = _operators("add")
@@ -154,14 +191,17 @@ class Value:
     __eq__, __ne__ = map(_operator, ("equal", "not_equal"))  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
 
+    def __divmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return other // self, other % self
+
     __bool__ = _refusal(
         "the formula asks whether a value is true (if, and, or, not, max, min), which differs from element to element; "
         "use np.where, &, |, ~, np.maximum or np.minimum"
     )
-    __float__ = __int__ = __index__ = __complex__ = __array__ = _refusal(
-        "the formula turns a value into a Python number or a plain array; use NumPy's functions on it "
-        "(np.exp, not math.exp), and .astype to change its type"
-    )
+    __float__ = __int__ = __index__ = __complex__ = _refusal(_NO_PLAIN_VALUES)
     __getitem__ = __iter__ = __len__ = __matmul__ = __rmatmul__ = _refusal(
         f"the formula indexes or multiplies whole arrays, but {_EACH_ELEMENT}; shape the operand before passing it in"
     )
@@ -173,26 +213,21 @@ class Value:
         )
 
     @property
-    def dtype(self) -> _TypeOf:
-        return _TypeOf(self)
+    def dtype(self) -> DType:
+        """A real dtype. It remembers whose it is, because a stored winner's fingerprint depends on that."""
+        return np.dtype(self.type.dtype, metadata={"tape": id(self.tape), "index": self.index})
 
     def astype(self, dtype: Any, copy: bool = True) -> "Value":
-        if isinstance(dtype, _TypeOf):
-            return self.tape.record("astype_of", self, dtype.value)
-        if np.dtype(dtype) not in CPP_NAMES:
-            raise TraceError(f"the formula converts to {np.dtype(dtype)}; use a float, integer or bool type")
-        return self.tape.append(("astype", self.index, np.dtype(dtype)))
+        return self.tape.convert(self, dtype)
 
     def copy(self) -> "Value":
-        return Value(self.tape, self.index)
+        return Value(self.tape, *self.tape.refer(self))  # type: ignore[arg-type]
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> "Value":
-        return _deliver(_clip(self.tape, self, min, max), out)
+        return self._apply("clip", (self, min, max), {"out": out})
 
     def round(self, decimals: int = 0, out: Any = None) -> "Value":
-        scale = 10.0**decimals
-        rounded = self.tape.record("rint", self * scale) / scale if decimals else self.tape.record("rint", self)
-        return _deliver(rounded, out)
+        return self._apply("round", (self, decimals), {"out": out})
 
     def __round__(self, decimals: int = 0) -> "Value":
         return self.round(decimals)
@@ -200,69 +235,59 @@ class Value:
     def apply_activation(self, activation: Callable[[Any], Any]) -> "Value":
         return self.tape.record(activation.__name__, self)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> "_Cast":
+        if dtype is None:
+            raise TraceError(_NO_PLAIN_VALUES)
+        return _Cast.of(self.astype(dtype))
+
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> "Value":
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _apply(self.tape, name, arguments, options)
+        return self._apply(name, arguments, options)
 
     def __array_function__(self, function: Any, _: Any, arguments: Sequence[Any], options: dict[str, Any]) -> "Value":
-        return _apply(self.tape, function.__name__, arguments, options)
+        return self._apply(function.__name__, arguments, options)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *arguments: Any, **options: Any) -> "Value":
         name = kernel.name.removeprefix("cupyx_scipy_special_").removeprefix("cupy_")
-        return _apply(self.tape, name, arguments, options)
+        return self._apply(name, arguments, options)
+
+    def _apply(self, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> "Value":
+        name, out = ALIASES.get(name, name), options.pop("out", None)
+        result: Value
+        if name in COMPOSITES:
+            result = COMPOSITES[name](self.tape, *arguments, **options)
+        elif name not in OPERATIONS:
+            raise TraceError(
+                f"the formula calls {name}, which cannot be traced: {_EACH_ELEMENT}, and may use operators, np.where, "
+                "np.clip and the usual ufuncs; compute anything else outside, and pass it in"
+            )
+        elif options:
+            raise TraceError(f"the formula calls {name} with {', '.join(options)}=; use np.where or .astype instead")
+        else:
+            result = self.tape.record(name, *arguments)
+        if out is None:
+            return result
+        place = out[0] if isinstance(out, tuple) else out
+        if not isinstance(place, Value) or not isinstance(result, Value):
+            raise TraceError(f"the formula has {name} write to arrays with out=; use the value that it returns instead")
+        return place.become(result)
 
 
-def _apply(tape: _Tape, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Value:
-    name = ALIASES.get(name, name)
-    out = options.pop("out", None)
-    if name in _COMPOSITES:
-        return _deliver(_COMPOSITES[name](tape, *arguments, **options), out)
-    if name not in OPERATIONS:
-        raise TraceError(
-            f"the formula calls {name}, which cannot be traced: {_EACH_ELEMENT}, and may use operators, np.where, "
-            "np.clip and the usual ufuncs; compute anything else outside, and pass it in"
-        )
-    if options:
-        raise TraceError(f"the formula calls {name} with {', '.join(options)}=; use np.where or .astype instead")
-    return _deliver(tape.record(name, *arguments), out)
+class _Cast(Value, np.ndarray[Any, Any]):  # type: ignore[misc]
+    """What `np.float16(x)` gives. NumPy has no hook for that call, but it passes on an array subclass from `__array__`.
 
+    `np.asarray(x, dtype)` asks in the same way and strips the subclass, which would leave the formula computing with
+    a dummy element. So a cast that no step uses is an error.
+    """
 
-def _deliver(result: Value, out: Any) -> Value:
-    if out is None:
-        return result
-    place = out[0] if isinstance(out, tuple) else out
-    if not isinstance(place, Value):
-        raise TraceError("the formula writes to an array that it captured; return the value instead")
-    return place.become(result)
+    @classmethod
+    def of(cls, value: Value) -> "_Cast":
+        cast: _Cast = np.zeros(1, value.type.dtype).view(cls)
+        Value.__init__(cast, value.tape, value.index, value.type)
+        value.tape.unused_casts.add(value.index)
+        return cast
 
-
-def _where(tape: _Tape, condition: Any, *choices: Any) -> Value:
-    if len(choices) != 2:
-        raise TraceError(f"the formula asks np.where for positions, but {_EACH_ELEMENT}; give it both choices")
-    return tape.record("where", condition, *choices)
-
-
-def _clip(tape: _Tape, x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Value:
-    for operation, bounds in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
-        for bound in bounds:
-            x = x if bound is None else tape.record(operation, x, bound)
-    return tape.record("positive", x)
-
-
-def _full_like(tape: _Tape, like: Value, fill_value: Any, dtype: Any = None) -> Value:
-    return tape.record("positive", fill_value).astype(like.dtype if dtype is None else dtype)
-
-
-_COMPOSITES: dict[str, Callable[..., Value]] = {
-    "where": _where,
-    "clip": _clip,
-    "round": lambda _, x, decimals=0: x.round(decimals),
-    "around": lambda _, x, decimals=0: x.round(decimals),
-    "astype": lambda _, x, dtype, copy=True: x.astype(dtype),
-    "full_like": _full_like,
-    "zeros_like": lambda tape, like, dtype=None: _full_like(tape, like, 0, dtype),
-    "ones_like": lambda tape, like, dtype=None: _full_like(tape, like, 1, dtype),
-    "float_power": lambda tape, x, y: tape.record("power", tape.record("multiply", x, 1.0), y),
-    **dict.fromkeys(("deg2rad", "radians"), lambda _, x: x * (np.pi / 180)),
-    **dict.fromkeys(("rad2deg", "degrees"), lambda _, x: x * (180 / np.pi)),
-}
+    def __getattribute__(self, name: str) -> Any:
+        if not name.startswith("__") and hasattr(np.ndarray, name) and not hasattr(Value, name):
+            raise AttributeError(name)  # for `__getattr__` to explain
+        return super().__getattribute__(name)

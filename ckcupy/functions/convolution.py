@@ -5,9 +5,8 @@ from typing import Any
 from ckcupy.functions.dispatch import Task, drop_in
 from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
-from ckcupy.ops.checks import integers
 from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
-from ckcupy.ops.conv.posing import Convolution, describe_conv, pose_conv
+from ckcupy.ops.conv.posing import Convolution, describe_conv, pose_conv, read_input_shape
 from ckcupy.runtime.target import Array
 
 
@@ -30,7 +29,7 @@ def conv2d(
     """Slides the filters `w` over the images `x`, without flipping them, with an epilogue fused into the same kernel.
 
     Args:
-        x: Images, with any strides. Channels that are contiguous are fastest.
+        x: Images, or one with no batch axis, with any strides. Channels that are contiguous are fastest.
         w: Filters: (K, R, S, C/groups) in "NHWC", and (K, C/groups, R, S) in "NCHW".
         stride, dilation: Each a number, or (rows, columns).
         padding: A number, (rows, columns), ((top, bottom), (left, right)), "same" or "valid".
@@ -65,7 +64,7 @@ def conv2d_backward_data(
     The options are the forward call's. Places that no filter reached get the epilogue of 0.
     """
     options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
-    shape = integers("input_shape", input_shape, 4)
+    shape = read_input_shape(input_shape)
     call = describe_conv(_pose, dy, w, out, shape, stride=stride, padding=padding, dilation=dilation, **options)
     return call, instance
 

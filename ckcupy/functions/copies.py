@@ -7,10 +7,14 @@ import numpy as np
 from ckcupy.epilogues.formula import bind, epilogue
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
 from ckcupy.ops.base import Menu
-from ckcupy.ops.call import Call, Request, chained
+from ckcupy.ops.call import Call, Request
+from ckcupy.ops.checks import as_mask
 from ckcupy.ops.copy import DevicePermute
 from ckcupy.ops.copy.permute import pose_copyto
 from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.formulas import chained
+from ckcupy.runtime.current import asarray
+from ckcupy.runtime.dtypes import I64, U64, is_float
 from ckcupy.runtime.foreign import native
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
@@ -24,48 +28,75 @@ def _constant(_: Any, value: Any) -> Any:
     return value
 
 
+@epilogue
+def _converted_where(value: Any, where: Any, dst: Any) -> Any:
+    return np.where(where, value.astype(dst.dtype), dst)
+
+
+@epilogue
+def _saturated_where(value: Any, where: Any, dst: Any) -> Any:
+    """A formula's value is fitted to 64-bit integers first, because those of `dst` would not survive as floats."""
+    if dst.dtype in (I64, U64):
+        value = np.rint(value) if is_float(value.dtype) else value
+        if value.dtype != dst.dtype:
+            value = np.minimum(value, 2**63 - 1) if value.dtype == U64 else value
+            value = (np.maximum(value, 0) if dst.dtype == U64 else value).astype(dst.dtype)
+    return np.where(where, value, dst)
+
+
 @drop_in
 def copyto(
-    dst: Array, src: Any, casting: str = "same_kind", *, epilogue: Any = None, instance: Any = None
+    dst: Array, src: Any, casting: str = "same_kind", where: Any = True, *, epilogue: Any = None, instance: Any = None
 ) -> tuple[Call, Any]:
-    """`dst[...] = epilogue(src)`, as `cupy.copyto`, and coalesced on both sides whatever the two layouts.
+    """Sets `dst[...] = epilogue(src)`, as `cupy.copyto` does. Reads and writes are coalesced in any two layouts.
 
     Args:
-        dst: It may overlap `src`.
+        dst: The array to write. It may overlap `src`.
         src: An array that broadcasts to `dst`'s shape, or a scalar.
         casting: NumPy's rule for which conversions are allowed. It does not apply to an epilogue's value.
+        where: A bool array that broadcasts to `dst`'s shape. Where it is false, `dst` keeps its value.
         epilogue: A formula for each element; see `ck.epilogue`.
         instance: A `DevicePermute`, or the name of one, to use instead of the cost model's choice.
     """
-    formula = bind(epilogue)
-    if not np.isscalar(src):
-        return Call(
-            _pose_copyto, ("src",), (src,), (formula,), (dst,), (casting,), ("dst",), returns_outs=False
-        ), instance
-    if formula is None and hasattr(dst, "dtype"):
+    formula, selection = bind(epilogue), None
+    if where is not None and not (np.isscalar(where) and where):
+        selection = (_saturated_where if formula else _converted_where)(False if np.isscalar(where) else where, dst)
+        selection = selection._replace(names=("where", "dst"))
+    if type(src) is np.ndarray and src.size == 1 and not isinstance(dst, np.ndarray):
+        src = src.flat[0]
+    if np.isscalar(src) and formula is None and hasattr(dst, "dtype"):
         np.copyto(converted := np.empty((), native(dst).dtype), src, casting)  # type: ignore[arg-type]
-        src = converted[()]
-    return Call(
-        _pose_fill, ("dst",), (dst,), (_constant(src), formula), (dst,), (), ("dst",), returns_outs=False
-    ), instance
+        src = asarray(converted) if converted.dtype.kind == "c" else converted[()]
+    if np.isscalar(src):
+        call = Call(_pose_fill, ("dst",), (dst,), (_constant(src), formula, selection), (dst,))
+    else:
+        call = Call(_pose_copyto, ("src",), (src,), (formula, selection), (dst,), (casting,))
+    return call._replace(out_names=("dst",), returns_outs=False), instance
 
 
 @drop_in
 def ascontiguousarray(x: Array, dtype: Any = None, *, instance: Any = None) -> tuple[Call, Any]:
-    """As `cupy.ascontiguousarray`: `x` in C order, and as `dtype`. If it is that already, it is not copied."""
+    """Returns `x` in C order and as `dtype`, as `cupy.ascontiguousarray` does. It copies only if it must."""
     return Call(_pose_contiguous, ("x",), (x,), (), (), (dtype,)), instance
 
 
 def _pose_copyto(request: Request, casting: str) -> Task | Delegated:
+    _check_mask(request)
     if any(x.dtype.kind == "c" for x in (*request.inputs, *request.outs)) and request.formulas[0] is None:
-        return Delegated("copyto", _COMPLEX, {"casting": casting}, lambda src, dst: (dst, src))
+        return Delegated("copyto", _COMPLEX, {}, lambda src, *rest: (rest[-1], src, casting, *rest[:-2]))
     return Task(_MENU, pose_copyto(request, casting), request.outs)
 
 
 def _pose_fill(request: Request) -> Task:
     """The destination stands in for the source, which the formula ignores, so the kernel never reads it."""
     (out,) = request.outs
+    _check_mask(request)
     return Task(_MENU, pose_copy(out, request.output(out.shape, out.dtype), chained(*request.formulas)), (out,))
+
+
+def _check_mask(request: Request) -> None:
+    if selection := request.formulas[-1]:
+        as_mask(selection.operands[0])
 
 
 def _pose_contiguous(request: Request, dtype: Any) -> Task | Delegated:

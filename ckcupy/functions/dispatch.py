@@ -11,13 +11,29 @@ import numpy as np
 from ckcupy.functions.winners import winner
 from ckcupy.ops.base import PLANS_KEPT, Menu
 from ckcupy.ops.call import Call, MisalignedError, Signature
+from ckcupy.ops.formulas import CallTracer, Traces
 from ckcupy.ops.plan import Hazards, Plan, Problem
 from ckcupy.runtime.current import target_if_array
 from ckcupy.runtime.foreign import hand_back, is_foreign, native
+from ckcupy.runtime.host import refuse_masked
 from ckcupy.runtime.target import Array, Target, element_alignment
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 
 Parameters = ParamSpec("Parameters")
+
+FORMULAS_KEPT = 64  # for one signature
+
+# For a keyword that a function lacks: what its user may have been looking for.
+_FUSED_REDUCTION = 'ck.reduce takes it, as in ck.reduce(x, "sum", pre=...) or ck.reduce(x, "min", return_indices=True)'
+_HINTS = {
+    "pre": _FUSED_REDUCTION,
+    "epilogue": _FUSED_REDUCTION,
+    "dim": "it is called axis, as in NumPy",
+    "keepdim": "it is called keepdims, as in NumPy",
+    "normalized_shape": "name those axes with axis=, such as axis=(-2, -1)",
+    "kernel_size": "it is called window",
+    "bias": "add it in the epilogue, as in epilogue=ck.epilogues.bias(b)",
+}
 
 
 class Task(NamedTuple):
@@ -34,19 +50,19 @@ class Delegated(NamedTuple):
     function: str
     reason: str
     options: dict[str, Any]
-    arrange: Callable[..., tuple[Any, ...]] | None = None  # the inputs, then the outs, as its positional arguments
+    arrange: Callable[..., tuple[Any, ...]] | None = None  # makes its positional arguments of the call's values
 
     def run(self, target: Target, call: Call) -> Any:
         function = operator.attrgetter(self.function)(target.xp)
         if self.arrange:
-            return function(*self.arrange(*call.inputs, *call.outs), **self.options)
+            return function(*self.arrange(*call.values()), **self.options)
         return function(*call.inputs, **({"out": call.outs[0]} if call.outs else {}), **self.options)
 
 
 class _Prepared(NamedTuple):
     plan: Plan
     hazards: Hazards
-    results: tuple[Tensor, ...]
+    allocators: list[Callable[[], Array]]  # one for each result
 
 
 class _Shortcut(NamedTuple):
@@ -64,11 +80,21 @@ _shortcuts: dict[Hashable, _Shortcut] = {}
 def drop_in(describe: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parameters, Any]:
     """Makes a function that describes its call, and the `instance=` that it was given, into one that carries it out."""
 
+    signature = inspect.signature(describe)
+
+    def checked(args: Any, kwargs: Any) -> tuple[Call, Any]:
+        try:
+            return describe(*args, **kwargs)
+        except TypeError:
+            for keyword in _HINTS.keys() & kwargs.keys() - signature.parameters.keys():
+                raise TypeError(f"ck.{describe.__name__} has no {keyword}=; {_HINTS[keyword]}") from None
+            raise
+
     @functools.wraps(describe)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         target = target_if_array(args[0]) if args else None
         if target is None or "epilogue" in kwargs or not target.is_active():
-            return _execute(*describe(*args, **kwargs))
+            return _execute(*checked(args, kwargs))
         look, arrays, addresses = _glance(target, (describe, target, *kwargs), (*args, *kwargs.values()))
         try:
             shortcut = _shortcuts.get(look)
@@ -81,10 +107,10 @@ def drop_in(describe: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parame
             if shortcut.outs == 1 and not shortcut.prepared.hazards.first(words):
                 shortcut.prepared.plan.run(words)
                 return arrays[shortcut.order[-1]] if shortcut.returns_outs else None
-        return _execute(*describe(*args, **kwargs), look and (look, arrays))
+        return _execute(*checked(args, kwargs), look and (look, arrays))
 
     function.describe = describe  # type: ignore[attr-defined]
-    function.__signature__ = inspect.signature(describe).replace(return_annotation=Any)  # type: ignore[attr-defined]
+    function.__signature__ = signature.replace(return_annotation=Any)  # type: ignore[attr-defined]
     return function
 
 
@@ -98,13 +124,12 @@ def described(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Cal
 
 def posed(call: Call) -> Task | Delegated:
     """What the call comes to. Nothing is compiled or run."""
-    target = call.target()
-    task: Task | Delegated = call.split(target)[0].posed(target)
+    task: Task | Delegated = call.posed(call.target())
     return task
 
 
 def forget_choices() -> None:
-    _prepare.cache_clear()
+    _prepared_for.cache_clear()
     _shortcuts.clear()
 
 
@@ -140,13 +165,9 @@ def _execute(call: Call, instance: Any, glimpse: Any = None) -> Any:
             return _execute(call, instance)
     signature, words = call.split(target)
     try:
-        prepared = _prepare(target, signature, instance)
+        prepared = _prepare_once(target, signature, call, instance)
     except MisalignedError:
         return _execute_on_copies(target, call, instance)
-    except TypeError:
-        prepared = None
-    if prepared is None:  # an argument that cannot be a cache key has not been looked at yet
-        prepared = _prepare.__wrapped__(target, signature, instance)
     if isinstance(prepared, Delegated):
         return prepared.run(target, call)
     if call.outs and prepared.hazards.first(words):
@@ -160,20 +181,46 @@ def _execute(call: Call, instance: Any, glimpse: Any = None) -> Any:
 def _run(target: Target, prepared: _Prepared, words: list[Any], outs: Sequence[Array]) -> Any:
     """With no outs, it makes them."""
     if not outs:
-        outs = [target.empty(result.shape, result.dtype) for result in prepared.results]
+        outs = [allocate() for allocate in prepared.allocators]
         words += map(target.address, outs)
     prepared.plan.run(words)
     return outs[0] if len(outs) == 1 else tuple(outs)
 
 
 @functools.lru_cache(PLANS_KEPT)
-def _prepare(target: Target, signature: Signature, instance: Any) -> _Prepared | Delegated:
-    task = signature.posed(target)
+def _prepared_for(target: Target, signature: Signature, instance: Any) -> list[tuple[Traces, _Prepared | Delegated]]:
+    """Returns the list of what has been prepared for such calls, each with the traces of its formulas."""
+    return []
+
+
+def _prepare_once(target: Target, signature: Signature, call: Call, instance: Any) -> _Prepared | Delegated:
+    try:
+        known = _prepared_for(target, signature, instance)
+    except TypeError:  # an argument cannot be a key
+        known = []
+    tracer = CallTracer(call.formulas)
+    for traces, prepared in known:
+        if not traces or tracer.agrees_with(traces):
+            return prepared
+    tracer = CallTracer(call.formulas)
+    prepared = _prepare(target, signature.posed(target, tracer), instance)
+    known[:] = (tracer.traces, prepared), *known[: FORMULAS_KEPT - 1]
+    return prepared
+
+
+def _prepare(target: Target, task: Task | Delegated, instance: Any) -> _Prepared | Delegated:
     if isinstance(task, Delegated):
         return task
     stored = winner(task.menu, task.problem, target.chip) if instance is None else None
     plan = (stored or task.menu.choose(task.problem, target.chip, instance)).plan(task.problem, target)
-    return _Prepared(plan, Hazards(task.problem), task.results)
+    return _Prepared(plan, Hazards(task.problem), [_allocator(target, result) for result in task.results])
+
+
+def _allocator(target: Target, result: Tensor) -> Callable[[], Array]:
+    order, in_c_order = result.memory_order, tuple(range(result.ndim))
+    allocate = functools.partial(target.empty, result.permuted(order).shape, result.dtype)
+    back = tuple(map(order.index, in_c_order))
+    return allocate if order == in_c_order else lambda: allocate().transpose(back)
 
 
 def _aligned(call: Call) -> Call:
@@ -182,6 +229,7 @@ def _aligned(call: Call) -> Call:
 
     def aligned(x: Any) -> Any:
         is_misaligned = isinstance(x, target.xp.ndarray) and element_alignment(target, x) < min(x.itemsize, 8)
+        refuse_masked("an argument", type(x))
         return target.scratch_copy(x) if is_misaligned else x
 
     return call.map(aligned)
@@ -198,7 +246,7 @@ def _execute_on_copies(target: Target, call: Call, instance: Any) -> Any:
 
 def _execute_on_views(call: Call, instance: Any) -> Any:
     """Serves other libraries' arrays."""
-    views = call.map(native)
+    views = call._replace(outs=tuple(map(native, call.outs, call.out_names))).map(native)
     result = _execute(views, instance)
     hand_back(views.target(), list(filter(is_foreign, call.values())), list(filter(is_foreign, call.outs)))
     return _callers_own(result, call)

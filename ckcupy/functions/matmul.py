@@ -18,7 +18,7 @@ _BATCHED = Menu((DeviceBatchedGemm, DeviceGemmStreamK), (DeviceGemm,))
 def matmul(
     a: Array, b: Array, out: Array = None, *, dtype: Any = None, epilogue: Any = None, instance: Any = None
 ) -> tuple[Call, Any]:
-    """The matrix product `a @ b`, as `cupy.matmul`, with an epilogue fused into the same kernel.
+    """Returns the matrix product `a @ b`, as `cupy.matmul` does, with an epilogue fused into the same kernel.
 
     Args:
         a, b: Vectors, matrices or batches of them, which broadcast, with any strides; or from `ck.pack_int4`.
@@ -35,7 +35,7 @@ def matmul(
 def dot(
     a: Array, b: Array, out: Array = None, *, dtype: Any = None, epilogue: Any = None, instance: Any = None
 ) -> tuple[Call, Any]:
-    """As `cupy.dot`, for arrays of up to two dimensions. It takes `ck.matmul`'s arguments."""
+    """Returns the product of arrays of up to two dimensions, as `cupy.dot` does. It takes `ck.matmul`'s arguments."""
     return describe_gemm(_pose_dot, a, b, () if out is None else (out,), bind(epilogue), dtype), instance
 
 
@@ -47,9 +47,14 @@ def _pose_matmul(request: Request, dtype: Any, packings: Packings) -> Task | Del
 
 
 def _pose_dot(request: Request, dtype: Any, packings: Packings) -> Task | Delegated:
-    if any(x.ndim == 0 for x in request.inputs) and request.formulas[0] is None and not any(packings):
+    a, b = request.inputs
+    if 0 in (a.ndim, b.ndim) and request.formulas[0] is None and not any(packings):
+        request.output(a.shape + b.shape, a.dtype)
         return Delegated("multiply", "an operand has no dimensions, so this is no matrix product", {"dtype": dtype})
     for x in request.inputs:
         if x.ndim > 2:
             raise ValueError(f"{x.name} has shape {x.shape}, but ck.dot takes at most two dimensions; use ck.matmul")
+    for out in request.outs:  # which `matmul` would fill with copies of the result
+        if out.ndim > a.ndim + b.ndim - 2 >= 0:
+            raise ValueError(f"out has shape {out.shape}, but the result has {a.ndim + b.ndim - 2} dimensions")
     return _pose_matmul(request, dtype, packings)

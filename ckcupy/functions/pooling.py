@@ -31,7 +31,7 @@ def max_pool2d(
     """The largest element of each window. A NaN wins, and padding never does.
 
     Args:
-        x: Images, with any strides.
+        x: Images, or one with no batch axis, with any strides.
         window, stride, dilation: Each a number, or (rows, columns). The stride is the window's size by default.
         padding: A number, (rows, columns), ((top, bottom), (left, right)), "same" or "valid".
         ceil_mode: Whether a last window may overhang the padded image.

@@ -1,6 +1,6 @@
-"""Reductions: `reduce`, with everything that the kernel offers, and CuPy's own, under their own signatures.
+"""Reductions: `reduce`, with everything that the kernel offers, and NumPy's own, under their own signatures.
 
-Beside CuPy's arguments each takes `instance=`: a `DeviceReduce`, or its name, in place of the cost model's choice.
+Beside NumPy's arguments each takes `instance=`: a `DeviceReduce`, or its name, in place of the cost model's choice.
 """
 
 import functools
@@ -9,23 +9,39 @@ from typing import Any
 
 import numpy as np
 
+from ckcupy.epilogues.formula import epilogue
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
 from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
 from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.ops.reduce.axes import read_axis
 from ckcupy.ops.reduce.operators import OPERATORS, Operator
-from ckcupy.ops.reduce.problem import Reduction, describe_reduce, pose_reduce
-from ckcupy.runtime.dtypes import as_dtype
+from ckcupy.ops.reduce.posing import Reduction, describe_reduce, pose_reduce
+from ckcupy.runtime.current import asarray, checked_target
+from ckcupy.runtime.dtypes import U64, as_dtype, is_float
+from ckcupy.runtime.foreign import native
 from ckcupy.runtime.target import Array
 
 _MENU = Menu((DeviceReduce,))
+
+_COMPLEX_OPTIONS = "complex arrays go to CuPy, which takes no where= or initial=; reduce .real and .imag instead"
 
 Described = tuple[Call, Any]
 
 _NANSUM = Operator("Total", lambda x: np.where(x == x, x, 0))
 _VAR = Operator("Variance", is_real=True)
 _STD = _VAR._replace(finish=np.sqrt)
+
+# How each function that takes `initial=` merges it with the result.
+_MERGES = {
+    "sum": np.add,
+    "nansum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "nanmax": np.fmax,
+    "nanmin": np.fmin,
+}
 
 
 @drop_in
@@ -45,7 +61,7 @@ def reduce(
     epilogue: Any = None,
     instance: Any = None,
 ) -> Described:
-    """`out = alpha * epilogue(op(pre(x))) + beta * out`, over any axes, in one pass.
+    """Computes `out = alpha * epilogue(op(pre(x))) + beta * out`, over any axes, in one pass.
 
     Args:
         op: "sum", "prod", "min", "max", "absmax", "mean", "norm1" or "norm2".
@@ -54,7 +70,7 @@ def reduce(
         propagate_nan: If False, "min", "max" and "absmax" skip NaNs.
         return_indices: For those three, return `(values, indices)`, and take that pair as `out`. An index is the
             row-major position within the reduced axes of the first element that wins.
-        pre: A formula for each element, before it is folded; see `ck.epilogue`.
+        pre: A formula for each element, before it is reduced; see `ck.epilogue`.
         dtype: The result's type, to which the wide value is converted once.
         epilogue: A formula for each result.
     """
@@ -74,34 +90,65 @@ def reduce(
 
 @drop_in
 def sum(
-    a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
 ) -> Described:
-    """As `cupy.sum`. Floats are summed in float32 or wider, and rounded once."""
-    return _as_cupy("sum", a, out, OPERATORS["sum"], axis, keepdims, dtype), instance
+    """Returns the sum, as `numpy.sum` does. Floats are summed in float32 or wider, and rounded once."""
+    return _as_numpy("sum", a, out, Reduction(OPERATORS["sum"], axis, keepdims, dtype), where, initial), instance
 
 
 @drop_in
 def nansum(
-    a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
 ) -> Described:
-    """As `cupy.nansum`: NaNs count as 0."""
-    return _as_cupy("nansum", a, out, _NANSUM, axis, keepdims, dtype), instance
+    """Returns the sum in which NaNs count as 0, as `numpy.nansum` does."""
+    return _as_numpy("nansum", a, out, Reduction(_NANSUM, axis, keepdims, dtype), where, initial), instance
 
 
 @drop_in
 def prod(
-    a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
 ) -> Described:
-    """As `cupy.prod`."""
-    return _as_cupy("prod", a, out, OPERATORS["prod"], axis, keepdims, dtype), instance
+    """Returns the product, as `numpy.prod` does."""
+    return _as_numpy("prod", a, out, Reduction(OPERATORS["prod"], axis, keepdims, dtype), where, initial), instance
 
 
 @drop_in
 def mean(
-    a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    instance: Any = None,
 ) -> Described:
-    """As `cupy.mean`."""
-    return _as_cupy("mean", a, out, OPERATORS["mean"], axis, keepdims, dtype), instance
+    """Returns the mean, as `numpy.mean` does."""
+    return _as_numpy("mean", a, out, Reduction(OPERATORS["mean"], axis, keepdims, dtype), where), instance
 
 
 @drop_in
@@ -113,10 +160,11 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
     *,
+    where: Any = True,
     instance: Any = None,
 ) -> Described:
-    """As `cupy.var`, in one pass, and accurate however large the mean."""
-    return _as_cupy("var", a, out, _VAR, axis, keepdims, dtype, ddof=ddof), instance
+    """Returns the variance, as `numpy.var` does, in one pass. A large mean costs no accuracy."""
+    return _as_numpy("var", a, out, Reduction(_VAR, axis, keepdims, dtype, ddof=ddof), where), instance
 
 
 @drop_in
@@ -128,60 +176,104 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
     *,
+    where: Any = True,
     instance: Any = None,
 ) -> Described:
-    """As `cupy.std`, in one pass, and accurate however large the mean."""
-    return _as_cupy("std", a, out, _STD, axis, keepdims, dtype, ddof=ddof), instance
+    """Returns the standard deviation, as `numpy.std` does, in one pass. A large mean costs no accuracy."""
+    return _as_numpy("std", a, out, Reduction(_STD, axis, keepdims, dtype, ddof=ddof), where), instance
 
 
 @drop_in
-def max(a: Array, axis: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None) -> Described:
-    """As `cupy.max`: a NaN wins."""
-    return _as_cupy("max", a, out, OPERATORS["max"], axis, keepdims), instance
+def max(
+    a: Array,
+    axis: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
+) -> Described:
+    """Returns the largest element, as `numpy.max` does. A NaN wins."""
+    options = Reduction(OPERATORS["max"], axis, keepdims)
+    return _as_numpy("max", a, out, options, where, initial), instance
 
 
 @drop_in
-def min(a: Array, axis: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None) -> Described:
-    """As `cupy.min`: a NaN wins."""
-    return _as_cupy("min", a, out, OPERATORS["min"], axis, keepdims), instance
+def min(
+    a: Array,
+    axis: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
+) -> Described:
+    """Returns the least element, as `numpy.min` does. A NaN wins."""
+    options = Reduction(OPERATORS["min"], axis, keepdims)
+    return _as_numpy("min", a, out, options, where, initial), instance
 
 
 @drop_in
-def nanmax(a: Array, axis: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None) -> Described:
-    """As `cupy.nanmax`. NaNs alone give NaN, with no warning, for which the call would have to wait."""
-    return _as_cupy("nanmax", a, out, OPERATORS["max"], axis, keepdims, propagate_nan=False), instance
+def nanmax(
+    a: Array,
+    axis: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
+) -> Described:
+    """Returns the largest element that is not NaN, as `numpy.nanmax` does. Only NaNs give NaN, with no warning."""
+    options = Reduction(OPERATORS["max"], axis, keepdims, propagate_nan=False)
+    return _as_numpy("nanmax", a, out, options, where, initial), instance
 
 
 @drop_in
-def nanmin(a: Array, axis: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None) -> Described:
-    """As `cupy.nanmin`. NaNs alone give NaN, with no warning, for which the call would have to wait."""
-    return _as_cupy("nanmin", a, out, OPERATORS["min"], axis, keepdims, propagate_nan=False), instance
+def nanmin(
+    a: Array,
+    axis: Any = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    instance: Any = None,
+) -> Described:
+    """Returns the least element that is not NaN, as `numpy.nanmin` does. Only NaNs give NaN, with no warning."""
+    options = Reduction(OPERATORS["min"], axis, keepdims, propagate_nan=False)
+    return _as_numpy("nanmin", a, out, options, where, initial), instance
 
 
 @drop_in
 def argmax(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
 ) -> Described:
-    """As `cupy.argmax`: the position of the first NaN, or else of the first largest element."""
-    return _as_cupy("argmax", a, out, OPERATORS["max"], axis, keepdims, dtype, locates=True), instance
+    """Returns the position of the first NaN, or else of the first largest element, as `cupy.argmax` does."""
+    options = Reduction(OPERATORS["max"], axis, keepdims, dtype, has_values=False, has_indices=True)
+    return _as_numpy("argmax", a, out, options), instance
 
 
 @drop_in
 def argmin(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
 ) -> Described:
-    """As `cupy.argmin`: the position of the first NaN, or else of the first least element."""
-    return _as_cupy("argmin", a, out, OPERATORS["min"], axis, keepdims, dtype, locates=True), instance
+    """Returns the position of the first NaN, or else of the first least element, as `cupy.argmin` does."""
+    options = Reduction(OPERATORS["min"], axis, keepdims, dtype, has_values=False, has_indices=True)
+    return _as_numpy("argmin", a, out, options), instance
 
 
 @drop_in
 def vector_norm(
     x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2, instance: Any = None
 ) -> Described:
-    """As `numpy.linalg.vector_norm`, for real arrays and any `ord`."""
+    """Returns the norm of a real array, as `numpy.linalg.vector_norm` does. No power overflows or underflows."""
     if not isinstance(ord, int | float | np.integer | np.floating):
         raise ValueError(f"ord is {ord!r}, which is no order for vectors; pass a number, or numpy.inf")
-    options = Reduction(_norm(float(ord)), read_axis(axis), keepdims, casts_freely=True)
+    order = 1 if ord == math.inf and 0 in getattr(x, "shape", ()) else float(ord)  # either norm of nothing is 0
+    options = Reduction(_norm(order), read_axis(axis), keepdims, casts_freely=True, keeps_order=True)
     return Call(_pose, ("x",), (x,), (), (), (options,)), instance
 
 
@@ -193,24 +285,41 @@ def _norm(order: float) -> Operator:
         return Operator("Total", lambda x: x != 0, is_real=True)
     if math.isinf(order):
         return Operator("Largest" if order > 0 else "Least", lambda x: np.abs(x * 1.0), is_real=True)
-    return Operator("Total", lambda x: np.abs(x * 1.0) ** order, lambda total: total ** (1 / order), is_real=True)
+    return Operator("Total", lambda x: np.abs(x * 1.0) ** order, lambda total: total ** (1 / order), True, order)
 
 
-def _as_cupy(
-    name: str,
-    a: Array,
-    out: Array,
-    op: Operator,
-    axis: Any,
-    keepdims: bool,
-    dtype: Any = None,
-    *,
-    propagate_nan: bool = True,
-    locates: bool = False,
-    ddof: float = 0,
-) -> Call:
-    options = Reduction(op, read_axis(axis), keepdims, dtype, propagate_nan, not locates, locates, ddof, True)
-    return Call(_pose_or_delegate, ("a",), (a,), (), () if out is None else (out,), (options, name))
+@epilogue
+def _with_initial(result: Any, initial: Any, merge: Any) -> Any:
+    would_meet_as_floats = U64 in (result.dtype, initial.dtype) and not any(
+        is_float(x.dtype) for x in (result, initial)
+    )
+    return merge(result, initial.astype(result.dtype) if would_meet_as_floats else initial)
+
+
+def _as_numpy(name: str, a: Array, out: Array, options: Reduction, where: Any = True, initial: Any = None) -> Call:
+    options = options._replace(
+        axis=read_axis(options.axis), casts_freely=True, keeps_order=options.has_values, has_initial=initial is not None
+    )
+    masks = (where,) if not np.isscalar(where) else () if where else (asarray(False),)
+    if masks and options.operator.is_extreme and initial is None:
+        raise ValueError(f"{name} has no identity, so where= needs initial=, which is the result if nothing is chosen")
+    formulas = (
+        () if initial is None else (None, _with_initial(_as_result(initial, a, out, options), _MERGES[name]), None)
+    )
+    names = ("a", "where")[: 1 + len(masks)]
+    return Call(_pose_or_delegate, names, (a, *masks), formulas, () if out is None else (out,), (options, name))
+
+
+def _as_result(initial: Any, a: Array, out: Array, options: Reduction) -> Any:
+    """Converts `initial` to the result's type, as NumPy does."""
+    if not np.isscalar(initial):
+        raise TypeError(f"initial is a {type(initial).__name__}; it must be one number")
+    name, array = ("a", native(a)) if out is None else ("out", native(out))
+    checked_target(name, array)
+    dtype = options.operator.result_type(array.dtype) if out is None else array.dtype
+    if array.dtype.kind == "c":
+        raise TypeError(_COMPLEX_OPTIONS)
+    return np.array(initial, dtype if options.dtype is None else as_dtype(options.dtype))[()]
 
 
 def _pose(request: Request, options: Reduction) -> Task:
@@ -223,5 +332,7 @@ def _pose_or_delegate(request: Request, options: Reduction, name: str) -> Task |
     )
     if all(dtype.kind != "c" for dtype in types):
         return _pose(request, options)
+    if len(request.inputs) > 1 or options.has_initial:
+        raise TypeError(_COMPLEX_OPTIONS)
     given = {"axis": options.axis, "keepdims": options.keepdims, "dtype": options.dtype, "ddof": options.ddof or None}
     return Delegated(name, "no kernel has complex numbers", {key: x for key, x in given.items() if x is not None})

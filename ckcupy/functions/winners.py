@@ -3,6 +3,7 @@
 An entry is a file of its own, replaced whole, so processes need no lock.
 """
 
+import contextlib
 import json
 import os
 import warnings
@@ -26,12 +27,13 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, chip: Chip) -> "Key":
+        problem = getattr(problem, "stored_as", None) or problem
         groups = problem.reads, problem.operands, problem.writes
         return cls(
             f"{'emulated ' * chip.emulated}{chip.name} with {chip.units} units",
             problem.summary,
             " | ".join("; ".join(map(_layout, group)) for group in groups),
-            digest(*(line for formula in problem.formulas for line in formula.body)),
+            digest(*(line for formula in problem.formulas for line in formula.fingerprint)),
         )
 
     @property
@@ -57,9 +59,9 @@ def save(entry: Entry) -> None:
     path = entry.key.path
     fields = {"format": FORMAT, **entry.key._asdict(), "instance": entry.instance, "milliseconds": entry.milliseconds}
     try:
-        if path.exists() and not _read(path):
-            content = path.read_bytes()
-            write_whole(path.with_suffix(f".{digest(content.hex())}.unread"), content)
+        with contextlib.suppress(FileNotFoundError):
+            if (content := path.read_bytes()) and not _parse(path, content):
+                write_whole(path.with_suffix(f".{digest(content.hex())}.unread"), content)
         write_whole(path, f"{json.dumps(fields, indent=1)}\n".encode())
         _unsaved.pop(path, None)
     except OSError as error:
@@ -96,19 +98,27 @@ def stored_files() -> list[Path]:
 
 def _read(path: Path) -> Entry | None:
     try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] != FORMAT:
-            _warn(f"{path} has format {fields['format']!r}, and is skipped; this version of ckcupy reads {FORMAT}")
-            return None
-        entry = Entry(
-            Key(*map(fields.__getitem__, Key._fields)), str(fields["instance"]), float(fields["milliseconds"])
-        )
-        if entry.key.path != path:
-            raise ValueError("its content does not match its name")
+        return _parse(path, path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        _warn(f"{path} is damaged, and is skipped; tune its problem again ({error!r})")
+    except OSError as error:
+        _warn(f"{path} cannot be read, and is skipped ({error.strerror})")
+        return None
+
+
+def _parse(path: Path, content: bytes) -> Entry | None:
+    try:
+        fields = json.loads(content)
+        if fields["format"] != FORMAT:
+            _warn(f"{path} has format {fields['format']!r:.40}, and is skipped; this version of ckcupy reads {FORMAT}")
+            return None
+        entry = Entry(Key(*map(fields.__getitem__, Key._fields)), fields["instance"], float(fields["milliseconds"]))
+        if entry.key.path != path:
+            raise ValueError("its content does not match its name")
+        if not all(map(str.isprintable, (*entry.key, entry.instance))):
+            raise ValueError("it holds control characters")
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        _warn(f"{path} is damaged, and is skipped; tune its problem again ({error!r:.200})")
         return None
     return entry
 

@@ -48,8 +48,7 @@ class Argument(Generic[P]):
     @classmethod
     def of(cls, call: Call) -> "Argument[Any]":
         target = call.target()
-        signature, words = call.split(target)
-        return cls(target, signature.posed(target), call, words)
+        return cls(target, call.posed(target), call, call.split(target)[1])
 
     def reused_outputs(self) -> list[Array]:
         """The outputs whose old contents are read."""

@@ -1,39 +1,34 @@
 """Splits a call in two: a signature, from which a plan is made once, and the words that change from call to call."""
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckcupy.epilogues.codegen import TypedFormula, identity, specialise
 from ckcupy.epilogues.formula import BoundFormula
-from ckcupy.epilogues.tracer import Trace, trace
+from ckcupy.ops.formulas import CallTracer, UntypedFormula
 from ckcupy.runtime.current import target_of, wrong_array
-from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, DType, as_dtype, is_float, require_kernel_type
+from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, as_dtype, is_float, require_kernel_type
+from ckcupy.runtime.host import is_masked
 from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
 MAX_DIMENSIONS = 32
-_SCALAR_TYPES = {bool: BOOL, int: I64, float: F64}
+_SCALAR_TYPES: dict[type, DType] = {  # as they reach a kernel
+    bool: BOOL,
+    int: I64,
+    float: F64,
+    **{dtype.type: F64 if is_float(dtype) else U64 if dtype == U64 else I64 for dtype in CPP_NAMES},
+    np.longlong: I64,
+    np.ulonglong: U64,
+}
 
 
 class MisalignedError(ValueError):
     """An array's elements do not lie on multiples of their size, so no kernel can touch them."""
-
-
-class TracedFormula(NamedTuple):
-    trace: Trace
-    operands: tuple[Tensor | Scalar, ...]
-
-
-def chained(*formulas: TracedFormula | Callable[[Any], Any] | None) -> TracedFormula | None:
-    """One formula that applies each in turn. A plain function has no operands, and None does nothing."""
-    parts = [x if isinstance(x, TracedFormula) else TracedFormula(trace(x, 1), ()) for x in formulas if x]
-    if not parts:
-        return None
-    return TracedFormula(functools.reduce(Trace.then, (x.trace for x in parts)), sum((x.operands for x in parts), ()))
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,7 @@ class Request:
     """A call's arrays without their addresses."""
 
     inputs: tuple[Tensor, ...]
-    formulas: tuple[TracedFormula | None, ...]
+    formulas: tuple[UntypedFormula | None, ...]
     outs: tuple[Tensor, ...]  # empty if the results are to be allocated
     first_out_slot: int
 
@@ -75,59 +70,27 @@ class Request:
         return out
 
 
-class Epilogue(NamedTuple):
-    """What becomes of each sum: the formula, and its operands broadcast to the result's shape."""
-
-    formula: TypedFormula
-    operands: tuple[Tensor | Scalar, ...]
-
-    @property
-    def arrays(self) -> tuple[Tensor, ...]:
-        return tuple(x for x in self.operands if isinstance(x, Tensor))
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Epilogue":
-        return Epilogue(self.formula, tuple(change(x) if isinstance(x, Tensor) else x for x in self.operands))
-
-    @classmethod
-    def of(cls, traced: TracedFormula | None, sums: DType, result: Tensor, *, is_type_given: bool) -> "Epilogue":
-        if traced is None:
-            if is_float(sums) and not is_float(result.dtype):
-                raise TypeError(
-                    f"{result.name} would be {result.dtype}, but the sums are {sums}; choose a type of the same kind, "
-                    "or pass an epilogue, whose value is rounded and saturated: `epilogue=lambda acc: acc`"
-                )
-            return cls(identity(sums), ())
-        formula = specialise(traced.trace, sums, traced.operands, result.dtype)
-        if formula.is_float and not is_float(result.dtype) and not is_type_given:
-            raise TypeError(
-                f"the operands are {result.dtype}, but the epilogue's value is a float; "
-                "say what the result should be with dtype= or out="
-            )
-        return cls(
-            formula, tuple(x.broadcast_to(result.shape) if isinstance(x, Tensor) else x for x in traced.operands)
-        )
-
-
 class Signature(NamedTuple):
-    """All of a call that its plan depends on."""
+    """All of a call that its plan depends on, but for what its formulas do."""
 
     pose: Callable[..., Any]
     options: tuple[Hashable, ...]
     names: tuple[str, ...]
     input_count: int
-    traces: tuple[Trace | None, ...]
+    operand_counts: tuple[int | None, ...]  # of each formula; None where there is no formula
     layouts: tuple[Any, ...]
 
-    def posed(self, target: Target) -> Any:
+    def posed(self, target: Target, tracer: CallTracer) -> Any:
         """Checks the arguments, and returns what `pose` makes of them."""
-        out_slot = self.input_count + sum(x.inputs - 1 for x in self.traces if x)
+        out_slot = self.input_count + sum(filter(None, self.operand_counts))
         values = iter(
             _read_layout(target, name, slot, layout, is_operand=self.input_count <= slot < out_slot)
             for slot, (name, layout) in enumerate(zip(self.names, self.layouts, strict=False))
         )
-        inputs: Any = tuple(next(values) for _ in range(self.input_count))
+        inputs: Any = tuple(islice(values, self.input_count))
         formulas = tuple(
-            TracedFormula(x, tuple(next(values) for _ in range(x.inputs - 1))) if x else None for x in self.traces
+            None if count is None else UntypedFormula(partial(tracer.trace, index), tuple(islice(values, count)))
+            for index, count in enumerate(self.operand_counts)
         )
         outs: Any = tuple(values)
         return self.pose(Request(inputs, formulas, outs, out_slot), *self.options)
@@ -158,21 +121,25 @@ class Call(NamedTuple):
             inputs=tuple(map(change, self.inputs)), formulas=formulas, outs=tuple(map(change, self.outs))
         )
 
+    def posed(self, target: Target) -> Any:
+        """Checks the arguments, and returns what `pose` makes of them."""
+        return self.split(target)[0].posed(target, CallTracer(self.formulas))
+
     def split(self, target: Target) -> tuple[Signature, list[Any]]:
         """This runs at every call, so it only describes. What is wrong is found when the signature is first posed."""
         names, values = self.input_names, self.inputs
-        traces: list[Trace | None] = []
+        counts: list[int | None] = []
         for formula in self.formulas:
             if formula is None:
-                traces.append(None)
+                counts.append(None)
             else:
-                traces.append(formula.trace())
+                counts.append(len(formula.operands))
                 names, values = names + formula.names, values + formula.operands
         array_type, address_of = target.xp.ndarray, target.address
         layouts: list[Any] = []
         words = []
         for x in values + self.outs:
-            if isinstance(x, array_type):
+            if type(x) is array_type or (isinstance(x, array_type) and not is_masked(type(x))):
                 address = address_of(x)
                 layouts.append((x.shape, x.strides, x.dtype, address % WIDEST_ACCESS if address >= 0 else None))
                 words.append(address)
@@ -181,7 +148,7 @@ class Call(NamedTuple):
                 words.append(x)
         if target.chip.emulated:
             _check_writable(self.out_names, self.outs)
-        signature = self.pose, self.options, names + self.out_names, len(self.inputs), tuple(traces), tuple(layouts)
+        signature = self.pose, self.options, names + self.out_names, len(self.inputs), tuple(counts), tuple(layouts)
         return Signature._make(signature), words
 
 
@@ -210,7 +177,7 @@ def _read_layout(target: Target, name: str, slot: int, layout: Any, *, is_operan
         raise ValueError(f"{name} is on another device than the call's first array; copy it there with cupy.asarray")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}, so merge some")
-    if is_operand or dtype.kind != "c":  # CuPy serves complex inputs
+    if dtype.kind != "c":  # a call with a complex array is handed to CuPy, or refused when it is posed
         require_kernel_type(name, dtype)
     byte_strides = [0 if length == 1 else stride for length, stride in zip(shape, byte_strides, strict=True)]
     if dtype in CPP_NAMES and any(offset % dtype.itemsize for offset in (misalignment, *byte_strides)):

@@ -4,7 +4,11 @@ import operator
 from collections.abc import Collection
 from typing import Any, TypeVar
 
+from ckcupy.runtime.dtypes import BOOL
+from ckcupy.runtime.tensors import Scalar, Tensor
+
 T = TypeVar("T")
+Mask = TypeVar("Mask", bound=Tensor | Scalar)
 
 
 def integers(name: str, values: Any, count: int) -> tuple[int, ...]:
@@ -17,9 +21,16 @@ def integers(name: str, values: Any, count: int) -> tuple[int, ...]:
     return numbers
 
 
+def for_both(value: Any) -> Any:
+    """Reads an option for two axes. One value, alone or in a tuple, stands for both."""
+    if not isinstance(value, Collection):
+        return value, value
+    return (*value, *value) if len(value) == 1 else value
+
+
 def positive_pair(name: str, value: Any) -> tuple[int, int]:
     """Two integers, or one that stands for both."""
-    first, second = integers(name, value if isinstance(value, Collection) else (value, value), 2)
+    first, second = integers(name, for_both(value), 2)
     if min(first, second) < 1:
         raise ValueError(f"{name} is {value!r}; it must be positive")
     return first, second
@@ -30,3 +41,9 @@ def one_of(name: str, value: Any, choices: Collection[T]) -> T:
         if value == choice:
             return choice
     raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
+
+
+def as_mask(where: Mask) -> Mask:
+    if where.dtype != BOOL:
+        raise TypeError(f"{where.name} is {where.dtype}, but it must be bool; pass a comparison, such as where != 0")
+    return where

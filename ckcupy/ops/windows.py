@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.ops.checks import for_both, integers, one_of, positive_pair
 from ckcupy.runtime.launch import Fields
 from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div, spelled
 
 LAYOUTS = "NHWC", "NCHW"
+IMAGE_RANK = 3
 
 Pair = tuple[int, int]
 
@@ -71,11 +72,16 @@ def described(sweeps: Iterable[Sweep]) -> str:
     return f"window {taps}, stride {stride}, dilation {dilation}, padding {before} and {after}"
 
 
+def in_batch(x: Tensor) -> Tensor:
+    """Returns an image with no batch axis as a batch of one, and anything else as it is."""
+    return x.with_new_axis(0) if x.ndim == IMAGE_RANK else x
+
+
 def image_axes(x: Tensor, layout: Any) -> tuple[int, ...]:
-    """The axes of N, H, W and C."""
+    """Returns the axes of N, H, W and C in `in_batch(x)`."""
     layout = one_of("layout", layout, LAYOUTS)
-    if x.ndim != 4:
-        raise ValueError(f"{x.name} has shape {x.shape}, but it must have the 4 axes {layout}; x[None] adds a batch")
+    if in_batch(x).ndim != len(layout):
+        raise ValueError(f"{x.name} has shape {x.shape}, but it must have the axes {layout}, or those without N")
     return tuple(map(layout.index, "NHWC"))
 
 
@@ -91,7 +97,7 @@ def require_channel_axis(operands: Iterable[Tensor | Scalar], layout: str) -> No
 def _read_padding(padding: Any) -> tuple[Pair, Pair] | str:
     if isinstance(padding, str):
         return one_of("padding", padding, ("same", "valid"))
-    sides = padding if isinstance(padding, tuple | list) else (padding, padding)
+    sides = for_both(padding) if isinstance(padding, tuple | list) else (padding, padding)
     pairs = [integers("padding", x if isinstance(x, tuple | list) else (x, x), 2) for x in sides]
     if len(pairs) != 2 or min(map(min, pairs)) < 0:
         raise ValueError(

@@ -29,7 +29,7 @@ def fold(x: Estimate, op: str, axes: Sequence[int], *, keepdims: bool = False, p
     count = math.prod(x.value.shape[axis] for axis in axes)
     if op in ("mean", "var", "norm1", "norm2"):
         x = Estimate(x.value.astype(np.float64), x.error, x.epsilon)
-    growth = 4 * math.sqrt(count) * x.epsilon * (x.dtype.kind == "f")
+    growth = 4 * math.sqrt(count) * x.epsilon * (x.value.dtype.kind == "f")
     error = np.broadcast_to(x.error, x.value.shape)
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -43,8 +43,25 @@ def fold(x: Estimate, op: str, axes: Sequence[int], *, keepdims: bool = False, p
         if op == "var":
             return Estimate(value := x.value.var(**over), (growth + 8 * x.epsilon) * value, x.epsilon)
         if op == "norm2":
-            return np.sqrt(fold(x * x, "sum", axes, keepdims=keepdims))  # type: ignore[no-any-return]
+            root: Any = np.sqrt(fold(x * x, "sum", axes, keepdims=keepdims))
+            return root  # type: ignore[no-any-return]
         return fold(abs(x), {"absmax": "max", "norm1": "sum"}[op], axes, keepdims=keepdims, propagate_nan=propagate_nan)
+
+
+def masked_fold(x: Estimate, op: str, axes: Sequence[int], where: Any, ddof: float = 0, **options: Any) -> Estimate:
+    """Returns `fold` of the terms at which `where` is true. The least or largest of no terms is the type's limit."""
+    where, is_float = np.broadcast_to(where, x.value.shape), x.value.dtype.kind == "f"
+    count = where.sum(tuple(axes), keepdims=options["keepdims"])
+    if op == "var":
+        deviations = x - masked_fold(x, "mean", axes, where, keepdims=True).value
+        return masked_fold(deviations * deviations, "sum", axes, where, **options) / np.maximum(count - ddof, 0.0)  # type: ignore[no-any-return]
+    value = x.value.astype(np.float64 if op == "mean" else np.int64 if x.value.dtype == bool else x.value.dtype)
+    low, high = (
+        (-np.inf, np.inf) if is_float or op == "mean" else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
+    )
+    neutral = np.array({"prod": 1, "min": high, "max": low}.get(op, 0), value.dtype)
+    chosen = Estimate(np.where(where, value, neutral), np.where(where, x.error, 0), x.epsilon)
+    return fold(chosen, "sum", axes, **options) / count if op == "mean" else fold(chosen, op, axes, **options)
 
 
 def indices(x: NDArray[Any], op: str, axes: Sequence[int], *, propagate_nan: bool = True) -> NDArray[Any]:

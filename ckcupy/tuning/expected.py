@@ -41,7 +41,8 @@ def _expected(problem: Any, call: Call) -> list[Expected]:
 def _(problem: GemmProblem, call: Call) -> list[Expected]:
     packings: Any = call.options[1]
     a, b = (PackedInt4(x, packing).unpack() if packing else x for x, packing in zip(call.inputs, packings, strict=True))
-    return [_finished(reference.gemm.bilinear(np.matmul, a, b, problem.k, problem.e.dtype), call.formulas, call)]
+    sums = reference.gemm.bilinear(np.matmul, a, b, problem.k, problem.e.dtype)
+    return [_finished(sums.with_dtype(problem.sums), call.formulas, call)]
 
 
 @_expected.register
@@ -50,14 +51,12 @@ def _(problem: ConvProblem, call: Call) -> list[Expected]:
     order, out = _channels_last(options.layout), call.outs[0]
     padding = [(sweep.before, sweep.after) for sweep in problem.sweeps]
     convolution = reference.conv.Convolution(options.window.stride, padding, options.window.dilation, options.groups)
-    w, shape = call.inputs[1].transpose(order), (1, *(out.shape[axis] for axis in order[1:]))
+    w, shape = call.inputs[1].transpose(order), (1, *(out.shape[axis - len(order)] for axis in order[1:]))
 
     def sums(x: Any) -> Estimate:
-        return (
-            convolution.backward(x, w, shape, out.dtype)
-            if problem.is_backward
-            else convolution.forward(x, w, out.dtype)
-        )
+        if problem.is_backward:
+            return convolution.backward(x, w, shape, out.dtype).with_dtype(problem.sums)
+        return convolution.forward(x, w, out.dtype).with_dtype(problem.sums)
 
     return [_by_images(sums, call, options.layout)]
 
@@ -70,7 +69,8 @@ def _(problem: PoolProblem, call: Call) -> list[Expected]:
     def pooled(op: str, x: Any) -> Estimate:
         geometry = window.taps, window.stride, padding, window.dilation
         counting = {"ceil_mode": options.ceil_mode, "count_include_pad": options.count_include_pad}
-        return reference.reduce.pool(x, op, call.outs[0].dtype, *geometry, **counting)
+        value = reference.reduce.pool(x, op, call.outs[0].dtype, *geometry, **counting)
+        return _accumulated(value, problem.fold.value, op == "max", call)
 
     calls = {options.op: call, "argmax": call._replace(formulas=(), outs=call.outs[1:])}
     return [_by_images(functools.partial(pooled, op), x, options.layout) for op, x in calls.items() if x.outs]
@@ -84,14 +84,18 @@ def _(problem: ReduceProblem, call: Call) -> list[Expected]:
         terms = terms.astype(F64 if is_float(np.dtype(options.dtype)) else options.dtype)
     terms, results = op.term(terms) if op.term else terms, []
     if options.has_values:
-        value = reference.reduce.fold(
-            terms, fold, problem.axes, keepdims=options.keepdims, propagate_nan=options.propagate_nan
-        )
-        if options.ddof:
-            value = value * (np.float64(problem.divisor + options.ddof) / problem.divisor)
-        is_truncated = options.casts_freely and not is_float(call.outs[0].dtype)
-        value = op.finish(value) if op.finish else value
-        results.append(_finished(value.astype(call.outs[0].dtype) if is_truncated else value, call.formulas[1:], call))
+        how = {"keepdims": options.keepdims, "propagate_nan": options.propagate_nan}
+        if problem.mask:
+            value = reference.reduce.masked_fold(terms, fold, problem.axes, call.inputs[1], options.ddof, **how)
+        else:
+            value = reference.reduce.fold(terms, fold, problem.axes, **how)
+            if options.ddof:
+                value = value * (np.float64(problem.divisor + options.ddof) / problem.divisor)
+        value = _accumulated(op.finish(value) if op.finish else value, problem.fold.value, op.is_extreme, call)
+        if options.casts_freely and not is_float(dtype := call.outs[0].dtype):  # it wraps, as NumPy's does
+            results.append(_finished(_through(value, call.formulas[1:], dtype).astype(dtype), (), call))
+        else:
+            results.append(_finished(value, call.formulas[1:], call))
     if options.has_indices:
         compared = terms.value.astype(problem.fold.term)  # terms that round to one value are ties
         places = reference.reduce.indices(compared, fold, problem.axes, propagate_nan=options.propagate_nan)
@@ -120,7 +124,13 @@ def _(problem: CopyProblem, call: Call) -> list[Expected]:
 
 def _entering(x: Any, result_type: DType) -> Estimate:
     exact = reference.reduce.exactly(x, result_type)
-    return replace(exact, value=x) if x.dtype == bool else exact
+    return (replace(exact, value=x) if x.dtype == bool else exact).with_dtype(x.dtype)
+
+
+def _accumulated(value: Estimate, accumulator: DType, is_element: bool, call: Call) -> Estimate:
+    """Gives a reduced value the type that its epilogue sees. The least or largest of integers keeps their type."""
+    element = call.inputs[0].dtype
+    return value.with_dtype(element if is_element and not (is_float(element) or is_float(accumulator)) else accumulator)
 
 
 def _terms(call: Call, shape: tuple[int, ...]) -> Estimate:
@@ -149,9 +159,10 @@ def _by_images(compute: Callable[[Any], Estimate], call: Call, layout: str) -> E
     order, shape = _channels_last(layout), call.outs[0].shape
 
     def part(image: slice) -> Expected:
-        result = compute(call.inputs[0][image].transpose(order))
+        result = compute(np.array(call.inputs[0][image], ndmin=len(order)).transpose(order))
         value, error = (
-            np.broadcast_to(x, result.value.shape).transpose(np.argsort(order)) for x in (result.value, result.error)
+            np.broadcast_to(x, result.value.shape).transpose(np.argsort(order)).reshape(-1, *shape[1:])
+            for x in (result.value, result.error)
         )
         formulas = (
             x._replace(operands=tuple(np.broadcast_to(y, shape)[image] if np.ndim(y) else y for y in x.operands))
@@ -160,4 +171,4 @@ def _by_images(compute: Callable[[Any], Estimate], call: Call, layout: str) -> E
         )
         return _finished(replace(result, value=value, error=error), formulas, call)
 
-    return Expected.by_parts(part, shape[0])
+    return Expected.by_parts(part, shape[0]) if len(shape) == len(order) else part(slice(None))

@@ -4,34 +4,15 @@
 //   over_lanes(state, lanes)   the merged state of that many neighbouring lanes, a power of two, in each of them
 //   Scale(own, whole, row)     made from that state and the row's, it turns each of those values into its result
 #pragma once
-#include "reduce/folds.h"
+#include "norm/squares.h"
 
 namespace ck {
-
-struct RowParams {
-  double reciprocal_length, epsilon;
-
-  template <class T>
-  CK_DEVICE T reciprocal_root_mean(T squares) const {
-    return 1 / math::sqrt(squares * T(reciprocal_length) + T(epsilon));
-  }
-};
 
 template <class T, int N>
 CK_DEVICE void fill_from(int first, Array<T, N>& values, T filler) {
   if (first == N) return;
   CK_UNROLL
   for (int i = 0; i < N; ++i) values[i] = i < first ? values[i] : filler;
-}
-
-// The sum of term(value), in a few chains, which need fewer registers than a tree.
-template <class T, int N, class Term>
-CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
-  constexpr int CHAINS = lesser(N, 4);
-  Array<T, CHAINS> sums = repeat<CHAINS>(-T(0));
-  CK_UNROLL
-  for (int i = 0; i < N; ++i) sums[i % CHAINS] += term(values[i]);
-  return merge_all<Total<T>, true>(sums);
 }
 
 template <class Fold, class T>
@@ -84,7 +65,8 @@ struct Softmax {
   static CK_DEVICE T exp(T x) { return QUICK ? quick_exp(x) : math::exp(x); }
 };
 
-template <class T>
+// `Keeping` is from norm/squares.h.
+template <class T, class Keeping>
 struct LayerNorm : Variance<T> {
   using State = typename Variance<T>::State;
 
@@ -96,12 +78,16 @@ struct LayerNorm : Variance<T> {
     fill_from(count, values, T(0));
     const T mean = share(sum_of(values, [](T value) { return value; }), T(count));
     fill_from(count, values, mean);
-    return {T(count), pivot, mean, sum_of(values, [&](T value) { return (value - mean) * (value - mean); })};
+    return {T(count), pivot, mean, Keeping::of(values, [&](T value) { return value - mean; })};
   }
 
   template <bool IN_ORDER>
   static CK_DEVICE State merge(State a, State b) {
-    return Variance<T>::blend(a, b, share(b.count, a.count + b.count));
+    const T weight = share(b.count, a.count + b.count);
+    State both = Variance<T>::blend(a, b, weight);
+    const auto between = Keeping::weighted(Variance<T>::gap(a, b), weight * a.count);
+    both.squares = Keeping::kept(Keeping::sum(a.squares) + Keeping::sum(b.squares) + between);
+    return both;
   }
 
   // The first lane's pivot serves all: no lane has terms unless that one has.
@@ -109,7 +95,8 @@ struct LayerNorm : Variance<T> {
     const T pivot = exchange(own.pivot, lane_index() & (lanes - 1)), own_mean = own.pivot - pivot + own.mean;
     const T count = fold_lanes<Total<T>>(own.count, lanes);
     const T mean = share(fold_lanes<Total<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
-    return {count, pivot, mean, fold_lanes<Total<T>>(own.squares + own.count * gap * gap, lanes)};
+    const auto squares = Keeping::sum(own.squares) + Keeping::weighted(gap, own.count);
+    return {count, pivot, mean, squares_over_lanes<Keeping>(squares, lanes)};
   }
 
   static CK_DEVICE T share(T part, T count) {
@@ -121,25 +108,30 @@ struct LayerNorm : Variance<T> {
     T mean, factor;  // the mean is relative to this thread's pivot, as its values are
 
     CK_DEVICE Scale(State own, State whole, RowParams row)
-        : mean(whole.pivot - own.pivot + whole.mean), factor(row.reciprocal_root_mean(whole.squares)) {}
+        : mean(whole.pivot - own.pivot + whole.mean), factor(Keeping::reciprocal_root_mean(whole.squares, row)) {}
     CK_DEVICE T operator()(T value) const { return (value - mean) * factor; }
   };
 };
 
-template <class T>
+template <class T, class Keeping>
 struct RmsNorm : Total<T> {
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, int count) {
     fill_from(count, values, T(0));
-    return sum_of(values, [](T value) { return value * value; });
+    return Keeping::of(values, [](T value) { return value; });
   }
 
-  static CK_DEVICE T over_lanes(T own, u32 lanes) { return fold_lanes<Total<T>>(own, lanes); }
+  template <bool IN_ORDER>
+  static CK_DEVICE T merge(T a, T b) {
+    return Keeping::kept(Keeping::sum(a) + Keeping::sum(b));
+  }
+
+  static CK_DEVICE T over_lanes(T own, u32 lanes) { return squares_over_lanes<Keeping>(Keeping::sum(own), lanes); }
 
   struct Scale {
     T factor;
 
-    CK_DEVICE Scale(T, T squares, RowParams row) : factor(row.reciprocal_root_mean(squares)) {}
+    CK_DEVICE Scale(T, T squares, RowParams row) : factor(Keeping::reciprocal_root_mean(squares, row)) {}
     CK_DEVICE T operator()(T value) const { return value * factor; }
   };
 };

@@ -114,10 +114,15 @@ struct Variance {
 
   // `weight` is b's share of the terms.
   static CK_DEVICE State blend(State a, State b, T weight) {
+    const T pivot = a.count == 0 ? b.pivot : a.pivot, shift = gap(a, b) * weight;
+    return {a.count + b.count, pivot, a.mean + shift, a.squares + b.squares + gap(a, b) * (shift * a.count)};
+  }
+
+  // How far b's mean lies above a's.
+  static CK_DEVICE T gap(State a, State b) {
     if (a.count == 0) a.pivot = b.pivot;
     if (b.count == 0) b.pivot = a.pivot;
-    const T gap = (b.pivot - a.pivot) + (b.mean + -a.mean), shift = gap * weight;
-    return {a.count + b.count, a.pivot, a.mean + shift, a.squares + b.squares + gap * (shift * a.count)};
+    return (b.pivot - a.pivot) + (b.mean + -a.mean);
   }
 };
 

@@ -77,7 +77,7 @@ WHOLE = [0, 1, -1, 2, 3, -7, 63, 64, 2**40 + 1, -(2**63), 2**63 - 1]
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
 def test_every_ufunc(either, dtype):
     """One kernel has them all, and a scalar picks one."""
-    skipped = (Rule.REAL, Rule.ROUNDING) if dtype == "i8" else (Rule.BITS, Rule.SHIFT)
+    skipped = (Rule.REAL, Rule.DOUBLE) if dtype == "i8" else (Rule.BITS, Rule.SHIFT)
     ufuncs = [ufunc for ufunc in UFUNCS if OPERATIONS[ufunc.__name__].rule not in skipped]
 
     @ck.epilogue
@@ -93,6 +93,7 @@ def test_every_ufunc(either, dtype):
             expected = ufunc(*(z if dtype == "i8" else z.astype("f8") for z in (x, second)[: ufunc.nin])).astype(dtype)
         result = through(np.zeros_like(x), pick(place(x), place(second), number))
         if dtype == "i8":
+            expected = np.where(x == 0, 0, expected) if ufunc is np.reciprocal else expected  # NumPy's is undefined
             np.testing.assert_array_equal(result, expected, ufunc.__name__)
         else:
             np.testing.assert_allclose(result, expected, 4 * np.finfo(dtype).eps, err_msg=ufunc.__name__)
@@ -193,12 +194,20 @@ CAPTURED = np.ones(3)
         (lambda x: x + CAPTURED, "captured an array.*make it a parameter"),
         (lambda x: x & 1, "bitwise_and to a float"),
         (lambda x: x * 1j, "real numbers"),
+        (lambda x: x.argmin(1), r"uses \.argmin"),
+        (lambda x: np.asarray(x, "f2") + 1, "plain array"),
         (lambda x: None, "returned nothing"),
     ],
 )
 def test_what_cannot_be_traced_names_the_way_out(emulator, formula, message):
-    with pytest.raises(ck.TraceError, match=message):
+    with pytest.raises(ck.TraceError, match=message) as caught:
         through(np.ones(3, "f4"), formula)
+    assert caught.type is ck.TraceError
+
+
+def test_a_lambda_with_an_operand_is_told_what_to_write(emulator):
+    with pytest.raises(TypeError, match=r"epilogue=ck\.epilogue\(lambda \.\.\.\)\(\.\.\.\)"):
+        through(np.ones(3, "f4"), lambda x, bias: x + bias)
 
 
 def test_limits(emulator):

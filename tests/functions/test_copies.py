@@ -76,6 +76,29 @@ def test_broadcasting_and_scalars(either):
     assert_equal(out.get(), 9)
 
 
+def test_fills(either):
+    for dtype, value in [("c8", 0), ("c16", 1 + 2j), ("u8", 2**64 - 1), ("f4", np.array([[2.5]], "f4"))]:
+        out = ck.asarray(np.ones(3, dtype))
+        ck.copyto(out, value, "unsafe")
+        np.testing.assert_array_equal(ck.asnumpy(out), np.full(3, np.ravel(value)[0], dtype))
+
+
+def test_where_keeps_every_bit_of_the_rest(either):
+    big, where = 2**62 + 1, ck.asarray(np.array([True, False, True]))
+    source, out = ck.asarray(np.array([2.5, 7, -1e30], "f4")), ck.asarray(np.full(3, big))
+    ck.copyto(out, source, where=where, epilogue=lambda x: x + 1)
+    assert ck.asnumpy(out).tolist() == [4, big, -(2**63)]
+    ck.copyto(out, source[:1], "unsafe", where)
+    assert ck.asnumpy(out).tolist() == [2, big, 2]
+    ck.copyto(out, 9, where=where)
+    ck.copyto(out, 0, where=False)
+    assert ck.asnumpy(out).tolist() == [9, big, 9]
+    ck.copyto(z := ck.asarray(np.ones(3, "c8")), 2j, where=where)
+    assert ck.asnumpy(z).tolist() == [2j, 1, 2j]
+    with pytest.raises(TypeError, match="where is float32, but it must be bool"):
+        ck.copyto(out, 0, where=source)
+
+
 def test_overlapping_arrays_copy_as_if_apart(either):
     x = place(ar(99, 99, dtype="i4"))
     ck.copyto(x, x.T)

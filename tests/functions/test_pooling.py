@@ -113,7 +113,7 @@ def test_bad_input_is_named_and_writes_nothing(either, window, options, error, m
 
 
 def test_shapes_that_need_a_hint(emulator):
-    with pytest.raises(ValueError, match=r"x\[None\]"):
-        ck.max_pool2d(ar(4, 4, 2), 2)
+    with pytest.raises(ValueError, match="must have the axes NHWC, or those without N"):
+        ck.max_pool2d(ar(4, 4), 2)
     with pytest.raises(ValueError, match=r"b\[:, None, None\]"):
         ck.max_pool2d(ar(1, 2, 4, 4), 2, layout="NCHW", epilogue=ck.epilogues.bias(ar(2)))

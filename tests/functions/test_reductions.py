@@ -105,11 +105,11 @@ def test_reduce_with_scales_and_indices(target, op, case, propagate_nan, method,
         assert_equal(indices.get().reshape(expected.shape), expected)
 
 
-def test_signatures_are_cupys():
+def test_signatures_start_as_cupys():
     cupy = pytest.importorskip("cupy")
     for name in FUNCTIONS[:-1]:
         ours, theirs = (inspect.signature(getattr(module, name)).parameters.values() for module in (ck, cupy))
-        assert [(x.name, x.default) for x in ours] == [(x.name, x.default) for x in theirs] + [("instance", None)]
+        assert [(x.name, x.default) for x in ours][: len(theirs)] == [(x.name, x.default) for x in theirs]
 
 
 @ck.epilogue
@@ -231,6 +231,84 @@ def test_vector_norms(either, order):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "options"),
+    [
+        ("sum", "f2", {"initial": 2.5}),
+        ("sum", "u1", {"initial": 3, "dtype": "i1"}),
+        ("sum", "i2", {"initial": 1.5, "dtype": "f4"}),
+        ("nansum", "f4", {}),
+        ("prod", "i4", {"initial": -2}),
+        ("mean", "i1", {}),
+        ("std", "f4", {"ddof": 1}),
+        ("max", "i1", {"initial": -100}),
+        ("nanmin", "f4", {"initial": 0.5}),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_where_and_initial(either, name, dtype, options):
+    x, where = sample((70, 300), dtype), sample((70, 300), "?")
+    where[0] = False
+    if is_float(x.dtype):
+        x[:, 7], where[:, 7] = np.nan, "nan" in name
+    exact = getattr(np, name)(x.astype("f8") if is_float(x.dtype) else x, 1, where=where, **options)
+    arguments = getattr(ck, name), place(x), 1
+    for instance in (None, ck.DeviceReduce(method="multiblock_two_call")):
+        result = ck.asnumpy(arguments[0](*arguments[1:], where=place(where), instance=instance, **options))
+        assert result.dtype == getattr(np, name)(x, 1, where=where, **options).dtype
+        np.testing.assert_allclose(result, exact, {2: 1e-3, 4: 1e-5, 8: 1e-14}.get(result.itemsize, 0), 1e-5)
+    ck.tune(*arguments, where=place(where), instances=[instance], save=False, **options)
+
+
+def test_where_may_be_a_scalar_or_broadcast(either):
+    x = place(ar(3, 4, dtype="f4"))
+    assert_equal(ck.sum(x, 1, where=place(np.array([True, False, False, True]))), [3, 11, 19])
+    assert_equal(ck.sum(x, 1, where=False), 0)
+    assert_equal(ck.max(x[:, :0], 1, initial=7), 7)
+
+
+def test_a_result_lies_in_memory_as_its_input_does(either):
+    x = sample((128, 2, 128), "i1")
+    result, expected = ck.sum(place(x).T, axis=0), x.T.sum(0)
+    assert (result.strides, result.flags.f_contiguous) == (expected.strides, True)
+    assert_equal(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "order", "scales"),
+    [
+        ("f4", 2, [1e20, 1e-25, 1e-44, 6e37]),
+        (BF16, 2, [2.0**70, 2.0**-90]),
+        ("f8", 2, [1e200, 1e-200]),
+        ("f4", 5, [1e20, 1e-25]),
+    ],
+    ids=str,
+)
+def test_norms_neither_overflow_nor_underflow(either, dtype, order, scales):
+    x = np.zeros((len(scales) + 3, 600))
+    x[:, [5, 590]] = np.outer([*scales, 0, np.inf, np.nan], [3, -4])
+    x = x.astype(dtype)
+    sizes = np.abs(x[: len(scales), [5, 590]].astype("f8"))
+    expected = [*sizes[:, 1] * ((sizes[:, 0] / sizes[:, 1]) ** order + 1) ** (1 / order), 0, np.inf, np.nan]
+    for method in ("blockwise", "multiblock_two_call"):
+        result = ck.vector_norm(place(x), axis=1, ord=order, instance=ck.DeviceReduce(method=method))
+        np.testing.assert_allclose(
+            ck.asnumpy(result).astype("f8"), expected, 1e-14 if dtype == "f8" else 1e-6, 1e-45 * (dtype == "f4")
+        )
+
+
+def test_the_norm_of_nothing_is_zero(either):
+    assert_equal(ck.vector_norm(place(np.zeros((2, 0), "f4")), axis=1, ord=np.inf), [0, 0])
+
+
+def test_a_masked_array_is_refused(either):
+    x = np.ma.array([1.0, 2, 1000, 3], mask=[0, 0, 1, 0])
+    for function in (ck.mean, ck.asarray, ck.softmax, lambda x: ck.copyto(place(x.data), x)):
+        with pytest.raises(TypeError, match="masked array"):
+            function(x)
+
+
 def test_index_past_2_to_the_31(gpu):
     x = gpu.xp.zeros(2**31 + 8, "i1")
     x[2**31 + 5 :][:1].set(np.ones(1, "i1"))
@@ -265,6 +343,11 @@ BAD_CALLS = [
     (lambda x, out: ck.reduce(x, "sum", 1, dtype="i4"), TypeError, "pass an epilogue"),
     (lambda x, out: ck.reduce(x, "sum", 1, pre=squared_difference(x.T), out=out), ValueError, "do not broadcast"),
     (lambda x, out: ck.vector_norm(x, ord="fro"), ValueError, "ord is 'fro'"),
+    (lambda x, out: ck.sum(x, pre=np.square), TypeError, "ck.sum has no pre=; ck.reduce takes it"),
+    (lambda x, out: ck.argmin(x, pre=np.square), TypeError, "ck.reduce takes it.*return_indices"),
+    (lambda x, out: ck.reduce(x, "argmin"), ValueError, "pass 'min' with return_indices=True"),
+    (lambda x, out: ck.sum(x, 1, out=out, where=x), TypeError, "where is float16, but it must be bool"),
+    (lambda x, out: ck.max(x, 1, out=out, where=False), ValueError, "where= needs initial="),
     (lambda x, out: ck.sum([1, 2]), TypeError, "a is a list"),
 ]
 

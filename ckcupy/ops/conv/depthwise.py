@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from ckcupy.ops.call import Epilogue
 from ckcupy.ops.conv.factors import Taps
 from ckcupy.ops.conv.product import ConvProduct
 from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.formulas import Epilogue
 from ckcupy.ops.gemm.repack import copy_launches, free_slot
 from ckcupy.ops.reduce.operators import Fold
 from ckcupy.ops.reduce.results import Results

@@ -1,14 +1,16 @@
 """Reads a convolution's arguments, by PyTorch's rules."""
 
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 from ckcupy.epilogues.formula import bind, epilogue
-from ckcupy.ops.call import Call, Epilogue, Request, chained
+from ckcupy.ops.call import Call, Request
 from ckcupy.ops.checks import integers
 from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.formulas import Accumulator, Epilogue, chained
 from ckcupy.ops.gemm.problem import sum_type
 from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.windows import Window, image_axes, require_channel_axis
+from ckcupy.ops.windows import IMAGE_RANK, Window, image_axes, in_batch, require_channel_axis
 from ckcupy.runtime.dtypes import promote
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
@@ -49,28 +51,32 @@ def describe_conv(
 ) -> Call:
     if accumulate and out is None:
         raise ValueError("accumulate is True, but there is no out to add to; pass out=")
-    shape = None if input_shape is None else integers("input_shape", input_shape, 4)
+    shape = None if input_shape is None else read_input_shape(input_shape)
     window = Window.of(1, stride, dilation, padding)
     options = Convolution(window, integers("groups", [groups], 1)[0], layout, dtype, shape)
     formulas = bind(epilogue), _accumulated(out) if accumulate else None
     return Call(pose, ("dy" if shape else "x", "w"), (images, w), formulas, () if out is None else (out,), (options,))
 
 
+def read_input_shape(shape: Any) -> Shape:
+    return integers("input_shape", shape, IMAGE_RANK if isinstance(shape, Sized) and len(shape) == IMAGE_RANK else 4)
+
+
 def pose_conv(request: Request, options: Convolution) -> tuple[ConvProblem, Tensor]:
     """The problem, and its result in the layout that the user sees."""
-    (given, w), (traced, accumulation), groups = request.inputs, request.formulas, options.groups
+    (given, w), (formula, accumulation), groups = request.inputs, request.formulas, options.groups
     order = image_axes(given, options.layout)
     if w.ndim != 4 or 0 in w.permuted(order).shape[1:3]:
         raise ValueError(f"w has shape {w.shape}, but it must be {FILTER_AXES[options.layout]}, with at least one tap")
-    require_channel_axis(traced.operands if traced else (), options.layout)
+    require_channel_axis(formula.operands if formula else (), options.layout)
     input_shape, filters = options.input_shape or given.shape, w.permuted(order)
-    count, height, width, channels = (input_shape[axis] for axis in order)
+    count, height, width, channels = ((1, *input_shape)[-4:][axis] for axis in order)
     _check_channels("input_shape" if options.input_shape else "x", input_shape, channels, w, filters.shape, options)
 
     window = options.window._replace(taps=(filters.shape[1], filters.shape[2]))
     sweeps = window.sweep(0, height), window.sweep(1, width)
     lengths = dict(zip("NHWC", (count, sweeps[0].outputs, sweeps[1].outputs, filters.shape[0]), strict=True))
-    output_shape = tuple(lengths[letter] for letter in options.layout)
+    output_shape = tuple(lengths[letter] for letter in options.layout[-len(input_shape) :])
     if options.input_shape and output_shape != given.shape:
         raise ValueError(
             f"input_shape is {input_shape}, which this convolution turns into {output_shape}, but dy is {given.shape}; "
@@ -83,15 +89,16 @@ def pose_conv(request: Request, options: Convolution) -> tuple[ConvProblem, Tens
     element = promote(given.dtype, w.dtype)
     result = request.output(options.input_shape or output_shape, request.result_type(options.dtype, element))
     depth = taps.shape[1] * taps.shape[2] * taps.shape[4]
-    sums = sum_type(request.inputs, element, result, depth, has_formula=traced is not None)
-    finish = Epilogue.of(traced, sums, result, is_type_given=options.dtype is not None or bool(request.outs))
+    sums = sum_type(request.inputs, element, result, depth, has_formula=formula is not None)
+    accumulator = Accumulator(sums, is_product=True)
+    finish = Epilogue.of(formula, accumulator, result, is_type_given=options.dtype is not None or bool(request.outs))
     if accumulation:
-        wraps = result.dtype.kind in "iu" and not traced  # as a plain result does
-        whole = chained(traced, accumulation, (lambda total: total.astype(result.dtype)) if wraps else None)
-        finish = Epilogue.of(whole, sums, result, is_type_given=True)
+        wraps = result.dtype.kind in "iu" and not formula  # as a plain result does
+        whole = chained(formula, accumulation, (lambda total: total.astype(result.dtype)) if wraps else None)
+        finish = Epilogue.of(whole, accumulator, result, is_type_given=True)
 
     def in_groups(x: Tensor) -> Tensor:
-        x = x.permuted(order)
+        x = in_batch(x).permuted(order)
         return x.split(3, groups, x.shape[3] // groups).permuted((3, 0, 1, 2, 4))
 
     results = Results(result, None, finish).map(in_groups)

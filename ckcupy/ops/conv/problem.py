@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from ckcupy.epilogues.codegen import TypedFormula, identity
-from ckcupy.ops.call import Epilogue
 from ckcupy.ops.conv.factors import Patches, Taps
 from ckcupy.ops.conv.phases import Phase, Places, holes, phases
 from ckcupy.ops.conv.product import ConvProduct
 from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.formulas import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.repack import SUMS_SLOT, free_slot
 from ckcupy.ops.reduce.operators import Fold
@@ -118,12 +118,16 @@ class ConvProblem:
         if tap_rows == 1 or pitch > MAX_THIN_COLUMNS or partials.span[1] > 1.75 * self.bytes:
             return []
 
+        def filters(tap_columns: int) -> Tensor:
+            """They are as many as the workspace has channels. Those past the last give sums that nobody reads."""
+            shape = groups, 1, tap_columns, pitch, self.taps.shape[4]
+            return Tensor.packed(self.taps.name, free_slot(()), self.element, shape)
+
         def across(column: Phase) -> ConvProduct:
             taps = column.taps(self.taps, TAP_COLUMN).permuted((0, 2, 1, 3, 4))
-            copy = Tensor.packed(taps.name, free_slot(()), self.element, taps.shape)
-            lines = Tensor.packed(
-                taps.name, copy.slot, self.element, (groups, 1, taps.shape[1], tap_rows * channels, taps.shape[4])
-            )
+            lines = filters(taps.shape[1])
+            by_group, _, *within_group = lines.split(3, tap_rows, channels).strides
+            copy = replace(lines, shape=taps.shape, strides=(by_group, *within_group))
             sweeps = Sweep(self.images.shape[ROW], 1, 1, 1, -top, 0, height), column.sweep
             results = Results(column.places(partials, COLUMN), None, Epilogue(identity(self.sums), ()))
             return replace(self._product(lines, sweeps, results), copies=(pose_copy(taps, copy, None),))
@@ -135,7 +139,9 @@ class ConvProblem:
             terms = replace(terms, strides=(*terms.strides[:-1], slant))
             return self._sum(terms, self.results.map(partial(row.places, axis=ROW)))
 
-        return [Way(tuple(map(across, phases(self.sweeps[1]))), tuple(map(down, rows)), (partials,))]
+        columns = phases(self.sweeps[1])
+        workspace = partials, filters(max(column.sweep.taps for column in columns))
+        return [Way(tuple(map(across, columns)), tuple(map(down, rows)), workspace)]
 
     def _product(self, taps: Tensor, sweeps: tuple[Sweep, Sweep], results: Results) -> ConvProduct:
         (e,), (formula, operands) = results.outputs, results.epilogue.map(lambda x: Matrix.of(x, 3))

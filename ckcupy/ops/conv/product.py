@@ -4,10 +4,10 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from ckcupy.ops.call import Epilogue
 from ckcupy.ops.conv.factors import Patches, Taps
 from ckcupy.ops.conv.padding import Padding
 from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.formulas import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import free_slot, with_factor

@@ -12,6 +12,7 @@ from ckcupy.ops.call import Call, Request
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.copy.problem import CopyProblem, pose_copy
 from ckcupy.ops.copy.tiling import COLUMN, DESTINATION, LINE_BYTES, ROW, PatchAccess, Sides, Tiling
+from ckcupy.ops.formulas import chained
 from ckcupy.ops.strided import Grid, count, counter, divisors
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import BF16, F16, F32, DType
@@ -123,13 +124,13 @@ class DevicePermute(DeviceOperation[CopyProblem]):
 
 def pose_copyto(request: Request, casting: str) -> CopyProblem:
     """`casting` is NumPy's rule for a plain conversion. A formula's value is rounded and saturated instead."""
-    (source,), (traced,), (out,) = request.inputs, request.formulas, request.outs
-    if not _can_cast(source.dtype, out.dtype, one_of("casting", casting, CASTINGS)) and traced is None:
+    (source,), (formula, *_), (out,) = request.inputs, request.formulas, request.outs
+    if not _can_cast(source.dtype, out.dtype, one_of("casting", casting, CASTINGS)) and formula is None:
         raise TypeError(
             f"{source.name} is {source.dtype} and {out.name} is {out.dtype}, and casting={casting!r} forbids that; "
             "pass casting='unsafe', or an epilogue"
         )
-    return pose_copy(source, request.output(out.shape, out.dtype), traced)
+    return pose_copy(source, request.output(out.shape, out.dtype), chained(*request.formulas))
 
 
 def _can_cast(source: DType, destination: DType, casting: Any) -> bool:

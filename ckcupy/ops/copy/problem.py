@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from ckcupy.epilogues.codegen import TypedFormula, identity
-from ckcupy.ops.call import Epilogue, TracedFormula
+from ckcupy.ops.formulas import Accumulator, Epilogue, UntypedFormula
 from ckcupy.ops.strided import Operand
-from ckcupy.runtime.dtypes import F32, is_float, require_kernel_type
+from ckcupy.runtime.dtypes import require_kernel_type
 from ckcupy.runtime.tensors import Tensor, spelled
 
 
@@ -40,15 +40,14 @@ class CopyProblem:
         return self.destination.size
 
 
-def pose_copy(source: Tensor, destination: Tensor, traced: TracedFormula | None) -> CopyProblem:
+def pose_copy(source: Tensor, destination: Tensor, formula: UntypedFormula | None) -> CopyProblem:
     """With no formula, elements are converted as by `astype`."""
     for x in (source, destination):
         require_kernel_type(x.name, x.dtype)
     while source.ndim > destination.ndim and source.shape[0] == 1:
         source = replace(source, shape=source.shape[1:], strides=source.strides[1:])
     source = source.broadcast_to(destination.shape)
-    if traced is None:
+    if formula is None:
         return CopyProblem(destination, (source,), identity(source.dtype))
-    entering = F32 if is_float(source.dtype) and source.dtype.itemsize < F32.itemsize else source.dtype
-    formula, operands = Epilogue.of(traced, entering, destination, is_type_given=True)
-    return CopyProblem(destination, (source, *operands), formula)
+    typed, operands = Epilogue.of(formula, Accumulator(source.dtype), destination, is_type_given=True)
+    return CopyProblem(destination, (source, *operands), typed)

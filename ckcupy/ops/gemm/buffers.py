@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ckcupy.epilogues.formula import BoundFormula
 from ckcupy.ops.checks import integers
 from ckcupy.runtime.current import checked_target
@@ -69,7 +71,7 @@ def from_flat_buffers(
     ]
     if operand_strides is not None:
         names, operands = (formula.names, list(formula.operands)) if formula else ((), [])
-        arrays = [place for place, operand in enumerate(operands) if not isinstance(operand, int | float)]
+        arrays = [place for place, operand in enumerate(operands) if not isinstance(operand, int | float | np.generic)]
         for place, stride in zip(arrays, integers("operand_strides", operand_strides, len(arrays)), strict=True):
             checked = leading_stride(names[place], (m, n), layouts[2], stride, may_repeat=True)
             operands[place] = matrix_in(names[place], operands[place], (m, n), layouts[2], checked)

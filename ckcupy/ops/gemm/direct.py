@@ -3,7 +3,7 @@
 import functools
 
 from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.ops.call import Epilogue
+from ckcupy.ops.formulas import Epilogue
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.ops.reduce.operators import Fold

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ckcupy.epilogues.formula import BoundFormula
-from ckcupy.ops.call import Call, Epilogue, Request
+from ckcupy.ops.call import Call, Request
 from ckcupy.ops.copy.problem import CopyProblem
+from ckcupy.ops.formulas import Accumulator, Epilogue
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
 from ckcupy.ops.gemm.problem import GemmProblem, sum_type
 from ckcupy.ops.gemm.repack import free_slot
@@ -31,7 +32,7 @@ def describe_gemm(
 
 def pose_gemm(request: Request, dtype: Any, packings: Packings) -> tuple[GemmProblem, Tensor]:
     """The product of a request's two inputs, and its result in the shape that the user sees."""
-    factors, traced = list(request.inputs), request.formulas[0]
+    factors, formula = list(request.inputs), request.formulas[0]
     copies: list[CopyProblem] = []
     for side, packing in enumerate(packings):
         if packing:
@@ -42,8 +43,9 @@ def pose_gemm(request: Request, dtype: Any, packings: Packings) -> tuple[GemmPro
     element = promote(a.dtype, b.dtype)
     shape = (*batches, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     result = request.output(shape, request.result_type(dtype, element))
-    sums = sum_type(factors, element, result, a.shape[-1], has_formula=traced is not None)
-    epilogue = Epilogue.of(traced, sums, result, is_type_given=dtype is not None or bool(request.outs))
+    sums = sum_type(factors, element, result, a.shape[-1], has_formula=formula is not None)
+    is_type_given = dtype is not None or bool(request.outs)
+    epilogue = Epilogue.of(formula, Accumulator(sums, is_product=True), result, is_type_given=is_type_given)
 
     def with_both_axes(x: Tensor) -> Tensor:
         x = x.with_new_axis(len(batches)) if a.ndim == 1 else x

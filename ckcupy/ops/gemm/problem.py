@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.ops.call import Epilogue
+from ckcupy.ops.formulas import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
@@ -132,6 +132,11 @@ def sum_type(factors: Sequence[Tensor], element: DType, result: Tensor, depth: i
         require_kernel_type(x.name, x.dtype)
     if result.dtype == BOOL and element != BOOL and not has_formula:
         raise TypeError(f"{result.name} would be bool, but the operands are {element}; pass an epilogue that compares")
+    if result.dtype.kind == "u" and element.kind == "i" and not has_formula:
+        raise TypeError(
+            f"{result.name} would be {result.dtype}, but the product is {element}, which may be negative; choose a "
+            "signed type, or pass an epilogue, whose value is saturated: `epilogue=lambda acc: acc`"
+        )
     if is_float(element):
         return F64 if F64 in (element, result.dtype) else F32
     wraps_anyway = result.dtype.kind in "iu" and result.dtype.itemsize <= I32.itemsize and not has_formula

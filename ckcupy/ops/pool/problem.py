@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from ckcupy.epilogues.codegen import TypedFormula
 from ckcupy.epilogues.formula import bind
-from ckcupy.ops.call import Call, Epilogue, Request, outputs
+from ckcupy.ops.call import Call, Request, outputs
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.formulas import Accumulator, Epilogue
 from ckcupy.ops.reduce.operators import OPERATORS, Fold, real_type
 from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.windows import Sweep, Window, described, image_axes, require_channel_axis
-from ckcupy.runtime.dtypes import BF16, F16, require_kernel_type
+from ckcupy.ops.windows import Sweep, Window, described, image_axes, in_batch, require_channel_axis
+from ckcupy.runtime.dtypes import BF16, F16, is_float, require_kernel_type
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor, spelled
 
@@ -89,24 +90,28 @@ def describe_pool(
 
 def pose_pool(request: Request, options: Pooling) -> tuple[PoolProblem, tuple[Tensor, ...]]:
     """The problem, and its results in the layout that the user sees."""
-    (x,), (traced,), op = request.inputs, request.formulas, POOLINGS[options.op]
+    (x,), (formula,), op = request.inputs, request.formulas, POOLINGS[options.op]
     order = image_axes(x, options.layout)
     require_kernel_type(x.name, x.dtype)
-    require_channel_axis(traced.operands if traced else (), options.layout)
-    image = x.permuted(order)
+    require_channel_axis(formula.operands if formula else (), options.layout)
+    image = in_batch(x).permuted(order)
     down, across = (options.window.sweep(side, image.shape[1 + side], ceil_mode=options.ceil_mode) for side in (0, 1))
     for sweep in (down, across):
         if max(sweep.before, sweep.after) > (sweep.taps - 1) * sweep.dilation:
             raise ValueError(f"padding is {options.window.padding}, so a window could hold nothing else; use less")
 
     lengths = dict(zip("NHWC", (image.shape[0], down.outputs, across.outputs, image.shape[3]), strict=True))
-    shape = tuple(lengths[letter] for letter in options.layout)
+    shape = tuple(lengths[letter] for letter in options.layout[-x.ndim :])
     values = request.output(shape, request.result_type(options.dtype, op.result_type(x.dtype)))
     require_kernel_type(values.name, values.dtype)
     indices = request.index_output(shape, 1, largest=down.length * across.length - 1) if options.has_indices else None
-    term, is_quick = op.term_type(x.dtype, real_type(x.dtype, values.dtype)), values.dtype in (F16, BF16) and not traced
+    term, is_quick = (
+        op.term_type(x.dtype, real_type(x.dtype, values.dtype)),
+        values.dtype in (F16, BF16) and not formula,
+    )
     fold = Fold(op.fold, term, is_located=options.has_indices, is_quick=is_quick)
     is_type_given = options.dtype is not None or bool(request.outs)
-    results = Results(values, indices, Epilogue.of(traced, fold.value, values, is_type_given=is_type_given))
-    in_order = results.map(lambda y: y.permuted(order))
+    accumulator = Accumulator(fold.value, x.dtype if op.is_extreme and not is_float(x.dtype) else None)
+    results = Results(values, indices, Epilogue.of(formula, accumulator, values, is_type_given=is_type_given))
+    in_order = results.map(lambda y: in_batch(y).permuted(order))
     return PoolProblem(image, (down, across), options.count_include_pad, fold, in_order), results.outputs

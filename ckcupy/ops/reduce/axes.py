@@ -28,7 +28,10 @@ def common_shape(arguments: Iterable[Operand]) -> Shape:
         raise ValueError(f"{shapes}: these do not broadcast together; add axes with [:, None]") from None
 
 
-def normalised_axes(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ...]:
+def normalised_axes(axis: int | tuple[int, ...] | None, rank: int, *, allows_no_axes: bool) -> tuple[int, ...]:
+    """Returns the axes in order. If `allows_no_axes`, an array with no dimensions may name its first or last."""
+    if allows_no_axes and rank == 0 and axis in (0, -1):
+        return ()
     given = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     for each in given:
         if not -rank <= each < rank:

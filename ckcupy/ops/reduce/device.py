@@ -11,7 +11,8 @@ from ckcupy.ops.call import Request
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.reduce.geometry import Geometry, Walk, arrangements
 from ckcupy.ops.reduce.launches import Reducer
-from ckcupy.ops.reduce.problem import ReduceProblem, Reduction, describe_reduce, pose_reduce
+from ckcupy.ops.reduce.posing import Reduction, describe_reduce, pose_reduce
+from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import F32, F64
 from ckcupy.runtime.launch import Launch

@@ -9,6 +9,7 @@ import numpy as np
 from ckcupy.ops.reduce.geometry import Geometry, Table, Walk
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.strided import MAX_SHORT_INDEX, Access, Axis, Grid, axes_of, count, counter, merged, positions
+from ckcupy.runtime.dtypes import BOOL
 from ckcupy.runtime.launch import Fields, Launch
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import Tensor
@@ -22,11 +23,12 @@ class Reducer:
 
     def __init__(self, problem: ReduceProblem) -> None:
         self._problem = problem
-        self._positions, self._partials = len(problem.inputs), len(problem.inputs) + 1
+        self._inputs = *problem.inputs, *([problem.mask] if problem.mask else [])
+        self._positions, self._partials = len(self._inputs), len(self._inputs) + 1
         counted = positions(problem.shape, problem.axes) if problem.fold.is_located else None
-        tensors = [*problem.inputs, counted, None, *problem.results.tensors]
+        tensors = [*self._inputs, counted, None, *problem.results.tensors]
         leader = max(problem.reads, key=lambda x: x.span[1] - x.span[0])
-        number, axes = problem.inputs.index(leader), axes_of(problem.shape, tensors)
+        number, axes = self._inputs.index(leader), axes_of(problem.shape, tensors)
         kept = merged((x for axis, x in enumerate(axes) if axis not in problem.axes), number, len(tensors))
         reduced = merged((axes[axis] for axis in problem.axes), number, len(tensors))
         kept = [self._with_partials_stride(axis, count(kept[:place])) for place, axis in enumerate(kept)]
@@ -85,7 +87,12 @@ class Reducer:
         ]
         streams = [x.stream(number, problem.term.inputs[number]) for number, x in enumerate(accesses)]
         source = template("FromElements", "Fold", "TermFormula", len(walk.kept), len(walk.reduced), *streams)
-        return source, (*(x.fields() for x in accesses), counter(self._positions, walk.run, walk.reduced))
+        fields = *(x.fields() for x in accesses), counter(self._positions, walk.run, walk.reduced)
+        if not problem.mask:
+            return source, fields
+        mask = Access.of(problem.mask, len(accesses), walk.run, [*walk.kept, *walk.reduced])
+        masked = template("Masked", "Fold", source, mask.stream(0, BOOL), len(walk.kept), len(walk.reduced))
+        return masked, (fields, mask.fields())
 
     def _results(self, sink: str, walk: Walk) -> Part:
         results, fields = self._problem.results.part(_kept_run(walk), walk.kept)
@@ -101,7 +108,7 @@ class Reducer:
             file="reduce/reduce.hip",
             threads=geometry.threads,
             blocks_per_unit=max(1, (1024 if walk.table.state_bytes <= 8 else 512) // geometry.threads),
-            headers=["reduce/ends.h"],
+            headers=["reduce/masked.h" if problem.mask else "reduce/ends.h", problem.fold.header],
             code=[problem.term.definition("TermFormula"), problem.results.epilogue.formula.definition("Formula")],
             definitions={
                 **geometry.definitions(grid, shared_bytes),

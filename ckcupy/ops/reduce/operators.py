@@ -1,14 +1,17 @@
 """The reduction operators, which pooling shares: each is a fold, with a function before it and one after."""
 
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckcupy.runtime.dtypes import F32, F64, I32, I64, U64, DType, is_float
+from ckcupy.runtime.dtypes import F16, F32, F64, I32, I64, U64, DType, is_float
 from ckcupy.runtime.program import template
 
 EXTREMES = "Least", "Largest"
+_STATE_TERMS = {"Variance": 4, "MaskedVariance": 4, "MaskedMean": 2, "TwoNorm": 4, "PowerNorm": 2}  # if not 1
+_COUNT_BITS = 32  # of a float's exponents, those that a sum of many terms may use up
 
 
 class Operator(NamedTuple):
@@ -16,6 +19,7 @@ class Operator(NamedTuple):
     term: Callable[[Any], Any] | None = None
     finish: Callable[[Any], Any] | None = None
     is_real: bool = False  # whether integers give floats
+    order: float | None = None  # if it is the root of a sum of powers
 
     @property
     def is_extreme(self) -> bool:
@@ -30,7 +34,7 @@ class Operator(NamedTuple):
     def term_type(self, term: DType, real: DType) -> DType:
         """The type in which terms are folded, when floats are `real`. Integers stay exact wherever they can."""
         if is_float(term):
-            return real
+            return real_type(term, real)
         if self.is_extreme:
             return I32 if term.itemsize < I32.itemsize else term
         if self.fold == "Variance" or (self.is_real and term.itemsize == I64.itemsize):
@@ -46,24 +50,31 @@ OPERATORS = {
     "absmax": Operator("Largest", np.abs),
     "mean": Operator("Mean", is_real=True),
     "norm1": Operator("Total", lambda x: np.abs(x * 1.0), is_real=True),
-    "norm2": Operator("Total", lambda x: np.square(x * 1.0), np.sqrt, is_real=True),
+    "norm2": Operator("Total", lambda x: np.square(x * 1.0), np.sqrt, is_real=True, order=2),
 }
 
 
 class Fold(NamedTuple):
-    """A fold of kernels/reduce/folds.h, with its types."""
+    """A fold of kernels/reduce/, with its types."""
 
     name: str
     term: DType
     propagate_nan: bool = True
     is_located: bool = False
     is_quick: bool = False
+    order: float | None = None  # of a PowerNorm
 
     @property
     def value(self) -> DType:
-        return F64 if self.name == "Mean" and not is_float(self.term) else self.term
+        return F64 if self.name.endswith("Mean") and not is_float(self.term) else self.term
+
+    @property
+    def header(self) -> str:
+        return "reduce/norms.h" if self.name.endswith("Norm") else "reduce/folds.h"
 
     def definition(self, index_type: str) -> str:
+        if self.name == "PowerNorm":
+            return template(self.name, self.term, f"0x{struct.pack('>d', self.order).hex()}ull")
         if self.name == "Mean":
             return template(self.name, self.term, self.is_quick)
         if self.name not in EXTREMES:
@@ -74,8 +85,16 @@ class Fold(NamedTuple):
     def state_bytes(self, index_type: str) -> int:
         if self.is_located:
             return 2 * max(self.term.itemsize, 4 if index_type == "u32" else 8)
-        return self.term.itemsize * (4 if self.name == "Variance" else 1)
+        return self.term.itemsize * _STATE_TERMS.get(self.name, 1)
 
 
 def real_type(*involved: DType) -> DType:
     return F64 if F64 in involved else F32
+
+
+def powers_stay_in_range(element: DType, order: float, real: DType) -> bool:
+    """Tells whether that power of any elements of a type can be summed in `real`, with no overflow or underflow."""
+    if is_float(element) and element != F16:
+        return abs(order) <= 1
+    widest_exponent = 24 if element == F16 else 8 * element.itemsize  # float16's is that of its least subnormal
+    return abs(order) * widest_exponent <= np.finfo(real).maxexp - _COUNT_BITS

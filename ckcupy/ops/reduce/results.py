@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ckcupy.ops.call import Epilogue
+from ckcupy.ops.formulas import Epilogue
 from ckcupy.ops.strided import Access, Axis, Operand
 from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.launch import Fields

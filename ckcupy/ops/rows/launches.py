@@ -1,6 +1,7 @@
 """Configures kernels/norm/rows.hip."""
 
 import functools
+import math
 
 from ckcupy.ops.reduce.geometry import Geometry, Table, Walk
 from ckcupy.ops.rows.problem import RowsProblem
@@ -61,11 +62,12 @@ def rows_launch(problem: RowsProblem, geometry: Geometry, step: int) -> Launch:
             "Outputs": outputs,
         },
     )
+    row = 1 / count(walk.table.reduced), problem.eps
     parameters = (
         geometry.fields(),
         (*(x.fields() for x in accesses), (0,) * (2 + len(walk.reduced))),  # no positions are wanted
         output_fields,
-        (1 / count(walk.table.reduced), problem.eps),
+        (*row, *map(math.sqrt, row)),
         0 if step in (ONLY, BOTH) else Address(WORKSPACE_SLOT),
     )
     workspace = Tensor.packed("the workspace", WORKSPACE_SLOT, BYTE, (geometry.workspace_bytes,))

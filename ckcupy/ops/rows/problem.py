@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ckcupy.epilogues.codegen import TypedFormula, identity, specialise_term
+from ckcupy.epilogues.codegen import TypedFormula, identity
 from ckcupy.epilogues.formula import bind, epilogue
-from ckcupy.ops.call import Call, Epilogue, Request, TracedFormula, chained
+from ckcupy.ops.call import Call, Request
+from ckcupy.ops.formulas import Accumulator, Epilogue, UntypedFormula, chained
 from ckcupy.ops.reduce.axes import common_shape, normalised_axes, read_axis
-from ckcupy.ops.reduce.operators import real_type
+from ckcupy.ops.reduce.operators import powers_stay_in_range, real_type
 from ckcupy.ops.reduce.results import Results
 from ckcupy.ops.strided import Operand
 from ckcupy.runtime.dtypes import F64, DType, is_float, require_kernel_type
@@ -40,6 +41,7 @@ class RowsProblem:
     real: DType
     results: Results
     is_quick: bool  # whether the result is too narrow to show a quick exponential's error
+    has_small_range: bool  # whether the squares of any elements can be summed as they are
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -71,7 +73,8 @@ class RowsProblem:
         """As in kernels/norm/statistics.h."""
         if self.op in SOFTMAXES:
             return template("Softmax", self.real, self.op == "log_softmax", self.is_quick)
-        return template("LayerNorm" if self.op == "layer_norm" else "RmsNorm", self.real)
+        keeping = template("AsSum" if self.has_small_range else "AsRoot", self.real)
+        return template("LayerNorm" if self.op == "layer_norm" else "RmsNorm", self.real, keeping)
 
     @property
     def state_bytes(self) -> int:
@@ -111,28 +114,30 @@ def describe_rows(
 
 
 def pose_rows(request: Request, options: Rows) -> RowsProblem:
-    (x,), (pre, scaling, shift, traced) = request.inputs, request.formulas
+    (x,), (pre, scaling, shift, formula) = request.inputs, request.formulas
     require_kernel_type(x.name, x.dtype)
     arguments = x, *(pre.operands if pre else ())
     shape = common_shape(arguments)
-    axes = normalised_axes(options.axis, len(shape))
+    axes = normalised_axes(options.axis, len(shape), allows_no_axes=True)
     result = request.output(shape, request.result_type(options.dtype, x.dtype if is_float(x.dtype) else F64))
     require_kernel_type(result.name, result.dtype)
 
     real = real_type(x.dtype, result.dtype)
-    term = specialise_term(pre.trace, x.dtype, pre.operands, real) if pre else identity(real)
+    term = pre.as_term(x.dtype, real) if pre else identity(real)
+    accumulator = Accumulator(real_type(real, term.result), real=real)
     is_type_given = options.dtype is not None or bool(request.outs)
-    finish = Epilogue.of(traced, real, result, is_type_given=is_type_given)
-    if affine := [_along(formula, shape, axes) for formula in (scaling, shift) if formula]:
-        finish = Epilogue.of(chained(*affine, traced), real, result, is_type_given=is_type_given)
+    finish = Epilogue.of(formula, accumulator, result, is_type_given=is_type_given)
+    if affine := [_along(each, shape, axes) for each in (scaling, shift) if each]:
+        finish = Epilogue.of(chained(*affine, formula), accumulator, result, is_type_given=is_type_given)
     inputs = tuple(y.broadcast_to(shape) if isinstance(y, Tensor) else y for y in arguments)
-    is_quick = real != F64 and result.dtype.itemsize <= 2
     return RowsProblem(
-        options.op, options.eps, shape, axes, inputs, term, real, Results(result, None, finish), is_quick
+        *(options.op, options.eps, shape, axes, inputs, term, accumulator.dtype, Results(result, None, finish)),
+        is_quick=accumulator.dtype != F64 and result.dtype.itemsize <= 2,
+        has_small_range=not pre and powers_stay_in_range(x.dtype, 2, real),
     )
 
 
-def _along(formula: TracedFormula, shape: Shape, axes: tuple[int, ...]) -> TracedFormula:
+def _along(formula: UntypedFormula, shape: Shape, axes: tuple[int, ...]) -> UntypedFormula:
     """Lays a weight or a bias along the row's axes."""
     (operand,), row = formula.operands, tuple(shape[axis] for axis in axes)
     if not isinstance(operand, Tensor):

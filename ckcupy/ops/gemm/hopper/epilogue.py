@@ -28,7 +28,9 @@ class HopperEpilogue:
         self.routes = [self._route(operand, value.itemsize) for operand, value in operands]
         self.is_unrolled = problem.formula.cost + 2 * len(self.routes) <= MAX_UNROLLED_COST
 
-        widest = max(dtype.itemsize for dtype in problem.formula.inputs)  # long values need more registers
+        accumulator, *values = problem.formula.inputs
+        per_element = [x for x, route in zip(values, self.routes, strict=True) if route.name != "SCALAR"]
+        widest = max(dtype.itemsize for dtype in (accumulator, *per_element))  # long values need more registers
         self._piece_columns = math.gcd(tile.n, 64, LINE_BYTES // size, 2 * LINE_BYTES // widest)
         self.pieces = tile.m // SLAB_ROWS * (tile.n // self._piece_columns)
         barrier_bytes = 8 * (4 + 3 * teams * self.pieces)

@@ -1,0 +1,92 @@
+"""NumPy's functions that a formula may call and that are no single operation, each written with those that are."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+
+from ckcupy.runtime.dtypes import is_float
+
+if TYPE_CHECKING:
+    from ckcupy.epilogues.tracer import Tape
+
+
+def _clip(tape: "Tape", x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for operation, bounds in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
+        for bound in bounds:
+            x = x if bound is None else tape.record(operation, x, bound)
+    return tape.record("positive", x)
+
+
+def _round(tape: "Tape", x: Any, decimals: int = 0) -> Any:
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return tape.record("floor", x)
+    if not decimals:
+        return tape.record("rint", x)
+    scale = 10.0**decimals
+    rounded = tape.record("rint", x * scale) / scale
+    return tape.record("rint", rounded).astype(x.dtype) if x.dtype.kind in "iu" else rounded
+
+
+def _full_like(tape: "Tape", like: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return tape.record("positive", fill_value).astype(like.dtype if dtype is None else dtype)
+
+
+def _nan_to_num(_: "Tape", x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if not is_float(x.dtype):
+        return x.copy() if copy else x
+    rounded = x.astype(x.dtype)  # a float16 that is computed in float32 becomes infinite only here
+    largest = float(ml_dtypes.finfo(x.dtype).max)
+    result = np.where(rounded != rounded, np.full_like(x, nan), x)
+    result = np.where(rounded == math.inf, np.full_like(x, largest if posinf is None else posinf), result)
+    result = np.where(rounded == -math.inf, np.full_like(x, -largest if neginf is None else neginf), result)
+    return result if copy else x.become(result)
+
+
+def _modf(_: "Tape", x: Any) -> Any:
+    whole = np.trunc(np.copysign(x, x))  # of the float type that NumPy gives an integer
+    return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
+
+
+def _isclose(_: "Tape", a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    is_close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return is_close | (a != a) & (b != b) if equal_nan else is_close
+
+
+def _scaled_by(factor: float) -> Callable[..., Any]:
+    return lambda _, x: x * factor
+
+
+def _result_type(_: "Tape", *values: Any) -> Any:
+    return np.result_type(*(_sample(x) if hasattr(x, "tape") else x for x in values))
+
+
+def _sample(x: Any) -> Any:
+    return x.type.dtype.type(0).item() if x.type.is_weak else x.type.dtype
+
+
+# Each takes the tape, and then NumPy's arguments.
+COMPOSITES: dict[str, Callable[..., Any]] = {
+    "where": lambda tape, *arguments: tape.where(*arguments),
+    "clip": _clip,
+    "round": _round,
+    "around": _round,
+    "fix": lambda tape, x: tape.record("trunc", x),
+    "astype": lambda _, x, dtype, copy=True: x.astype(dtype),
+    "result_type": _result_type,
+    "copy": lambda _, x: x.copy(),
+    "full_like": _full_like,
+    "zeros_like": lambda tape, like, dtype=None: _full_like(tape, like, 0, dtype),
+    "ones_like": lambda tape, like, dtype=None: _full_like(tape, like, 1, dtype),
+    "float_power": lambda tape, x, y: tape.record("power", tape.record("multiply", x, np.float64(1)), y),
+    "divmod": lambda tape, x, y: (tape.record("floor_divide", x, y), tape.record("remainder", x, y)),
+    "modf": _modf,
+    "nan_to_num": _nan_to_num,
+    "isclose": _isclose,
+    "isposinf": lambda _, x: x == math.inf,
+    "isneginf": lambda _, x: x == -math.inf,
+    **dict.fromkeys(("deg2rad", "radians"), _scaled_by(math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), _scaled_by(180 / math.pi)),
+}
