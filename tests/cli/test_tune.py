@@ -1,23 +1,25 @@
 """ckcupy tune, ckcupy cache, and the profiler's --save."""
 
+import argparse
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ckcupy as ck
-from ckcupy.cli.table import read_table
-from ckcupy.cli.tune import COLUMNS, READERS
+from ckcupy.cli.tune import read_calls
 from ckcupy.runtime.cache import cached_kernels
+from ckcupy.runtime.emulator import Emulator
 from tests.cli.support import run
 from tests.support import ROOT
 
 CLEAN = "m,n,k,layout\n48,40,64,1\n1024,8,16,0\n"
 
 
-def calls(path):
-    kind, rows = read_table(path, COLUMNS)
-    return [READERS[kind](row, type("Options", (), {"op": "sum"})) for row in rows]
+def calls(path, ignore=None):
+    with ck.emulate(), mock.patch.object(Emulator, "check_size"):
+        return list(read_calls(argparse.Namespace(file=path, dtype="f16", layout=0, op="sum", ignore=ignore)))
 
 
 def written(tmp_path, text):
@@ -58,7 +60,7 @@ def test_later_calls_use_the_winners(lean, store, capsys, tmp_path, text, functi
 )
 def test_a_file_as_a_spreadsheet_saves_it(tmp_path, text):
     clean = calls(written(tmp_path, CLEAN))
-    assert clean[0].shapes == [(48, 64), (64, 40)]
+    assert [x.shape for x in clean[0].inputs] == [(48, 64), (64, 40)]
     assert calls(written(tmp_path, text)) == clean
 
 

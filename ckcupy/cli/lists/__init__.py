@@ -1,0 +1,1 @@
+"""Reads the lists of problems that `ckcupy tune` takes."""
