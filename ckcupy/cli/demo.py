@@ -1,4 +1,4 @@
-"""One fused product: verified, and timed beside the same thing in plain CuPy."""
+"""One fused product: verified, and timed beside the fastest way to write it in CuPy."""
 
 import argparse
 
@@ -9,6 +9,11 @@ from ckcupy import reference
 from ckcupy.cli.command import Command
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.target import Array
+
+_GELU = """
+float x = float(e) + float(bias[int(i) % n]) + float(residual);
+e = __fdividef(x, 1 + __expf(-x * (1.5957691f + 0.0713548f * x * x)));
+"""
 
 
 def run(_: argparse.Namespace) -> int:
@@ -24,7 +29,11 @@ def run(_: argparse.Namespace) -> int:
     def fused() -> Array:
         return ck.matmul(a, b.T, epilogue=formula(bias, residual))
 
+    elementwise = None if emulated else xp.ElementwiseKernel("raw T bias, int32 n, T residual", "T e", _GELU, "gelu")
+
     def plain() -> Array:
+        if elementwise is not None:
+            return elementwise(bias, n, residual, a @ b.T)
         x = a @ b.T + bias + residual
         return 0.5 * x * (1 + xp.tanh(0.797885 * (x + 0.044715 * x * x * x)))
 
@@ -41,9 +50,9 @@ def run(_: argparse.Namespace) -> int:
     if emulated:
         print(f"ckcupy {ours:.3g} ms (emulated); plain NumPy {theirs:.3g} ms")
     else:
-        print(f"ckcupy     {ours:7.3f} ms, {2 * m * n * k / 1e9 / ours:.0f} TFlops")
-        print(f"plain CuPy {theirs:7.3f} ms, {theirs / ours:.1f} times as long")
+        print(f"ckcupy, one kernel:                  {ours:7.3f} ms, {2 * m * n * k / 1e9 / ours:.0f} TFlops")
+        print(f"CuPy's @, then an ElementwiseKernel: {theirs:7.3f} ms, {theirs / ours:.2f} times as long")
     return int(found.wrong > 0)
 
 
-COMMAND = Command("demo", "verify a fused product, and time it beside plain CuPy", [], run)
+COMMAND = Command("demo", "verify a fused product, and time it beside CuPy", [], run)

@@ -9,7 +9,10 @@ from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.racing import Contender
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
-HAS_CUBLASLT = importlib.util.find_spec("nvmath") is not None and not cupy.cuda.runtime.is_hip
+
+# Inductor's options. With the first, it tries its own GEMM templates, into which it fuses what follows.
+MAX_AUTOTUNE = {"max_autotune": True, "coordinate_descent_tuning": True, "shape_padding": True}
+FROZEN = {"freezing": True}
 
 
 def on_cupy(function, sets, **options):
@@ -24,11 +27,12 @@ def torch_module():
     matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     matmul.allow_fp16_reduced_precision_reduction = matmul.allow_bf16_reduced_precision_reduction = False
     torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
     return torch
 
 
-def on_torch(function, sets, *, compiled=False):
-    """`function` takes the torch module, then the inputs."""
+def on_torch(function, sets, *, compiled=False, options=None):
+    """`function` takes the torch module, then the inputs. `options` are those of `torch.compile`."""
     if not HAS_TORCH:
         return None
     torch = torch_module()
@@ -38,28 +42,17 @@ def on_torch(function, sets, *, compiled=False):
         return function(torch, *inputs)
 
     if compiled:
-        torch.compiler.reset()
-        call = torch.compile(call, dynamic=False, fullgraph=True)
+        call.__code__ = call.__code__.replace()  # torch.compile limits how often it compiles one code object
+        call = torch.compile(call, dynamic=False, fullgraph=True, options=options)
     return on_cupy(call, [[_to_torch(torch, x) for x in inputs] for inputs in sets])
 
 
-def on_cublaslt(epilog, sets):
-    """`epilog(a @ b + bias + residual)`, autotuned. cuBLASLt's bias is a column, so it computes the transpose."""
-    if not HAS_CUBLASLT:
-        return None
-    from nvmath.linalg.advanced import Matmul, MatmulEpilog
-
-    stream, calls, best = cupy.cuda.get_current_stream(), [], None
-    for a, b, bias, *residual in sets:
-        addend = {"c": residual[0].T, "beta": 1.0} if residual else {}
-        product = Matmul(b.T, a.T, **addend, stream=stream)
-        fused = {"epilog": MatmulEpilog[epilog], "epilog_inputs": {"bias": bias}, "stream": stream}
-        product.plan(**fused, **({"algorithms": best} if best else {"preferences": {"limit": 16}}))
-        if not best:
-            product.autotune(iterations=5, stream=stream)
-            best = product.algorithms[:1]
-        calls.append(lambda product=product: product.execute(stream=stream).T)
-    return Contender(calls, can_be_captured=False)
+def in_both_modes(function, sets):
+    """Returns `torch.compile` as two peers: in its default mode, and with max-autotune."""
+    return {
+        "torch.compile": on_torch(function, sets, compiled=True),
+        "max-autotune": on_torch(function, sets, compiled=True, options=MAX_AUTOTUNE),
+    }
 
 
 def as_float64(x):

@@ -6,6 +6,8 @@ import time
 
 import cupy
 
+from ckcupy.runtime.current import current_target
+
 ROUNDS, LIST_ROUNDS = 15, 7
 ROUND_MICROSECONDS = 2000  # that one contender's turn should last, at least
 GRAPH_BELOW_MICROSECONDS = 100
@@ -40,7 +42,7 @@ class Contender:
         return microseconds
 
     def capture(self):
-        if self.can_be_captured:
+        if self.can_be_captured and current_target().can_capture:
             stream = cupy.cuda.get_current_stream()
             stream.begin_capture()
             self._issue()

@@ -1,13 +1,12 @@
-"""Convolutions in f16 and NHWC, against cuDNN through PyTorch, which also gives the float64 answers."""
-
-import functools
+"""Convolutions in NHWC, against cuDNN through PyTorch, which also gives the float64 answers."""
 
 import cupy
 import pytest
 
 import ckcupy as ck
+from tests.benchmarks import torch_resnet
 from tests.benchmarks.data import label, normal, shape_list
-from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import FROZEN, HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import rotation
 from tests.resnet import example, random_weights
 
@@ -15,6 +14,7 @@ pytestmark = pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")
 
 # Images, channels, their side, filters, their side, stride, groups.
 STEM, DEPTHWISE = (128, 3, 224, 64, 7, 2, 1), (128, 256, 56, 256, 3, 1, 256)
+SMALL_GROUPS = 128, 128, 56, 128, 3, 1, 32  # from ResNeXt
 SQUARES = [(128, channels, side, channels, 3, 1, 1) for channels, side in [(64, 56), (256, 14), (512, 7)]]
 
 
@@ -22,7 +22,7 @@ def nchw(x):
     return x.permute(0, 3, 1, 2) if x.ndim == 4 else x
 
 
-def case(layer, kind):
+def case(layer, kind, dtype="f2"):
     """`kind` is "forward", "backward" or an epilogue's name. Returns ckcupy, the peers, and the right answer."""
     n, c, side, k, taps, stride, groups = layer
     x_shape, y_shape = (n, side, side, c), (n, *[-(-side // stride)] * 2, k)
@@ -54,8 +54,8 @@ def case(layer, kind):
         return on_torch(lambda torch, *arrays: function(torch, *map(nchw, arrays)).permute(0, 2, 3, 1), sets)
 
     def inputs():
-        w = normal((k, taps, taps, c // groups), scale=(taps * taps * c / groups) ** -0.5)
-        return normal(y_shape if kind == "backward" else x_shape), w, *map(normal, extras)
+        w = normal((k, taps, taps, c // groups), dtype, scale=(taps * taps * c / groups) ** -0.5)
+        return normal(y_shape if kind == "backward" else x_shape, dtype), w, *(normal(x, dtype) for x in extras)
 
     sets = rotation(inputs)
     with torch_module().backends.cudnn.flags(enabled=True, benchmark=False):
@@ -70,6 +70,7 @@ def case(layer, kind):
         (STEM, "backward", 2.0),
         *((layer, kind, 0.9) for layer in SQUARES for kind in ("forward", "backward")),
         (DEPTHWISE, "forward", 0.9),
+        (SMALL_GROUPS, "forward", None),
     ],
     ids=label,
 )
@@ -87,18 +88,25 @@ def test_resnet_layers(race_list, kind, bar):
     )
 
 
+def test_float32_layer(race):
+    ours, peers, expected = case(SQUARES[1], "forward", "f4")
+    race(ours, peers, expected=expected)
+
+
 def test_whole_resnet(race):
-    torch, models, weights = torch_module(), pytest.importorskip("torchvision.models"), random_weights()
+    pytest.importorskip("torchvision")
+    torch, weights, sets = torch_module(), random_weights(), rotation(lambda: (normal((128, 224, 224, 3)),))
 
-    @functools.cache
-    def network(dtype):
-        model = models.resnet50().eval().requires_grad_(False)
-        model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()}, strict=False)
-        return model.to("cuda", dtype, memory_format=torch.channels_last)
+    def peer(network, **options):
+        return on_torch(lambda _, x: network(nchw(x)), sets, **options)
 
-    sets, half = rotation(lambda: (normal((128, 224, 224, 3)),)), network(torch.float16)
     with torch.backends.cudnn.flags(enabled=True, benchmark=False):
-        expected = as_float64(on_torch(lambda _, x: network(torch.float64)(nchw(x).double()), sets).calls[0]())
-    ours = example.ResNet50(weights)
-    peers = {"torch.compile": on_torch(lambda _, x: half(nchw(x)), sets, compiled=True)}
+        exact = torch_resnet.stock(weights, torch.float64)
+        expected = as_float64(peer(lambda x: exact(x.double())).calls[0]())
+    ours, folded = example.ResNet50(weights), torch_resnet.folded(weights)
+    peers = {
+        "fused cuDNN": peer(torch_resnet.with_fused_cudnn(folded)),
+        "torch.compile": peer(folded, compiled=True, options=FROZEN),
+        "max-autotune": peer(folded, compiled=True, options={**FROZEN, "max_autotune": True, "conv_1x1_as_mm": True}),
+    }
     race(on_cupy(lambda x: ours(x).astype(cupy.float16), sets), peers, expected=expected, bar=1.0)

@@ -10,11 +10,19 @@ import pytest
 
 import ckcupy as ck
 from ckcupy.runtime.current import current_target
+from tests.benchmarks.cublaslt import on_cublaslt_int8
 from tests.benchmarks.data import label, operands, shape_list
-from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch
+from tests.benchmarks.peers import HAS_TORCH, as_float64, in_both_modes, on_cupy, on_torch
 from tests.benchmarks.racing import Contender, rotation
 
 LAYOUTS = "mk,kn", "mk,nk", "km,kn", "km,nk"
+ALIGNMENT = 8  # float16 elements, which cuBLAS's fast kernels need
+
+
+def padded(torch, a, b):
+    """Pads A[m,k] and B[n,k] with zeros, and returns a view of the product."""
+    (m, k), n, pad = a.shape, b.shape[1], torch.nn.functional.pad
+    return (pad(a, (0, -k % ALIGNMENT)) @ pad(b.T, (0, -k % ALIGNMENT, 0, -n % ALIGNMENT)).T)[:m, :n]
 
 
 @pytest.mark.parametrize(
@@ -31,18 +39,31 @@ LAYOUTS = "mk,kn", "mk,nk", "km,kn", "km,nk"
         ((3840, 4096, 4096), "i1", 1.2),
         ((3840, 4096, 4096), "f4", 0.85),
         ((3840, 4096, 4096), "f8", 0.7),
+        ((4096, 2048, 2048), "f4", None),
+        ((1024, 1024, 1024), "f4", None),
+        ((500000, 32, 512), "f4", None),
+        ((100, 100, 100000), "f8", None),
+        ((1733, 16869, 20), "f2", None),
     ],
     ids=label,
 )
 def test_product(race, shape, dtype, bar):
     sets = rotation(lambda: operands(*shape[-3:], dtype, batch=shape[:-3]))
     options = {"dtype": "i4"} if dtype == "i1" else {}
+
+    def in_torch(torch, a, b):
+        return torch._int_mm(a, b) if options else a @ b
+
+    in_cupy = functools.partial(cupy.matmul, **options)  # whose int8 wraps
     peers = {
-        "CuPy": on_cupy(
-            functools.partial(cupy.matmul, **options), sets, can_be_captured=False, is_checked=not options
-        ),  # int8 wraps
-        "PyTorch": on_torch(lambda torch, a, b: torch._int_mm(a, b) if options else a @ b, sets),
+        "CuPy": on_cupy(in_cupy, sets, can_be_captured=False, is_checked=not options),
+        "PyTorch": on_torch(in_torch, sets),
     }
+    if dtype == "i1":
+        peers |= {"cuBLASLt": on_cublaslt_int8(sets), **in_both_modes(in_torch, sets)}
+    if dtype == "f2" and any(side % ALIGNMENT for side in shape):
+        peers |= {"PyTorch, padded": on_torch(padded, sets), **in_both_modes(in_torch, sets)}
+        peers["torch.compile, padded"] = on_torch(padded, sets, compiled=True)
     ours = on_cupy(functools.partial(ck.matmul, **options), sets)
     race(ours, peers, expected=cupy.matmul(*map(as_float64, sets[0])), bar=bar)
 

@@ -11,10 +11,12 @@ from tests.benchmarks.data import label, normal, shape_list
 from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch
 from tests.benchmarks.racing import HostContender, rotation
 
+_norm = cupy.ReductionKernel("T x", "T y", "float(x) * float(x)", "a + b", "y = sqrt(a)", "0", "norm", "float")
+
 
 def in_cupy(name, x, axes):
     if name == "vector_norm":
-        return cupy.sqrt(cupy.square(x).sum(axes))
+        return _norm(x, axis=axes) if x.dtype == "f2" else cupy.sqrt(cupy.square(x).sum(axes))
     return getattr(cupy, name)(x, axes)
 
 

@@ -34,11 +34,13 @@ def test_long_rows(race, op, shape, bar):
 
 
 @pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")
-@each_op
-def test_short_rows(race, op):
+@pytest.mark.parametrize(
+    ("op", "shape", "bar"), [*((op, (2**20, 128), 0.97) for op in OPERANDS), ("softmax", (541200, 31), None)], ids=label
+)
+def test_short_rows(race, op, shape, bar):
     def in_torch(torch, x, *affine):
         return getattr(torch.nn.functional, op)(x, -1 if op == "softmax" else x.shape[1:], *affine)
 
-    sets = inputs(op, (2**20, 128))
+    sets = inputs(op, shape)
     peers = {"PyTorch": on_torch(in_torch, sets), "torch.compile": on_torch(in_torch, sets, compiled=True)}
-    race(on_cupy(getattr(ck, op), sets), peers, expected=expected(op, *map(as_float64, sets[0])), bar=0.97)
+    race(on_cupy(getattr(ck, op), sets), peers, expected=expected(op, *map(as_float64, sets[0])), bar=bar)
