@@ -72,6 +72,24 @@ def test_vector_norm(either, client, order):
     np.testing.assert_allclose(ck.asnumpy(result), np.linalg.norm(host.astype("f8"), order, 0), 1e-5)
 
 
+def test_a_norm_of_chunks_does_not_overflow(either, client):
+    np.testing.assert_allclose(
+        ck.asnumpy(ckd.vector_norm(chunked(np.array([3e20, 4e20], "f4"), 1)).compute()), 5e20, 1e-6
+    )
+
+
+PLANNED = """
+import dask; dask.config.set({"array.query-planning": True, "scheduler": "sync"})
+import dask.array as da, numpy as np, ckcupy.dask as ckd
+x = da.from_array(np.ones((4, 6), "f4"), 2)
+print(ckd.sum(x).compute(), ckd.matmul(x, x[0]).compute().tolist())
+"""
+
+
+def test_with_query_planning(emulator):
+    assert finish(start_python("-c", PLANNED))[0] == "24.0 [6.0, 6.0, 6.0, 6.0]\n"
+
+
 def test_bad_input_is_refused_before_anything_runs(emulator):
     x = chunked(sample((8, 6)), 4)
     with pytest.raises(ValueError, match=r"\(8, 6\)"):
@@ -82,6 +100,8 @@ def test_bad_input_is_refused_before_anything_runs(emulator):
         ckd.max(x[x > 0])
     with pytest.raises(TypeError, match="complex"):
         ckd.sum(x.astype("c8"))
+    with pytest.raises(TypeError, match="masked array"):
+        ckd.mean(da.ma.masked_greater(x, 0))
 
 
 def test_numpy_chunks_need_the_emulator():

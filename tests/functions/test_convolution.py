@@ -69,6 +69,25 @@ def test_holes_are_written(target):
     assert_equal(ck.conv2d_backward_data(dy, w, (1, 4, 4, 1), stride=2, epilogue=lambda x: x + 1), expected + 1)
 
 
+def test_a_depthwise_gradient_with_a_stride_stays_inside_its_filters(either):
+    dy, w = place(np.ones((1, 14, 14, 16), "f4")), place(np.ones((16, 3, 3, 1), "f4"))
+    dx = ck.conv2d_backward_data(dy, w, (1, 28, 28, 16), stride=2, padding=1, groups=16)
+    assert ck.asnumpy(dx).sum() == 26896
+
+
+@pytest.mark.parametrize(("layout", "order"), [("NHWC", (0, 1, 2, 3)), ("NCHW", (0, 3, 1, 2))], ids=["NHWC", "NCHW"])
+def test_one_image_needs_no_batch_axis_and_a_tuple_of_one_serves_both_sides(either, layout, order):
+    x, w = sample((1, 5, 7, 8), "i1"), sample((8, 3, 3, 8), "i1")
+    image, filters = place(x.transpose(order)[0]), place(w.transpose(order))
+    options = {"stride": (2,), "padding": (1,), "dilation": [1], "layout": layout, "dtype": "i4"}
+    exact = PADDED._replace(stride=(2, 2))
+    y = exact.forward(x, w, "i4").value.transpose(order)[0]
+    np.testing.assert_array_equal(ck.asnumpy(ck.conv2d(image, filters, **options)), y.astype("i4"), strict=True)
+    dx = ck.conv2d_backward_data(place(x[:, :3, :4].transpose(order)[0]), filters, image.shape, **options)
+    assert_equal(dx, exact.backward(x[:, :3, :4], w, x.shape, "i4").value.transpose(order)[0])
+    assert ck.tune(ck.conv2d, image, filters, **options, instances=[ck.DeviceConv2dFwd()], save=False).best
+
+
 def test_a_huge_stride_makes_few_launches(either):
     dy, w, out = place(ar(1, 2, 2, 8)), place(ar(8, 1, 1, 8)), Placed.blank((1, 150, 170, 8), "f2")
     argument = ck.DeviceConv2dBwdData.make_argument(dy, w, out.array, stride=100)

@@ -198,6 +198,8 @@ BAD_CALLS = [
     (lambda a, b, e: ck.matmul(a, b.T, e), ValueError, r"a is \(4, 6\), so b needs 6 rows.*did you mean b.T"),
     (lambda a, b, e: ck.matmul(a[0, 0, ...], b, e), ValueError, "a has no dimensions"),
     (lambda a, b, e: ck.dot(a[None], b, e), ValueError, "at most two dimensions"),
+    (lambda a, b, e: ck.dot(a[0], a[0], e[0]), ValueError, r"out has shape \(5,\), but the result has 0 dimensions"),
+    (lambda a, b, e: ck.matmul(a.view("i2"), b.view("i2"), e.view("u2")), TypeError, "uint16"),
     (lambda a, b, e: ck.matmul(a, b, e[:3]), ValueError, r"out has shape \(3, 5\), but the result has shape \(4, 5\)"),
     (lambda a, b, e: ck.matmul(a, b, e, dtype="f4"), TypeError, "dtype is float32, but out is float16"),
     (lambda a, b, e: ck.matmul(a, b, dtype="banana"), TypeError, "dtype is 'banana'"),
@@ -223,6 +225,11 @@ def test_bad_input_is_named_and_writes_nothing(either, call, error, message):
     with pytest.raises(error, match=message):
         call(place(ar(4, 6)), place(ar(6, 5)), out.array)
     assert out.is_blank()
+
+
+def test_a_negative_product_does_not_go_into_an_unsigned_out(either):
+    with pytest.raises(TypeError, match=r"int64.*uint8|uint8.*int64"):
+        ck.matmul(place(np.array([[1]], "u1")), place(np.array([[-3]])), place(np.zeros((1, 1), "u1")))
 
 
 def test_out_that_overlaps_itself_is_refused(either):

@@ -112,6 +112,14 @@ def test_bad_input_is_named_and_writes_nothing(either, window, options, error, m
     assert out.is_blank()
 
 
+def test_one_image_needs_no_batch_axis(either):
+    x = place(ar(4, 4, 1))
+    values, indices = ck.max_pool2d(x, (2,), return_indices=True)
+    assert_equal(values, [[[5], [7]], [[13], [15]]])
+    assert_equal(indices, [[[5], [7]], [[13], [15]]])
+    assert_equal(ck.avg_pool2d(x.transpose(2, 0, 1), 2, layout="NCHW"), [[[2.5, 4.5], [10.5, 12.5]]])
+
+
 def test_shapes_that_need_a_hint(emulator):
     with pytest.raises(ValueError, match="must have the axes NHWC, or those without N"):
         ck.max_pool2d(ar(4, 4), 2)

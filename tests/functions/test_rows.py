@@ -104,6 +104,26 @@ def test_float16_squares_do_not_overflow(either):
     assert_equal(ck.rms_norm(place(np.full((2, 64), 60000, "f2"))), 1)
 
 
+@pytest.mark.parametrize("instance", [None, ck.DeviceNormalization()], ids=str)
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 2.0**100), ("f4", 2.0**-100), (BF16, 2.0**100), ("f8", 2.0**900)])
+def test_norms_of_values_whose_squares_leave_the_range(either, dtype, scale, instance):
+    signs = np.tile([1.0, -1], (2, 300))
+    for norm, shift in ((ck.rms_norm, 0), (ck.layer_norm, 3)):
+        result = norm(place(((signs + shift) * scale).astype(dtype)), eps=0, instance=instance)
+        np.testing.assert_allclose(ck.asnumpy(result).astype("f8"), signs, 1e-6)
+
+
+def test_eps_is_added_to_the_mean_square(either):
+    x = place(np.array([3, -3], "f4"))
+    for norm in (ck.rms_norm, ck.layer_norm):
+        np.testing.assert_allclose(ck.asnumpy(norm(x, eps=16)), [0.6, -0.6], 1e-6)
+
+
+def test_softmax_of_no_dimensions(either):
+    x = ck.asarray(np.array(5, "f4"))
+    assert [ck.asnumpy(op(x)).tolist() for op in (ck.softmax, ck.log_softmax)] == [1, 0]
+
+
 @ck.epilogue
 def scaled_and_masked(x, scale, keep):
     return np.where(keep, x * scale, -np.inf)

@@ -62,6 +62,23 @@ def test_graphs_replay_on_new_data_and_harm_nothing(gpu, in_place, instance):
     assert not in_place or gpu.xp.get_default_memory_pool().used_bytes() < used
 
 
+def test_a_graph_with_workspace_from_an_asynchronous_pool_launches_again(gpu):
+    a, e, instance = full(1), full(0), ck.DeviceGemm(k_batch=2)
+    ck.matmul(a, a, e, instance=instance)
+    gpu.xp.cuda.Device().synchronize()
+    with (
+        gpu.xp.cuda.Stream(non_blocking=True) as stream,
+        gpu.xp.cuda.using_allocator(gpu.xp.cuda.MemoryAsyncPool().malloc),
+    ):
+        stream.begin_capture()
+        ck.matmul(a, a, e, instance=instance)
+        graph = stream.end_capture()
+        for value in (2, 3):
+            a.set(np.full(a.shape, value, "f2"))
+            graph.launch()
+            assert_equal(e, 128 * value**2)
+
+
 def test_eight_new_threads_make_their_first_call_at_once(either):
     inputs, gate = [(full(value, 72), full(1, 72)) for value in range(8)], threading.Barrier(8)
 

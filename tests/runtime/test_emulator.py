@@ -7,6 +7,7 @@ import ckcupy as ck
 from ckcupy.runtime.launch import Address, Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import Tensor
+from tests.support import finish, start_python
 
 
 def run(emulator, body, blocks=1):
@@ -50,3 +51,21 @@ def test_undefined_behaviour_is_an_error(emulator, body, message):
 def test_a_kernel_that_does_not_compile_gives_the_log(emulator):
     with pytest.raises(ck.CompileError, match="nonsense"):
         run(emulator, "nonsense;")
+
+
+INTERRUPTED = """
+import signal, threading, ckcupy.runtime.current
+from tests.runtime.test_emulator import run
+emulator, endless = ckcupy.runtime.current.current_target(), "while (load_global<float>(out) == 0) sync_block();"
+run(emulator, endless, blocks=0)  # only compiles it
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+try:
+    run(emulator, endless)
+except KeyboardInterrupt:
+    print(run(emulator, "out[t] = t;").sum())
+"""
+
+
+def test_ctrl_c_stops_a_kernel_that_never_ends_and_the_next_one_runs(emulator):
+    assert finish(start_python("-c", INTERRUPTED))[0] == "8128.0\n"

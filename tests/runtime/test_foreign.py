@@ -44,6 +44,30 @@ def test_one_that_requires_gradients_is_refused(either):
         ck.sum(x)
 
 
+@pytest.mark.parametrize("kind", [3, 11], ids=["CUDA", "ROCm"])
+def test_pinned_memory_is_the_hosts(either, kind):
+    x = Foreign(ar(8))
+    x.__dlpack_device__ = lambda: (kind, 0)
+    assert_equal(ck.asarray(x), ar(8))
+
+
+@pytest.mark.skipif(np.__version__ < "2.1", reason="NumPy exports read-only arrays from 2.1")
+def test_a_read_only_array_is_an_input_and_no_more(emulator):
+    x = np.broadcast_to(ar(4, dtype="f4"), (4,))
+    assert ck.sum(Foreign(x)) == 6
+    with pytest.raises(ValueError, match="dst is read-only"):
+        ck.copyto(Foreign(x), 1)
+
+
+def test_an_array_of_jax_is_never_written(either):
+    jax_array = type("ArrayImpl", (Foreign,), {"__module__": "jaxlib._jax"})
+    x, out = place(ar(2, 2, dtype="f4")), place(np.zeros((2, 2), "f4"))
+    for write in (lambda y: ck.matmul(x, x, y), lambda y: ck.copyto(y, x), lambda y: ck.softmax(x, out=y)):
+        with pytest.raises(TypeError, match="an array of JAX, which must never be written"):
+            write(jax_array(out))
+    assert_equal(out, 0)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_pytorch(torch, gpu, dtype):
     a = torch.randint(-2, 3, (64, 48), device="cuda").to(getattr(torch, dtype))
@@ -55,6 +79,7 @@ def test_pytorch(torch, gpu, dtype):
         ck.sum(a.clone().requires_grad_())
     with pytest.raises(TypeError, match="not a CuPy array"):
         ck.sum(a.cpu())
+    assert_equal(ck.asarray(a.cpu().pin_memory()), a.float().cpu().numpy())
 
 
 def test_pytorchs_stream_and_ours_are_in_order(torch, gpu):
@@ -81,3 +106,5 @@ def test_jax(gpu):
     a = jnp.asarray(host := ar(8, 8) % 5, jnp.bfloat16)
     assert_equal(ck.matmul(a, a, epilogue=ck.epilogues.bias(a[0])), host.astype(np.float64) @ host + host[0])
     assert gpu.address(ck.asarray(a)) == a.unsafe_buffer_pointer()
+    with pytest.raises(TypeError, match="out is an array of JAX"):
+        ck.matmul(a, a, jnp.zeros_like(a))

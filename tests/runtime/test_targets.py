@@ -42,6 +42,13 @@ def test_import_needs_no_cupy_and_its_absence_is_explained(emulator):
     assert "SetupError: CuPy cannot be imported; install ckcupy with the extra" in messages
 
 
+def test_a_cupy_that_does_not_load_gives_its_reason(emulator, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise ImportError('libamdhip64.so.5: undefined symbol')")
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import ckcupy; ckcupy.asarray([1])"
+    message = finish(start_python("-c", script, CKCUPY_EMULATE=""), status=1)[1].splitlines()[-1]
+    assert all(text in message for text in ("SetupError", "undefined symbol", "ROCm 5.0 alone", "amd-cupy"))
+
+
 @pytest.mark.parametrize("flush_cache", [False, True])
 def test_time_repeats_as_told(either, flush_cache):
     calls = []

@@ -7,6 +7,7 @@ import pytest
 
 import ckcupy as ck
 from ckcupy.functions import winners
+from tests.cli.support import run
 from tests.support import finish, start_python
 
 X, OWN = np.ones((6, 100), "f4"), "DeviceReduce_threadwise_threads64_reads4"
@@ -58,6 +59,9 @@ def test_a_store_of_format_1_still_serves(emulator, store):
         (lambda text: text[:50], "is damaged"),
         (lambda text: "\0" * 100, "is damaged"),
         (lambda text: "[]", "is damaged"),
+        (lambda text: "[" * 100_000, "is damaged"),
+        (lambda text: json.dumps({**json.loads(text), "milliseconds": 10**400}), "is damaged"),
+        (lambda text: json.dumps({**json.loads(text), "instance": ["a list"]}), "is damaged"),
         (lambda text: text.replace("gfx90a", "gfx942"), "does not match its name"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2"),
         (lambda text: text.replace(OWN, "DeviceReduce_gone"), "is outdated"),
@@ -100,10 +104,32 @@ for turn in range(60):
 """
 
 
-def test_many_processes_at_once_and_one_killed_in_mid_write(emulator, store):
+def test_many_processes_at_once_and_one_killed_in_mid_write(emulator, store, capsys):
     for process in [start_python("-c", WRITER, name) for name in "abcdef"]:
         finish(process)
     before = winners.entries()
     assert [entry.key.problem for entry in before] == [*"abcdef", "shared"]
     finish(start_python("-c", WRITER, "killed"), status=-9)
     assert winners.entries() == before
+    assert list(store.glob("draft-*"))
+    run(capsys, "cache clear --only winners")
+    assert not list(store.iterdir())
+
+
+@pytest.mark.parametrize("step", ["write_bytes", "replace"])
+def test_a_winner_is_stored_though_the_cache_is_cleared_in_mid_write(emulator, store, capsys, monkeypatch, step):
+    def cleared_first(path, argument):
+        monkeypatch.setattr(Path, step, real)
+        run(capsys, "cache clear")
+        return real(path, argument)
+
+    real, entry = getattr(Path, step), winners.Entry(winners.Key("chip", "problem", "", ""), "instance", 1.0)
+    monkeypatch.setattr(Path, step, cleared_first)
+    winners.save(entry)
+    assert [json.loads(path.read_text())["instance"] for path in store.iterdir()] == ["instance"]
+
+
+def test_the_list_survives_files_that_have_just_been_cleared(emulator, store, capsys, monkeypatch):
+    tuned(store).unlink()
+    monkeypatch.setattr(winners, "stored_files", lambda: [store / f"{'0' * 32}.json"])
+    assert "1 files of winners" in run(capsys, "cache list")

@@ -1,10 +1,11 @@
 """Decides whether a column that is not read may be ignored. One that could change the problem may not."""
 
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterable
 
-from ckcupy.cli.lists.problems import KINDS, named_dtype
+from ckcupy.cli.lists.problems import DTYPE_NAMES, KINDS
 from ckcupy.cli.lists.table import FALSE, TRUE, Row, shown
 
 # With these values, a column says that the problem is the plain one. So do 0, false and none in any other column.
@@ -13,6 +14,9 @@ _NEUTRAL = {
     **dict.fromkeys(("direction", "dir", "pass"), ("", "f", "fwd", "forward", "fprop")),
     "mode": ("", "conv"),
 }
+_SETTING = re.compile(
+    rf"\d+|{'|'.join(map(re.escape, TRUE))}|(?:[a-z]+\.)?(?:{'|'.join(DTYPE_NAMES)})(?:_r)?", re.IGNORECASE
+)
 _OF_THE_PROBLEM = re.compile(
     r"\b(?:activation|act|alpha|beta|batch|dilation|direction|dir|epilogue|fused|fusion|group|groups|grouped|layout"
     r"|order|pad|padding|pass|precision|quant|scale|sparse|sparsity|stride|strides|trans|transpose|transposed)\b"
@@ -29,23 +33,27 @@ _OF_NO_CONSEQUENCE = re.compile(
 def ignored_columns(rows: Iterable[Row], allowed: Collection[str]) -> list[str]:
     """Returns the titles of the columns that are not read. Those in `allowed` are ignored whatever they hold."""
     ignored: dict[str, str] = {}
-    for row in rows:
-        for column in [x for x in row.titles if x not in KINDS[row.kind].columns and x not in allowed]:
-            title = ignored[column] = row.titles[column]
-            if _may_change_problem(column, title, row.cells.get(column, "").lower()):
-                raise row.error(
-                    column,
-                    "that may change the problem, and tune does not read this column of a list of "
-                    f"{row.kind}; use ck.tune on the real call, or pass --ignore {shown(title)}",
-                )
+    for (kind, titles), group in itertools.groupby(rows, key=lambda row: (row.kind, row.titles)):
+        table, unread = list(group), {x: titles[x] for x in titles if x not in KINDS[kind].columns and x not in allowed}
+        for column, title in unread.items():
+            if _judged_by_name(title) is not False:
+                _check_values(table, column, title)
+        ignored |= unread
     return list(map(shown, ignored.values()))
 
 
-def _may_change_problem(column: str, title: str, value: str) -> bool:
-    by_name = _judged_by_name(title)
-    if by_name is False or value in _NEUTRAL.get(column, FALSE):
-        return False
-    return by_name or column in _NEUTRAL or value.isdigit() or value in TRUE or named_dtype(value) is not None
+def _check_values(table: list[Row], column: str, title: str) -> None:
+    """A column whose name says nothing is refused if it holds what a problem is made of: sizes, flags or types."""
+    values = [row.cells.get(column, "") for row in table]
+    is_suspect = _judged_by_name(title) or column in _NEUTRAL
+    for value in dict.fromkeys(values if is_suspect else filter(_SETTING.fullmatch, values)):
+        if value.lower() not in _NEUTRAL.get(column, FALSE):
+            row = table[values.index(value)]
+            raise row.error(
+                column,
+                f"that may change the problem, and tune does not read this column of a list of {row.kind}; "
+                f"use ck.tune on the real call, or pass --ignore {shown(title)}",
+            )
 
 
 @functools.lru_cache(1024)

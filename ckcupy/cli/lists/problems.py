@@ -1,6 +1,7 @@
 """Turns a row of a list into the call that it describes."""
 
 import argparse
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from ckcupy.ops.windows import Window
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
 from ckcupy.runtime.tensors import Shape
 
-_DTYPE_NAMES = {
+DTYPE_NAMES = {
     **dict.fromkeys(("f16", "fp16", "float16", "half"), F16),
     **dict.fromkeys(("bf16", "bfp16", "bfloat16"), BF16),
     **dict.fromkeys(("f32", "fp32", "float32", "float", "single"), F32),
@@ -26,6 +27,7 @@ _DTYPE_NAMES = {
 
 # The names under which tools write each column.
 _DTYPE = "dtype", "datatype", "precision", "indtype", "inputdtype", "inputtype"
+_OWN_DTYPE = {x: (f"{x}type", f"{x}dtype") for x in "ab"}
 _RESULT_DTYPE = "outdtype", "outputdtype", "outtype", "outputtype", "otype"
 _BIAS, _BIAS_DTYPE = ("bias", "biasvector", "hasbias", "usebias"), ("biastype", "biasdtype")
 _BATCH = "b", "batch", "batches", "batchcount", "batchsize"
@@ -59,14 +61,14 @@ class Listed(NamedTuple):
     bias: Operand | None = None
 
 
-def named_dtype(text: str) -> DType | None:
+def _named_dtype(text: str) -> DType | None:
     """Reads names such as `f16`, `torch.bfloat16` and `bf16_r`."""
-    return _DTYPE_NAMES.get(text.lower().rpartition(".")[2].removesuffix("_r"))
+    return DTYPE_NAMES.get(text.lower().rpartition(".")[2].removesuffix("_r"))
 
 
 def _dtype(row: Row, columns: tuple[str, ...], default: DType) -> DType:
     column = row.find(*columns)
-    dtype = default if column is None else named_dtype(row.cells[column])
+    dtype = default if column is None else _named_dtype(row.cells[column])
     if dtype is None:
         raise row.error(column or "", "the types are f16, bf16, f32, f64, int8 and int32")
     return dtype
@@ -79,7 +81,8 @@ def _bias(row: Row, shape: Shape, result: DType) -> Operand | None:
 def _product(row: Row, options: argparse.Namespace) -> Listed:
     """BLAS's matrices are column-major, so the call that a user of row-major arrays makes has B first, then A."""
     m, n, k = (row.number(side) for side in "mnk")
-    element, batch = _dtype(row, _DTYPE, DTYPES[options.dtype]), row.number(*_BATCH, default=1)
+    element = _dtype(row, (*_DTYPE, *_OWN_DTYPE["a"], *_OWN_DTYPE["b"]), DTYPES[options.dtype])
+    batch = row.number(*_BATCH, default=1)
     by_columns, is_blas = _orders(row, options.layout)
     first, second, rows, columns = ("b", "a", n, m) if is_blas else ("a", "b", m, n)
 
@@ -94,7 +97,7 @@ def _product(row: Row, options: argparse.Namespace) -> Listed:
         step = row.number(*(x + name for name in names for x in steps), least=0, default=lines * pitch)
         return Operand((batch, height, width), dtype, (step, *strides))
 
-    a_type, b_type = (_dtype(row, (f"{x}type", f"{x}dtype"), element) for x in (first, second))
+    a_type, b_type = (_dtype(row, _OWN_DTYPE[x], element) for x in (first, second))
     result = _dtype(row, (*_RESULT_DTYPE, "d_type", "ctype"), a_type)
     inputs = matrix(first, rows, k, a_type), matrix(second, k, columns, b_type)
     out, bias = matrix("dc", rows, columns, result), _bias(row, (columns,), result)
@@ -116,6 +119,7 @@ def _orders(row: Row, default_layout: int) -> tuple[dict[str, bool], bool]:
     return {x: order == "col" for x, order in zip("ab", list(LAYOUTS.values())[layout], strict=False)}, False
 
 
+@functools.cache
 def _window_columns(option: str, side: str) -> tuple[str, ...]:
     return tuple(spelling for name in _WINDOW[option] for spelling in (name + side, side + name))
 
@@ -183,7 +187,7 @@ KINDS = {
         _product,
         list("mnk"),
         *("layout", "ctype", "d_type", *_BATCH, *_BIAS, *_BIAS_DTYPE, *_TRANSPOSED["a"], *_TRANSPOSED["b"]),
-        *(x + ending for x in "ab" for ending in ("type", "dtype")),
+        *(*_OWN_DTYPE["a"], *_OWN_DTYPE["b"]),
         *(start + x for x in "abcd" for start in ("ld", "stride", "batchstride")),
     ),
     "reductions": _kind(_reduction, ["shape", "axes"], "op", "keepdims", "keepdim"),

@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeVar
 
 from ckcupy.cli.command import UsageError
 
-MAX_BYTES, MAX_LINES, MAX_COLUMNS = 10**7, 5000, 200
+MAX_BYTES, MAX_LINES, MAX_COLUMNS, MAX_CELLS = 10**7, 5000, 200, 100_000
 FALSE, TRUE = ("", "0", "0.0", "false", "no", "none", "off"), ("1", "1.0", "true", "yes", "on")
 
 _DELIMITERS = ",;\t|"
 _COMMENT = re.compile(r"#(?![A-Z/0#]+[!?]?$)")  # and not a spreadsheet's error, such as #REF!
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:", re.IGNORECASE)
+_CELLS_THAT_MAY_SAY_TOTAL = 16
 _LOG_PREFIX = re.compile(r"\[\d+\]:?")  # before each header in a log of hipblaslt-bench
 _DECIMAL = re.compile(r"[+-]?\d{1,18}(?![.,]\d{3}$)(?:[.,]\d{1,18})?(?:[eE][+-]?\d{1,2})?")  # 1,024 has two readings
 
@@ -57,6 +58,8 @@ class Row(NamedTuple):
         return UsageError(f"{self.place}: {shown(self.titles.get(column, column))} is {found}; {advice}")
 
     def _whole(self, column: str, text: str, least: int) -> int:
+        if len(text) < 18 and text.isdecimal() and int(text) >= least:
+            return int(text)
         value = Decimal(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else None
         if value is None or value != int(value) or value < least:
             raise self.error(column, f"write whole numbers from {least} up, in digits alone")
@@ -135,10 +138,12 @@ def _header(line: str, kinds: Kinds) -> _Header | None:
 
 def _rows(path: Path, header: _Header, table: Sequence[Line]) -> Iterator[Row]:
     (number, first), *body = table
+    if (first.count(header.delimiter) + 1) * len(body) > MAX_CELLS:
+        raise UsageError(f"{path} has more than {MAX_CELLS} cells; split it, or delete columns")
     is_log = bool(_LOG_PREFIX.match(first.lstrip()))
     records = _records(path, [(number, _LOG_PREFIX.sub("", first, count=1))], header.delimiter)
     [(place, names)] = records
-    positions, titles = _columns(place, names)
+    titles = _titles(place, names := list(map(str.strip, names)))
     for count, (place, record) in enumerate(_records(path, body, header.delimiter)):
         if not "".join(record).strip() or _COMMENT.match(record[0].strip()):
             continue
@@ -146,8 +151,9 @@ def _rows(path: Path, header: _Header, table: Sequence[Line]) -> Iterator[Row]:
             continue
         if "".join(record[len(names) :]).strip():
             raise UsageError(f"{place} has {len(record)} cells, but the header has {len(names)}")
-        if not any(map(_TOTAL.fullmatch, map(str.strip, itertools.islice(filter(None, record), MAX_COLUMNS)))):
-            cells = {name: record[at].strip() for name, at in positions.items() if at < len(record)}
+        first_cells = map(str.strip, itertools.islice(filter(None, record), _CELLS_THAT_MAY_SAY_TOTAL))
+        if not any(map(_TOTAL.fullmatch, first_cells)):
+            cells = dict(zip(titles, map(str.strip, itertools.compress(record, names)), strict=False))
             yield Row(header.kind, place, cells, titles)
 
 
@@ -160,14 +166,13 @@ def _records(path: Path, lines: Sequence[Line], delimiter: str) -> Iterator[tupl
         raise UsageError(f"{path}, row {lines[reader.line_num - 1][0]}: {error}") from None
 
 
-def _columns(place: str, names: list[str]) -> tuple[dict[str, int], dict[str, str]]:
-    """Returns the position and the title of each column that has a name."""
-    positions: dict[str, int] = {}
+def _titles(place: str, names: list[str]) -> dict[str, str]:
+    """Returns the title of each column that has one, by its plain name."""
     titles: dict[str, str] = {}
-    for position, title in itertools.compress(enumerate(names), map(str.strip, names)):
+    for title in filter(None, names):
         if len(titles) == MAX_COLUMNS:
             raise UsageError(f"{place} names more than {MAX_COLUMNS} columns; keep those that describe the problems")
-        if (name := plain(title.strip())) in titles:
+        if (name := plain(title)) in titles:
             raise UsageError(f"{place}: two columns are named {shown(titles[name])}; rename one")
-        positions[name], titles[name] = position, title.strip(" \t\xa0\"'")
-    return positions, titles
+        titles[name] = title.strip("\"'")
+    return titles
