@@ -43,6 +43,11 @@ def calls_in_format_1():
     yield ck.sum, (X, 1), {}
     yield ck.ascontiguousarray, (X.T,), {}
     yield ck.layer_norm, (X, X[0].copy()), {}
+    small, scaled = a.astype("i1"), ck.epilogue(lambda x, scale, by: np.floor(x.astype(scale.dtype) * scale) ** 2 + by)
+    yield ck.matmul, (small, small.T), {"dtype": "f2", "epilogue": scaled(a[0].astype("f4"), 0.5)}
+    yield ck.softmax, (X,), {"pre": scaled(X[0].copy(), 3)}
+    yield ck.vector_norm, (X,), {"axis": 1}
+    yield ck.mean, (image.T, 0), {}
 
 
 def test_a_store_of_format_1_still_serves(emulator, store):
