@@ -4,7 +4,7 @@
 //   kept(sum), sum(kept)         the conversions between the two
 //   weighted(x, weight)          the Sum of weight * x^2
 //   exchanged(sum, mask)         another lane's Sum
-//   of(values, term)             the kept sum of term(value)^2
+//   of(values, centre)           the kept sum of (value - centre)^2
 //   reciprocal_root_mean(kept)   the factor that normalises the row
 #pragma once
 #include "reduce/norms.h"
@@ -35,9 +35,9 @@ struct AsSum {
   static CK_DEVICE T weighted(T x, T weight) { return weight * x * x; }
   static CK_DEVICE T exchanged(T sum, u32 mask) { return exchange(sum, mask); }
 
-  template <int N, class Term>
-  static CK_DEVICE T of(Array<T, N>& values, Term term) {
-    return sum_of(values, [&](T value) { return term(value) * term(value); });
+  template <int N>
+  static CK_DEVICE T of(Array<T, N>& values, T centre) {
+    return sum_of(values, [&](T value) { return (value - centre) * (value - centre); });
   }
 
   static CK_DEVICE T reciprocal_root_mean(T kept, RowParams row) {
@@ -45,28 +45,32 @@ struct AsSum {
   }
 };
 
-// The sum's root, which is in range whenever the row's 2-norm is.
+// The sum itself if it is in T's range, as it nearly always is. If not, minus its root, which is in range whenever the
+// row's 2-norm is.
 template <class T>
-struct AsRoot {
+struct AsSumOrRoot {
   using Sum = Squares<T>;
 
-  static CK_DEVICE T kept(Sum sum) { return sum.root(); }
-  static CK_DEVICE Sum sum(T kept) { return Sum::of(kept); }
+  static CK_DEVICE T kept(Sum sum) { return Sum::is_accurate(sum.plain) ? sum.plain : -sum.root(); }
+  static CK_DEVICE Sum sum(T kept) { return kept > 0 ? Sum{kept, kept * Sum::SHRINK * Sum::SHRINK} : Sum::of(kept); }
   static CK_DEVICE Sum weighted(T x, T weight) { return Sum::of(weight == 0 ? 0 : x) * weight; }
 
   static CK_DEVICE Sum exchanged(Sum sum, u32 mask) {
     return {exchange(sum.plain, mask), exchange(sum.shrunk, mask), exchange(sum.grown, mask)};
   }
 
-  template <int N, class Term>
-  static CK_DEVICE T of(Array<T, N>& values, Term term) {
-    const T plain = AsSum<T>::of(values, term);
-    if (Sum::is_accurate(plain)) return math::sqrt(plain);
+  // The rare second pass scales before it subtracts. If it used the first pass's differences, they would spill.
+  template <int N>
+  static CK_DEVICE T of(Array<T, N>& values, T centre) {
+    const T plain = AsSum<T>::of(values, centre);
+    if (Sum::is_accurate(plain)) return plain;
     const T scale = plain < 1 ? Sum::GROW : Sum::SHRINK, back = plain < 1 ? 1 / Sum::GROW : 1 / Sum::SHRINK;
-    return math::sqrt(AsSum<T>::of(values, [&](T value) { return term(value) * scale; })) * back;
+    const auto scaled = [&](T value) { return value * scale - centre * scale; };
+    return -math::sqrt(sum_of(values, [&](T value) { return scaled(value) * scaled(value); })) * back;
   }
 
   static CK_DEVICE T reciprocal_root_mean(T kept, RowParams row) {
+    if (kept > 0) return AsSum<T>::reciprocal_root_mean(kept, row);
     return 1 / math::hypot(kept * T(row.root_reciprocal_length), T(row.root_epsilon));
   }
 };

@@ -78,7 +78,7 @@ struct LayerNorm : Variance<T> {
     fill_from(count, values, T(0));
     const T mean = share(sum_of(values, [](T value) { return value; }), T(count));
     fill_from(count, values, mean);
-    return {T(count), pivot, mean, Keeping::of(values, [&](T value) { return value - mean; })};
+    return {T(count), pivot, mean, Keeping::of(values, mean)};
   }
 
   template <bool IN_ORDER>
@@ -118,7 +118,7 @@ struct RmsNorm : Total<T> {
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, int count) {
     fill_from(count, values, T(0));
-    return Keeping::of(values, [](T value) { return value; });
+    return Keeping::of(values, T(0));
   }
 
   template <bool IN_ORDER>

@@ -113,6 +113,16 @@ def test_norms_of_values_whose_squares_leave_the_range(either, dtype, scale, ins
         np.testing.assert_allclose(ck.asnumpy(result).astype("f8"), signs, 1e-6)
 
 
+@pytest.mark.parametrize("scale", [2.0**-36, 2.0**-33, 2.0**58, 2.0**61])
+def test_norms_of_rows_whose_parts_lie_on_both_sides_of_the_range(either, scale):
+    """Some threads' sums of squares are in float32's accurate range, and others' are not."""
+    x = sample((3, 600), "f4") * np.repeat([1, 16, 0], 200).astype("f4") * np.float32(scale)
+    for op in ("rms_norm", "layer_norm"):
+        expected = reference.rows.normalised(exactly(x, x.dtype), op, (1,), 0)
+        for instance in (None, ck.DeviceNormalization()):
+            assert_matches(ck.asnumpy(getattr(ck, op)(place(x), eps=0, instance=instance)), Expected(expected, x.dtype))
+
+
 def test_eps_is_added_to_the_mean_square(either):
     x = place(np.array([3, -3], "f4"))
     for norm in (ck.rms_norm, ck.layer_norm):

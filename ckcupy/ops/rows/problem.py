@@ -73,7 +73,7 @@ class RowsProblem:
         """As in kernels/norm/statistics.h."""
         if self.op in SOFTMAXES:
             return template("Softmax", self.real, self.op == "log_softmax", self.is_quick)
-        keeping = template("AsSum" if self.has_small_range else "AsRoot", self.real)
+        keeping = template("AsSum" if self.has_small_range else "AsSumOrRoot", self.real)
         return template("LayerNorm" if self.op == "layer_norm" else "RmsNorm", self.real, keeping)
 
     @property
