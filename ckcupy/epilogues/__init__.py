@@ -1,52 +1,52 @@
-"""The built-in epilogues. Each is written, traced and compiled just as a user's own would be."""
+"""The built-in epilogues. Each is written and compiled just as a user's own would be."""
 
 from typing import Any
 
 import numpy as np
 
 from ckcupy.epilogues.activations import fast_gelu, relu
-from ckcupy.epilogues.formula import BoundFormula, Formula, epilogue
+from ckcupy.epilogues.formula import BoundFormula, BuiltIn
 
 __all__ = ["add_add_fastgelu", "bias", "bias_add", "bias_add_relu", "bias_relu", "bias_relu_add", "bilinear"]
 
 
-@epilogue
+@BuiltIn
 def bias(acc: Any, b: Any) -> Any:
     """acc + b"""
     return acc + b
 
 
-@epilogue
+@BuiltIn
 def bias_relu(acc: Any, b: Any) -> Any:
     """relu(acc + b)"""
     return relu(acc + b)
 
 
-@epilogue
+@BuiltIn
 def bias_add(acc: Any, b: Any, r: Any) -> Any:
     """acc + b + r"""
     return acc + b + r
 
 
-@epilogue
+@BuiltIn
 def bias_relu_add(acc: Any, b: Any, r: Any) -> Any:
     """relu(acc + b) + r, as in Composable Kernel"""
     return relu(acc + b) + r
 
 
-@epilogue
+@BuiltIn
 def bias_add_relu(acc: Any, b: Any, r: Any) -> Any:
     """relu(acc + b + r), as in ResNet"""
     return relu(acc + b + r)
 
 
-@epilogue
+@BuiltIn
 def add_add_fastgelu(acc: Any, d0: Any, d1: Any) -> Any:
     """fast_gelu(acc + d0 + d1)"""
     return fast_gelu(acc + d0 + d1)
 
 
-class _SkipsUnweighted(Formula):
+class _SkipsUnweighted(BuiltIn):
     """Leaves `c` out of the call when `beta` is a plain zero, so that it is not even read."""
 
     def __call__(self, c: Any, alpha: Any, beta: Any) -> BoundFormula:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ from ckcupy.epilogues.operations import TraceError
 from ckcupy.epilogues.promotion import ValueType, type_of
 from ckcupy.epilogues.trace import Trace
 from ckcupy.epilogues.tracer import trace
-from ckcupy.runtime.dtypes import CPP_NAMES, DType, require_kernel_type
+from ckcupy.runtime.dtypes import CPP_NAMES, DType
 
 MAX_OPERANDS = 16
+_COMPILED_IN = str, np.dtype  # beside None and functions
 
 
 class StaticOperand(NamedTuple):
@@ -71,6 +72,15 @@ class Formula:
     def __repr__(self) -> str:
         return f"<ckcupy formula {self.__name__}>"
 
+    def trace(self, bound: "BoundFormula", inputs: tuple[ValueType, ...], default_float: DType) -> Trace:
+        """Runs the function on stand-ins of these types. Each call does so, as what the function reads may change."""
+        try:
+            return trace(bound.evaluate, inputs, default_float, bound.operands)
+        except TraceError as error:
+            if culprit := next((x for x in bound.constants if f"uses {x.value!r}," in str(error)), None):
+                raise TraceError(f"{culprit.name} is a {type(culprit.value).__name__}: {error}") from None
+            raise
+
     @property
     def _spelling(self) -> str:
         """How a user writes this formula, if it is to be given operands."""
@@ -95,6 +105,20 @@ class Formula:
         return tuple(f"operand {label} of {self.__name__}" for label in (*labels, *keywords))
 
 
+class BuiltIn(Formula):
+    """One of the package's own formulas. It reads nothing but its arguments, so it is traced once for their types."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._traces: dict[Hashable, Trace] = {}
+
+    def trace(self, bound: "BoundFormula", inputs: tuple[ValueType, ...], default_float: DType) -> Trace:
+        if bound.constants:
+            return super().trace(bound, inputs, default_float)
+        key = bound.keywords, inputs, default_float
+        return self._traces.get(key) or self._traces.setdefault(key, super().trace(bound, inputs, default_float))
+
+
 class BoundFormula(NamedTuple):
     formula: Formula
     names: tuple[str, ...]
@@ -114,15 +138,7 @@ class BoundFormula(NamedTuple):
         )
 
     def trace(self, first: ValueType, default_float: DType) -> Trace:
-        types = tuple(map(type_of, self.operands))
-        for name, each in zip(self.names, types, strict=True):
-            require_kernel_type(name, each.dtype)
-        try:
-            return trace(self.evaluate, (first, *types), default_float, self.operands)
-        except TraceError as error:
-            if culprit := next((x for x in self.constants if f"uses {x.value!r}," in str(error)), None):
-                raise TraceError(f"{culprit.name} is a {type(culprit.value).__name__}: {error}") from None
-            raise
+        return self.formula.trace(self, (first, *map(type_of, self.operands)), default_float)
 
 
 def epilogue(function: Callable[..., Any]) -> Formula:
@@ -148,12 +164,12 @@ def bind(formula: Any) -> BoundFormula | None:
 
 
 def _is_constant(argument: Any) -> bool:
-    return argument is None or callable(argument) or isinstance(argument, str | np.dtype)
+    return argument is None or callable(argument) or isinstance(argument, _COMPILED_IN)
 
 
 def _plain_operand(name: str, operand: Any) -> Any:
     """Returns a scalar as one of Python's own types or of NumPy's, and anything else as it is."""
-    if getattr(operand, "ndim", 0):
+    if getattr(operand, "ndim", 0) or type(operand) is float:
         return operand
     if type(operand) is np.ndarray:
         operand = operand[()]

@@ -23,7 +23,10 @@ WEAK_TYPES: dict[type, ValueType] = {
 
 def type_of(operand: Any) -> ValueType:
     """Returns the type of an array, of a NumPy scalar or of a Python scalar."""
-    return WEAK_TYPES.get(type(operand)) or ValueType(operand.dtype)
+    return WEAK_TYPES.get(type(operand)) or _strong_type(operand.dtype)
+
+
+_strong_type = functools.cache(ValueType)
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 """Runs a formula on stand-ins for arrays, and records what it does to them."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, is_floa
 from ckcupy.runtime.host import is_cupy_array
 
 MAX_OPERATIONS = 1000
+STEPS_KEPT = 4096  # with their types, since every call traces its formulas again
+
+Term: TypeAlias = tuple[Reference, ValueType]
 
 _EACH_ELEMENT = "a formula sees one element at a time"
 _NO_PLAIN_VALUES = (
@@ -57,24 +61,18 @@ class Tape:
 
     def record(self, operation: str, *arguments: Any, is_operator: bool = False) -> "Value":
         """Adds an operation. Between Python scalars an operator gives a Python scalar, and a ufunc a NumPy one."""
-        references, types = zip(*map(self.refer, arguments), strict=True)
-        is_weak = is_operator and all(each.is_weak for each in types)
-        dtype = argument_type(operation, types, F64 if is_weak else self._default_float)
-        if operation == "power" and not is_float(dtype) and self._is_negative(references[1]):
-            if not is_weak:
+        terms = tuple(map(self.refer, arguments))
+        step, result = _typed_step(operation, terms, self._default_float, is_operator)
+        if operation == "power" and not is_float(step.dtype) and self._is_negative(step.arguments[1]):
+            if not step.is_weak:
                 raise ValueError("the formula raises integers to a negative integer power; make one of them a float")
-            dtype = F64
-        if is_weak and dtype.kind == "i":
-            dtype = I64
-        result = BOOL if OPERATIONS[operation].is_test else dtype
-        return self._append(Step(operation, references, dtype, is_weak), result)
+            step, result = step._replace(dtype=F64), WEAK_TYPES[float]
+        return self._append(step, result)
 
     def where(self, condition: Any, *choices: Any) -> "Value":
         if len(choices) != 2:
             raise TraceError(f"the formula asks np.where for positions, but {_EACH_ELEMENT}; give it both choices")
-        references, types = zip(*map(self.refer, (condition, *choices)), strict=True)
-        dtype = common_type(types[1:], self._default_float)
-        return self._append(Step("where", references, dtype), dtype)
+        return self._append(*_where_step(tuple(map(self.refer, (condition, *choices))), self._default_float))
 
     def convert(self, value: "Value", dtype: Any) -> "Value":
         wanted = np.dtype(dtype)
@@ -85,10 +83,12 @@ class Tape:
             step = Step("astype_of", (reference, wanted.metadata["index"]), np.dtype(wanted.type))
         else:
             step = Step("astype", (reference,), np.dtype(wanted.type))
-        return self._append(step, step.dtype)
+        return self._append(step, ValueType(step.dtype))
 
-    def refer(self, value: Any) -> tuple[Reference, ValueType]:
+    def refer(self, value: Any) -> Term:
         """Returns how a step names a value or a constant, and its type."""
+        if type(value) is float or type(value) is int:
+            return _python_number(value, repr(value))
         if not isinstance(value, Value):
             if self.unused_casts and isinstance(value, np.ndarray) and value.shape == (1,):
                 raise TraceError(_NO_PLAIN_VALUES)
@@ -100,11 +100,11 @@ class Tape:
             self.unused_casts.discard(value.index)
         return value.index, value.type
 
-    def _append(self, step: Step, result: DType) -> "Value":
+    def _append(self, step: Step, result: ValueType) -> "Value":
         if len(self.steps) == MAX_OPERATIONS:
             raise ValueError(f"the formula has more than {MAX_OPERATIONS} operations; split it into several calls")
         self.steps.append(step)
-        return Value(self, self._inputs + len(self.steps) - 1, ValueType(result, step.is_weak))
+        return Value(self, self._inputs + len(self.steps) - 1, result)
 
     def _is_negative(self, reference: Reference) -> bool:
         """Tells whether the host can see that an integer is negative, as it can if no array goes into it."""
@@ -120,6 +120,34 @@ class Tape:
                 is_known = isinstance(ufunc, np.ufunc) and step.dtype.kind == "i" and None not in values
                 known.append(ufunc(*values) if is_known else None)  # type: ignore[misc]
         return bool((look_up(reference) or 0) < 0)
+
+
+@functools.lru_cache(STEPS_KEPT)
+def _typed_step(
+    operation: str, terms: tuple[Term, ...], default_float: DType, is_operator: bool
+) -> tuple[Step, ValueType]:
+    """Returns the step that applies an operation to these terms, and the type of its result."""
+    references, types = zip(*terms, strict=True)
+    is_weak = is_operator and all(each.is_weak for each in types)
+    dtype = argument_type(operation, types, F64 if is_weak else default_float)
+    if is_weak and dtype.kind == "i":
+        dtype = I64
+    result = BOOL if OPERATIONS[operation].is_test else dtype
+    return Step(operation, references, dtype, is_weak), ValueType(result, is_weak)
+
+
+@functools.lru_cache(STEPS_KEPT)
+def _where_step(terms: tuple[Term, ...], default_float: DType) -> tuple[Step, ValueType]:
+    references, types = zip(*terms, strict=True)
+    dtype = common_type(types[1:], default_float)
+    return Step("where", references, dtype), ValueType(dtype)
+
+
+@functools.lru_cache(STEPS_KEPT)
+def _python_number(value: float, _text: str) -> Term:
+    """The text is part of the cache's key, because 0, 0.0 and -0.0 are equal."""
+    constant = _constant(value)
+    return constant, constant.type
 
 
 def _constant(value: Any) -> Constant:

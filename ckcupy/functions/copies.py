@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.epilogues.formula import bind, epilogue
+from ckcupy.epilogues.formula import BuiltIn, bind
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
 from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
@@ -23,17 +23,17 @@ _MENU = Menu((DevicePermute,))
 _COMPLEX = "no kernel has complex numbers"
 
 
-@epilogue
+@BuiltIn
 def _constant(_: Any, value: Any) -> Any:
     return value
 
 
-@epilogue
+@BuiltIn
 def _converted_where(value: Any, where: Any, dst: Any) -> Any:
     return np.where(where, value.astype(dst.dtype), dst)
 
 
-@epilogue
+@BuiltIn
 def _saturated_where(value: Any, where: Any, dst: Any) -> Any:
     """A formula's value is fitted to 64-bit integers first, because those of `dst` would not survive as floats."""
     if dst.dtype in (I64, U64):

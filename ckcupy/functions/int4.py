@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ckcupy.epilogues.formula import epilogue
+from ckcupy.epilogues.formula import BuiltIn
 from ckcupy.functions import reductions
 from ckcupy.functions.copies import copyto
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
@@ -14,7 +14,7 @@ from ckcupy.runtime.target import Array
 LEAST, LARGEST = -8, 7
 
 
-@epilogue
+@BuiltIn
 def _pair(low: Any, high: Any) -> Any:
     return low & 15 | (high & 15) << 4
 

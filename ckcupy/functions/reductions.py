@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.epilogues.formula import epilogue
+from ckcupy.epilogues.formula import BuiltIn
 from ckcupy.functions.dispatch import Delegated, Task, drop_in
 from ckcupy.ops.base import Menu
 from ckcupy.ops.call import Call, Request
@@ -288,7 +288,7 @@ def _norm(order: float) -> Operator:
     return Operator("Total", lambda x: np.abs(x * 1.0) ** order, lambda total: total ** (1 / order), True, order)
 
 
-@epilogue
+@BuiltIn
 def _with_initial(result: Any, initial: Any, merge: Any) -> Any:
     would_meet_as_floats = U64 in (result.dtype, initial.dtype) and not any(
         is_float(x.dtype) for x in (result, initial)

@@ -11,7 +11,7 @@ from tests.benchmarks.data import label, normal, shape_list
 from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch
 from tests.benchmarks.racing import HostContender, rotation
 
-_norm = cupy.ReductionKernel("T x", "T y", "float(x) * float(x)", "a + b", "y = sqrt(a)", "0", "norm", "float")
+_norm = cupy.ReductionKernel("T x", "T y", "float(x) * float(x)", "a + b", "y = sqrt(a)", "0", "two_norm", "float")
 
 
 def in_cupy(name, x, axes):

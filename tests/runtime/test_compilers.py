@@ -31,7 +31,8 @@ def test_the_driver_compiles_that_ptx(gpu, nvrtc, monkeypatch):
     monkeypatch.setattr(nvrtc, "getSupportedArchs", lambda: (75, 80) if gpu.chip.sm > 80 else (75,))
     monkeypatch.setitem(vars(gpu), "compiler", Nvrtc(gpu.chip))
     formula = ck.epilogue(lambda acc: acc + 0.8125)
-    check_matmul(sample((40, 50)), sample((50, 60)), formula, instance=ck.DeviceGemm(method="fma"))
+    portable = next(op for op in ck.DeviceGemm.instances() if op.method in ("mma", "fma"))
+    check_matmul(sample((40, 56)), sample((56, 64)), formula, instance=portable)
 
 
 def test_a_failure_of_cuda_12_0_asks_for_a_newer_one(nvrtc, monkeypatch):

@@ -3,7 +3,7 @@
 from collections.abc import Sized
 from typing import Any, NamedTuple
 
-from ckcupy.epilogues.formula import bind, epilogue
+from ckcupy.epilogues.formula import BuiltIn, bind
 from ckcupy.ops.call import Call, Request
 from ckcupy.ops.checks import integers
 from ckcupy.ops.conv.problem import ConvProblem
@@ -28,7 +28,7 @@ class Convolution(NamedTuple):
     input_shape: Shape | None
 
 
-@epilogue
+@BuiltIn
 def _accumulated(result: Any, out: Any) -> Any:
     return result + out
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckcupy.epilogues.codegen import identity
-from ckcupy.epilogues.formula import BoundFormula, bind, epilogue
+from ckcupy.epilogues.formula import BoundFormula, BuiltIn, bind
 from ckcupy.ops.call import Call, Request, outputs
 from ckcupy.ops.checks import as_mask, one_of
 from ckcupy.ops.formulas import Accumulator, Epilogue, chained
@@ -36,12 +36,12 @@ class Reduction(NamedTuple):
     keeps_order: bool = False  # whether a new result's axes lie in memory as the input's do
 
 
-@epilogue
+@BuiltIn
 def _scaled(result: Any, alpha: Any) -> Any:
     return alpha * result
 
 
-@epilogue
+@BuiltIn
 def _blended(result: Any, alpha: Any, beta: Any, out: Any) -> Any:
     return alpha * result + beta * out
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ckcupy.epilogues.codegen import TypedFormula, identity
-from ckcupy.epilogues.formula import bind, epilogue
+from ckcupy.epilogues.formula import BuiltIn, bind
 from ckcupy.ops.call import Call, Request
 from ckcupy.ops.formulas import Accumulator, Epilogue, UntypedFormula, chained
 from ckcupy.ops.reduce.axes import common_shape, normalised_axes, read_axis
@@ -81,12 +81,12 @@ class RowsProblem:
         return self.real.itemsize * {"layer_norm": 4, "rms_norm": 1}.get(self.op, 2)
 
 
-@epilogue
+@BuiltIn
 def _weighted(value: Any, weight: Any) -> Any:
     return value * weight
 
 
-@epilogue
+@BuiltIn
 def _biased(value: Any, bias: Any) -> Any:
     return value + bias
 
