@@ -58,6 +58,18 @@ def report(request):
     return lambda text: lines.append(f"{request.node.name.removeprefix('test_')}: {text}")
 
 
+@pytest.fixture
+def record(benchmark, report):
+    """Keeps figures that come from no race, by their names."""
+
+    def run(**figures):
+        benchmark.pedantic(lambda: None)  # only a benchmark that has run is saved
+        benchmark.extra_info.update(figures)
+        report(", ".join(f"{name} {value:.3f}" for name, value in figures.items()))
+
+    return run
+
+
 def run_race(ours, peers, expected, rounds=None):
     """Checks the results on the first set of inputs, and returns the race, warm. With `rounds`, it is also run."""
     peers = {name: peer for name, peer in peers.items() if peer}

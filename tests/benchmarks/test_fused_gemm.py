@@ -136,7 +136,7 @@ def test_host_time_with_an_epilogue(race):
     race(ours, {"CuPy": HostContender([lambda: kernel(bias, a @ b)])}, expected=expected)
 
 
-def test_host_time_of_a_new_shape(report):
+def test_host_time_of_a_new_shape(record):
     """Every kernel is compiled before, by the same lengths with another K."""
     milliseconds = {}
     for name, function in {"ckcupy": ck.matmul, "CuPy": cupy.matmul}.items():
@@ -144,7 +144,7 @@ def test_host_time_of_a_new_shape(report):
             problems = [operands(m, 768, k) for m in range(200, 240)]
             times = [timeit.timeit(functools.partial(function, a, b), number=1) for a, b in problems]
         milliseconds[name] = 1000 * statistics.median(times)
-    report("{ckcupy:.2f} ms, and CuPy {CuPy:.2f} ms".format_map(milliseconds))
+    record(ckcupy_milliseconds=milliseconds["ckcupy"], cupy_milliseconds=milliseconds["CuPy"])
 
 
 FIRST_CALL = """
@@ -159,7 +159,9 @@ assert (e.get() == numpy.float16(4098)).all()
 """
 
 
-def test_first_call(tmp_path, report):
+def test_first_call(tmp_path, record):
+    """The bar is 3 s with an empty cache. A second process must not compile."""
+
     def run():
         environment = {**os.environ, "CKCUPY_CACHE_DIR": str(tmp_path), "CUDA_CACHE_DISABLE": "1"}
         seconds = float(subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment))
@@ -168,12 +170,12 @@ def test_first_call(tmp_path, report):
     (first, entries), (second, entries_after) = run(), run()
     assert entries
     assert entries_after == entries
-    report(f"{first:.2f} s with an empty cache (bar 3); {second:.2f} s and no compile in a second process")
+    record(first_seconds=first, second_seconds=second)
 
 
-def test_import(report, monkeypatch):
-    """With bytecode, as pip installs it."""
+def test_import(record, monkeypatch):
+    """The time beyond NumPy's and CuPy's, with bytecode, as pip installs it. The bar is 0.1 s."""
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     program = "import time, numpy, cupy; began = time.perf_counter(); import ckcupy; print(time.perf_counter() - began)"
     seconds = sorted(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(3))[1]
-    report(f"{seconds:.3f} s beyond NumPy's and CuPy's (bar 0.1)")
+    record(seconds=seconds)

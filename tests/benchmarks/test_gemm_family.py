@@ -79,8 +79,11 @@ def test_composable_kernels_products(race_list):
     race_list(map(case, shape_list("ck_gemm.csv")), bar=0.97, least=0.8)
 
 
-def test_choice_on_random_shapes(report):
-    """Every instance is timed, as `-s` shows. Those over twice as slow as the best in a first turn get no second."""
+def test_choice_on_random_shapes(record):
+    """The default instance's time over the best one's. The bar for the geometric mean is 1.1.
+
+    Every instance is timed, as `-s` shows. Those over twice as slow as the best in a first turn get no second.
+    """
     ratios, target = [], current_target()
     for m, n, k in np.exp(np.random.default_rng(2026).uniform(0, np.log(16384), (40, 3))).round().astype(int).tolist():
         a, b = operands(m, n, k)
@@ -105,4 +108,4 @@ def test_choice_on_random_shapes(report):
         ratios.append(medians[chosen] / min(medians.values()))
         print(f"{m}x{n}x{k}: {chosen} among {medians}")
         ck.release_graph_memory()
-    report(f"the choice takes {statistics.geometric_mean(ratios):.3f} of the best (bar 1.1); at most {max(ratios):.2f}")
+    record(geometric_mean=statistics.geometric_mean(ratios), worst=max(ratios))
