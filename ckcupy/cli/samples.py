@@ -89,8 +89,9 @@ def _softmax(length: int, *, log: bool = False) -> Argument[Any]:
     return ck.DeviceSoftmax.make_argument(_array((5, length)), _array((5, length)), log=log)
 
 
-def _norm(op: str, length: int) -> Argument[Any]:
-    return ck.DeviceNormalization.make_argument(_array((5, length)), _array((5, length)), _array((length,)), op=op)
+def _norm(op: str, length: int, dtype: DType = F16) -> Argument[Any]:
+    x, out, weight = (_array(shape, dtype) for shape in [(5, length), (5, length), (length,)])
+    return ck.DeviceNormalization.make_argument(x, out, weight, op=op)
 
 
 def _in_types(
@@ -125,7 +126,7 @@ SAMPLES = [
     Sample("tile copy", ck.DeviceTileCopy, _tile_copy),
     Sample("softmax", ck.DeviceSoftmax, partial(_softmax, 1000)),
     Sample("softmax, long", ck.DeviceSoftmax, partial(_softmax, 70_000, log=True)),
-    Sample("norm", ck.DeviceNormalization, partial(_norm, "rms_norm", 1000)),
+    Sample("norm", ck.DeviceNormalization, partial(_norm, "rms_norm", 1000, F32)),
     Sample("norm, long", ck.DeviceNormalization, partial(_norm, "layer_norm", 70_000)),
 ]
 CHOICE = [

@@ -43,6 +43,11 @@ CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
 }
 
+CK_DEVICE bool in_all_lanes(bool condition) {
+  constexpr int EQUAL = 32;  // LLVM's number for the comparison
+  return __builtin_amdgcn_uicmp(condition, 0, EQUAL) == 0;
+}
+
 template <class T>
 CK_DEVICE void add_atomically(T* to, T value) {
   __atomic_fetch_add(to, value, __ATOMIC_RELAXED);

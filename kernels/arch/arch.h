@@ -4,7 +4,8 @@
 //   wave_index                                known to the compiler to be the same in all lanes
 //   sync_block, shared_memory<BYTES>
 //   await_earlier_work                        every kernel calls it before it touches global memory
-//   exchange_lanes, add_atomically, swap_if_equal
+//   exchange_lanes, in_all_lanes              a wave's shuffle and vote, in which all its lanes must take part
+//   add_atomically, swap_if_equal
 //   load_with<POLICY>, store_with<POLICY>     at an offset from an address that all lanes share
 //   prefetch                                  starts bringing a line into L2, where that can be asked for
 //   interleave<MMAS>                          asks that the accesses since the last call be spread among its MMAS

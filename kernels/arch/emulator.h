@@ -77,6 +77,11 @@ inline u32 exchange_lanes(u32 word, int mask) {
   return words[lane ^ mask];
 }
 
+inline bool in_all_lanes(bool condition) {
+  for (int mask = 1; mask < CK_LANES; mask *= 2) condition &= exchange_lanes(condition, mask);
+  return condition;
+}
+
 template <bool TRANSPOSE>
 Bits<16> load_matrices(const char* row) {
   const int lane = thread_index() % CK_LANES;

@@ -27,6 +27,7 @@ CK_DEVICE void await_earlier_work() {
 
 // The word of the lane whose number differs from this one's in the bits of `mask`.
 CK_DEVICE u32 exchange_lanes(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+CK_DEVICE bool in_all_lanes(bool condition) { return __all_sync(~0u, condition); }
 
 template <class T>
 CK_DEVICE void add_atomically(T* to, T value) {

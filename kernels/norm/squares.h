@@ -3,7 +3,7 @@
 //   Sum                          the form in which sums are added
 //   kept(sum), sum(kept)         the conversions between the two
 //   weighted(x, weight)          the Sum of weight * x^2
-//   exchanged(sum, mask)         another lane's Sum
+//   over_lanes(sum, lanes)       the kept total of that many neighbouring lanes' sums, in each of them
 //   of(values, centre)           the kept sum of (value - centre)^2
 //   reciprocal_root_mean(kept)   the factor that normalises the row
 #pragma once
@@ -25,6 +25,16 @@ CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
   return merge_all<Total<T>, true>(sums);
 }
 
+// Merges the values of that many neighbouring lanes, a power of two, and gives the result to each of them.
+template <class Fold, class T>
+CK_DEVICE T fold_lanes(T value, u32 lanes) {
+  CK_UNROLL
+  for (u32 mask = 1; mask < LANES; mask *= 2) {
+    if (mask < lanes) value = Fold::template merge<false>(value, exchange(value, mask));
+  }
+  return value;
+}
+
 // The sum itself, for elements whose squares cannot leave T's range.
 template <class T>
 struct AsSum {
@@ -33,7 +43,7 @@ struct AsSum {
   static CK_DEVICE T kept(T sum) { return sum; }
   static CK_DEVICE T sum(T kept) { return kept; }
   static CK_DEVICE T weighted(T x, T weight) { return weight * x * x; }
-  static CK_DEVICE T exchanged(T sum, u32 mask) { return exchange(sum, mask); }
+  static CK_DEVICE T over_lanes(T sum, u32 lanes) { return fold_lanes<Total<T>>(sum, lanes); }
 
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, T centre) {
@@ -55,8 +65,12 @@ struct AsSumOrRoot {
   static CK_DEVICE Sum sum(T kept) { return kept > 0 ? Sum{kept, kept * Sum::SHRINK * Sum::SHRINK} : Sum::of(kept); }
   static CK_DEVICE Sum weighted(T x, T weight) { return Sum::of(weight == 0 ? 0 : x) * weight; }
 
-  static CK_DEVICE Sum exchanged(Sum sum, u32 mask) {
-    return {exchange(sum.plain, mask), exchange(sum.shrunk, mask), exchange(sum.grown, mask)};
+  // Every lane of a wave must take part in a shuffle, so all its rows add the scaled sums if one of them needs to.
+  static CK_DEVICE T over_lanes(Sum sum, u32 lanes) {
+    const auto total = [&](T part) { return AsSum<T>::over_lanes(part, lanes); };
+    const T plain = total(sum.plain);
+    if (in_all_lanes(Sum::is_accurate(plain))) return plain;
+    return kept({plain, total(sum.shrunk), total(sum.grown)});
   }
 
   // The rare second pass scales before it subtracts. If it used the first pass's differences, they would spill.
@@ -71,18 +85,10 @@ struct AsSumOrRoot {
 
   static CK_DEVICE T reciprocal_root_mean(T kept, RowParams row) {
     if (kept > 0) return AsSum<T>::reciprocal_root_mean(kept, row);
-    return 1 / math::hypot(kept * T(row.root_reciprocal_length), T(row.root_epsilon));
+    const T root_mean = math::fabs(kept) * T(row.root_reciprocal_length), root_epsilon = row.root_epsilon;
+    const T larger = math::maximum(root_mean, root_epsilon), ratio = math::minimum(root_mean, root_epsilon) / larger;
+    return 1 / (larger * math::sqrt(1 + ratio * ratio));
   }
 };
-
-// The kept total of that many neighbouring lanes' sums, in each of them.
-template <class Keeping>
-CK_DEVICE auto squares_over_lanes(typename Keeping::Sum sum, u32 lanes) {
-  CK_UNROLL
-  for (u32 mask = 1; mask < LANES; mask *= 2) {
-    if (mask < lanes) sum = sum + Keeping::exchanged(sum, mask);
-  }
-  return Keeping::kept(sum);
-}
 
 }  // namespace ck

@@ -15,15 +15,6 @@ CK_DEVICE void fill_from(int first, Array<T, N>& values, T filler) {
   for (int i = 0; i < N; ++i) values[i] = i < first ? values[i] : filler;
 }
 
-template <class Fold, class T>
-CK_DEVICE T fold_lanes(T value, u32 lanes) {
-  CK_UNROLL
-  for (u32 mask = 1; mask < LANES; mask *= 2) {
-    if (mask < lanes) value = Fold::template merge<false>(value, exchange(value, mask));
-  }
-  return value;
-}
-
 // Each thread takes exponentials relative to its own peak, once, and rescales them when the row's is known.
 template <class T, bool LOGARITHM, bool QUICK>
 struct Softmax {
@@ -96,7 +87,7 @@ struct LayerNorm : Variance<T> {
     const T count = fold_lanes<Total<T>>(own.count, lanes);
     const T mean = share(fold_lanes<Total<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
     const auto squares = Keeping::sum(own.squares) + Keeping::weighted(gap, own.count);
-    return {count, pivot, mean, squares_over_lanes<Keeping>(squares, lanes)};
+    return {count, pivot, mean, Keeping::over_lanes(squares, lanes)};
   }
 
   static CK_DEVICE T share(T part, T count) {
@@ -126,7 +117,7 @@ struct RmsNorm : Total<T> {
     return Keeping::kept(Keeping::sum(a) + Keeping::sum(b));
   }
 
-  static CK_DEVICE T over_lanes(T own, u32 lanes) { return squares_over_lanes<Keeping>(Keeping::sum(own), lanes); }
+  static CK_DEVICE T over_lanes(T own, u32 lanes) { return Keeping::over_lanes(Keeping::sum(own), lanes); }
 
   struct Scale {
     T factor;

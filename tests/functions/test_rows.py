@@ -123,6 +123,13 @@ def test_norms_of_rows_whose_parts_lie_on_both_sides_of_the_range(either, scale)
             assert_matches(ck.asnumpy(getattr(ck, op)(place(x), eps=0, instance=instance)), Expected(expected, x.dtype))
 
 
+def test_short_rows_in_and_out_of_range_share_a_wave(either):
+    x = sample((6, 16), "f4") * np.array([1, 2.0**80, 1, 2.0**-80, 1, 1], "f4")[:, None]
+    for op in ("rms_norm", "layer_norm"):
+        expected = reference.rows.normalised(exactly(x, x.dtype), op, (1,), 0)
+        assert_matches(ck.asnumpy(getattr(ck, op)(place(x), eps=0)), Expected(expected, x.dtype))
+
+
 def test_eps_is_added_to_the_mean_square(either):
     x = place(np.array([3, -3], "f4"))
     for norm in (ck.rms_norm, ck.layer_norm):
