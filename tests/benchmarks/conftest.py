@@ -65,7 +65,7 @@ def record(benchmark, report):
     def run(**figures):
         benchmark.pedantic(lambda: None)  # only a benchmark that has run is saved
         benchmark.extra_info.update(figures)
-        report(", ".join(f"{name} {value:.3f}" for name, value in figures.items()))
+        report(", ".join(f"{name} {value}" for name, value in figures.items()))
 
     return run
 
@@ -111,7 +111,7 @@ def race(benchmark, report):
 def race_list(benchmark, report):
     """Times a list of cases, each a (name, ours, peers, expected). With `weights`, the bar is for the total time."""
 
-    def run(cases, *, bar, least=None, weights=None):
+    def run(cases, *, peer, bar, least=None, weights=None):
         results = {}
 
         def all_cases():
@@ -124,11 +124,13 @@ def race_list(benchmark, report):
         benchmark.pedantic(all_cases)
         times, ratios = np.array(list(results.values())).T
         if weights:
-            ratio = np.dot(weights, times * ratios) / (total := np.dot(weights, times))
-            whole = f"ratio of totals {_verdict(ratio, bar)}; ckcupy {total:.0f}"
+            ratio = np.dot(weights, times * ratios) / (ours := np.dot(weights, times))
+            whole = f"ratio of totals {_verdict(ratio, bar)}; ckcupy {ours:.0f}"
         else:
-            whole = f"geometric mean {_verdict(ratio := statistics.geometric_mean(ratios), bar)}"
-        benchmark.extra_info.update(microseconds_and_ratios=results, ratio=ratio, bar=bar)
+            ratio, ours = statistics.geometric_mean(ratios), statistics.geometric_mean(times)
+            whole = f"geometric mean {_verdict(ratio, bar)}"
+        microseconds = {"ckcupy": ours, peer: ours * ratio}
+        benchmark.extra_info.update(microseconds=microseconds, ratio=ratio, bar=bar, cases=results)
         report(f"{whole}; least {_verdict(ratios.min(), least)}, at {list(results)[ratios.argmin()]}")
 
     return run

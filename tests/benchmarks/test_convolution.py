@@ -83,9 +83,8 @@ def test_layer(race, layer, kind, bar):
 def test_resnet_layers(race_list, kind, bar):
     rows = shape_list("resnet50_conv.csv")
     layers = [(*(int(row[column]) for column in ("n", "c", "h", "k", "r", "stride_h")), 1) for row in rows]
-    race_list(
-        ((label(layer), *case(layer, kind)) for layer in layers), bar=bar, weights=[int(row["count"]) for row in rows]
-    )
+    cases = ((label(layer), *case(layer, kind)) for layer in layers)
+    race_list(cases, peer="cuDNN", bar=bar, weights=[int(row["count"]) for row in rows])
 
 
 def test_float32_layer(race):

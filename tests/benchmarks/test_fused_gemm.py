@@ -122,7 +122,7 @@ def test_portable_kernel(race):
     race_plain(race, rotation(lambda: operands(*SQUARE)), bar=0.5, instance=instance.name)
 
 
-def test_host_time(race):
+def test_host_time_of_matmul(race):
     a, b = operands(64, 64, 64)
     ours, peer = HostContender([lambda: ck.matmul(a, b)]), HostContender([lambda: cupy.matmul(a, b)])
     race(ours, {"CuPy": peer}, expected=as_float64(a) @ as_float64(b), bar=1.0)
@@ -138,13 +138,13 @@ def test_host_time_with_an_epilogue(race):
 
 def test_host_time_of_a_new_shape(record):
     """Every kernel is compiled before, by the same lengths with another K."""
-    milliseconds = {}
+    microseconds = {}
     for name, function in {"ckcupy": ck.matmul, "CuPy": cupy.matmul}.items():
         for k in (512, 768):
             problems = [operands(m, 768, k) for m in range(200, 240)]
             times = [timeit.timeit(functools.partial(function, a, b), number=1) for a, b in problems]
-        milliseconds[name] = 1000 * statistics.median(times)
-    record(ckcupy_milliseconds=milliseconds["ckcupy"], cupy_milliseconds=milliseconds["CuPy"])
+        microseconds[name] = 1e6 * statistics.median(times)
+    record(microseconds=microseconds, ratio=microseconds["CuPy"] / microseconds["ckcupy"])
 
 
 FIRST_CALL = """

@@ -76,7 +76,7 @@ def test_composable_kernels_products(race_list):
         peers = {"PyTorch": on_torch(lambda torch, a, b: a @ b, sets)}
         return f"{shape} {layout}", on_cupy(ck.matmul, sets), peers, cupy.matmul(*map(as_float64, sets[0]))
 
-    race_list(map(case, shape_list("ck_gemm.csv")), bar=0.97, least=0.8)
+    race_list(map(case, shape_list("ck_gemm.csv")), peer="PyTorch", bar=0.97, least=0.8)
 
 
 def test_choice_on_random_shapes(record):

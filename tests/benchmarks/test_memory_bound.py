@@ -71,7 +71,7 @@ def test_composable_kernels_reductions(race_list, op):
         rows = as_float64(sets[0][0]).transpose(*kept, *axes).reshape(math.prod(shape[axis] for axis in kept), -1)
         return f"{row['shape']} {axes}", ours, {"PyTorch": on_torch(in_torch, sets)}, getattr(rows.copy(), op)(1)
 
-    race_list(map(case, shape_list("ck_reduce.csv")), bar=1.15)
+    race_list(map(case, shape_list("ck_reduce.csv")), peer="PyTorch", bar=1.15)
 
 
 @pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")

@@ -10,7 +10,7 @@ from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch
 from tests.benchmarks.racing import rotation
 
 OPERANDS = {"softmax": 0, "layer_norm": 2, "rms_norm": 1}
-each_op = pytest.mark.parametrize("op", OPERANDS)
+LONG_ROW_BARS = {(32768, 4096): 0.9, (2048, 131072): 0.8}
 
 
 def inputs(op, shape):
@@ -24,13 +24,14 @@ def expected(op, x, weight=1, bias=0):
     return x / cupy.sqrt((x * x).mean(1, keepdims=True) + eps) * weight + bias
 
 
-@each_op
-@pytest.mark.parametrize(("shape", "bar"), [((32768, 4096), 0.9), ((2048, 131072), 0.8)], ids=label)
-def test_long_rows(race, op, shape, bar):
+@pytest.mark.parametrize("op", OPERANDS)
+@pytest.mark.parametrize("shape", LONG_ROW_BARS, ids=label)
+def test_long_rows(race, op, shape):
     """The reference is rounded once: a long row's softmax is subnormal in f16, so even that errs by over 1e-3."""
     sets = inputs(op, shape)
     rounded = as_float64(expected(op, *map(as_float64, sets[0])).astype("f2"))
-    race(on_cupy(getattr(ck, op), sets), {"copy ceiling": ceiling("copy", sets)}, expected=rounded, bar=bar)
+    peers = {"copy ceiling": ceiling("copy", sets)}
+    race(on_cupy(getattr(ck, op), sets), peers, expected=rounded, bar=LONG_ROW_BARS[shape])
 
 
 @pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")

@@ -1,0 +1,126 @@
+"""Says under which heading of docs/performance.md each benchmark is published, and with which label.
+
+A key is the benchmark's name, without `test_`, up to any point at which it is unambiguous.
+"""
+
+SQUARE, SHALLOW = "3840×4096×4096", "16384×4096×512"
+
+# These have a library as their peer, and make up the README's chart.
+AGAINST_LIBRARIES = {
+    "Fused GEMM": {
+        "add_add_fastgelu[3840": f"add_add_fastgelu, {SQUARE}",
+        "add_add_fastgelu[16384": f"add_add_fastgelu, {SHALLOW}",
+        "bias_relu[3840": f"bias_relu, {SQUARE}",
+        "bias_relu[16384": f"bias_relu, {SHALLOW}",
+        "gated": f"A user's gated formula, {SQUARE}",
+        "dequantised_int8": f"int8, scaled to f16, {SQUARE}",
+    },
+    "GEMM in 16 bits and int8": {
+        "plain[mk,kn": f"{SQUARE}, A[m,k] B[k,n]",
+        "plain[mk,nk": f"{SQUARE}, A[m,k] B[n,k]",
+        "plain[km,kn": f"{SQUARE}, A[k,m] B[k,n]",
+        "plain[km,nk": f"{SQUARE}, A[k,m] B[n,k]",
+        "plain_bfloat16": f"{SQUARE}, bf16",
+        "product[3840x4096x4096-i1": f"{SQUARE}, int8 to int32",
+        "plain_8192": "8192³",
+        "product[1024x1024x1024-f2": "1024³",
+        "product[4095x": "4095×4097×4093",
+        "product[16x": "16×4096×4096",
+        "product[128x": "128×14336×4096",
+        "product[256x": "256×256×65536",
+        "product[1536x": "1536×1536×16384",
+        "product[1733x": "1733×16869×20",
+        "product[64x": "A batch of 64 of 512³",
+        "product[8192x": "A batch of 8,192 of 32³",
+        "composable_kernels_products": "The list ck_gemm.csv",
+    },
+    "GEMM in float32 and float64": {
+        "product[3840x4096x4096-f4": f"f32 {SQUARE}",
+        "product[4096x": "f32 4096×2048×2048",
+        "product[1024x1024x1024-f4": "f32 1024³",
+        "product[500000x": "f32 500000×32×512",
+        "product[3840x4096x4096-f8": f"f64 {SQUARE}",
+        "product[100x": "f64 100×100×100000",
+    },
+    "Convolution": {
+        **{
+            f"layer[128x{sizes}x1-{kind}": f"{label}, {kind}"
+            for sizes, label in {
+                "3x224x64x7x2": "C=3 K=64 224², 7×7, stride 2",
+                "64x56x64x3x1": "C=K=64 56², 3×3",
+                "256x14x256x3x1": "C=K=256 14², 3×3",
+                "512x7x512x3x1": "C=K=512 7², 3×3",
+            }.items()
+            for kind in ("forward", "backward")
+        },
+        "layer[128x256x56x256x3x1x256": "Depthwise C=256 56², 3×3",
+        "layer[128x128x56x128x3x1x32": "32 groups, C=K=128 56², 3×3",
+        "float32_layer": "f32 C=K=256 14², 3×3",
+        "resnet_layers[bias_relu": "ResNet-50's layers, bias_relu",
+        "resnet_layers[bias_add_relu": "ResNet-50's layers, bias_add_relu",
+        "resnet_layers[backward": "ResNet-50's layers, backward",
+        "whole_resnet": "ResNet-50, the whole network",
+    },
+    "Reductions": {
+        "reduction[vector_norm": "2-norm f16 (64,320,80,4,128), axes 3,4",
+        "reduction[sum-f4-268435456": "sum f32 2^28",
+        "reduction[sum-f4-16384x16384-1": "sum f32 16384², axis 1",
+        "reduction[sum-f4-16384x16384-0": "sum f32 16384², axis 0",
+        "reduction[sum-f4-67108864x3-0": "sum f32 (2^26,3), axis 0",
+        "reduction[sum-f4-67108864x3-1": "sum f32 (2^26,3), axis 1",
+        "reduction[mean": "mean f16 (256,56,56,256), axes 0,1,2",
+        "reduction[max": "max f16 (64,4,280,4096), axes 0,2",
+        "reduction[argmax-f2": "argmax f16 (4096,50257), axis 1",
+        "reduction[argmax-f4": "argmax f32 16384², axis 0",
+        "composable_kernels_reductions[sum": "The list ck_reduce.csv, f16 sum",
+        "composable_kernels_reductions[max": "The list ck_reduce.csv, f16 max with indices",
+    },
+    "Pooling and copies": {
+        "pooling[max": "max pool (128,112,112,64)",
+        "pooling[avg": "avg pool (128,71,71,192)",
+        "permutation[16384x": "transpose 16384²",
+        "permutation[256x": "(256,256,56,56) to NHWC",
+        "permutation[512x": "(512,224,224,3) to NCHW",
+    },
+    "Softmax and norms": {
+        **{f"short_rows[{op}-1048576": f"{op} (2^20,128)" for op in ("softmax", "layer_norm", "rms_norm")},
+        "short_rows[softmax-541200": "softmax (541200,31)",
+    },
+    "Host time": {
+        "host_time_of_matmul": "matmul, 64³",
+        "host_time_with_an_epilogue": "matmul with bias_relu, 64³",
+        "host_time_of_a_new_shape": "matmul of a shape not seen before",
+        "host_time_of_sum": "sum, 64²",
+    },
+}
+
+# These compare with a kernel that only moves the data, or time an instance that no call gets by default.
+OTHER_COMPARISONS = {
+    "Against memory bandwidth": {
+        "copy_of_1_gib": "copyto, 1 GiB",
+        "sum_of_1_gib": "sum f32, 1 GiB",
+        **{
+            f"long_rows[{shape.replace(',', 'x')}-{op}": f"{op} f16 ({shape})"
+            for shape in ("32768,4096", "2048,131072")
+            for op in ("softmax", "layer_norm", "rms_norm")
+        },
+    },
+    "Without wgmma": {"portable_kernel": f"The mma.sync kernel, {SQUARE}"},
+}
+
+# These have no peer. Each row is a label, and a format for the figures that the benchmark records.
+SINGLE_FIGURES = {
+    "Start-up": {
+        "import": ("`import ckcupy`, after NumPy and CuPy", "{seconds:.3f} s"),
+        "first_call": (
+            "The first fused GEMM, with an empty cache; in a second process",
+            "{first_seconds:.2f} s; {second_seconds:.2f} s",
+        ),
+    },
+    "The default instance": {
+        "choice_on_random_shapes": (
+            "Its time ÷ the best instance's: geometric mean; worst",
+            "{geometric_mean:.3f}; {worst:.2f}",
+        )
+    },
+}

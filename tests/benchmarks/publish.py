@@ -1,0 +1,134 @@
+"""Writes the tables of docs/performance.md and the README's chart, from the median of several runs. It needs no GPU."""
+
+import argparse
+import json
+import re
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib import pyplot
+
+from tests.benchmarks.cases import AGAINST_LIBRARIES, OTHER_COMPARISONS, SINGLE_FIGURES
+
+NAMED_PEERS = "CuPy", "PyTorch"  # each has a column, in the tables in which it takes part
+FASTER, SLOWER = "#2f7d5b", "#c0392b"
+
+
+class Comparison(NamedTuple):
+    label: str
+    microseconds: dict[str, float]  # ckcupy's and each peer's
+    ratio: float
+
+    @property
+    def fastest_peer(self):
+        return min((name for name in self.microseconds if name != "ckcupy"), key=self.microseconds.get)
+
+
+def median(runs):
+    """Returns the median of each number in some runs' figures, which are dictionaries that may be nested."""
+    if not isinstance(runs[0], dict):
+        return statistics.median(runs) if isinstance(runs[0], float | int) else runs[0]
+    if odd := set().union(*runs) - set(runs[0]).intersection(*runs):
+        raise SystemExit(f"some runs lack {', '.join(sorted(odd))}; a median needs each figure in every run")
+    return {name: median([run[name] for run in runs]) for name in runs[0]}
+
+
+def read_run(path):
+    benchmarks = json.loads(path.read_bytes())["benchmarks"]
+    return {each["name"].removeprefix("test_"): each["extra_info"] for each in benchmarks}
+
+
+def take(figures, cases):
+    """Removes the cases' figures from `figures`, and yields each with its label. A skipped benchmark has none."""
+    for start, label in cases.items():
+        if name := next((name for name in figures if name.startswith(start)), None):
+            yield label, figures.pop(name)
+
+
+def comparisons(figures, sections):
+    return {
+        heading: [Comparison(label, found["microseconds"], found["ratio"]) for label, found in take(figures, cases)]
+        for heading, cases in sections.items()
+    }
+
+
+def markdown(header, rows):
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (header, *rows)]
+    return "".join([lines[0], "|-" * len(header) + "|\n", *lines[1:]])
+
+
+def table(rows):
+    def time(row, name):
+        value = row.microseconds.get(name)
+        return "" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.1f}"
+
+    peers = [name for name in NAMED_PEERS if any(name in row.microseconds and name != row.fastest_peer for row in rows)]
+    return markdown(
+        ["Case", "ckcupy", *peers, "Fastest peer", "Ratio"],
+        [
+            [
+                row.label,
+                *(time(row, name) for name in ("ckcupy", *peers)),
+                f"{time(row, row.fastest_peer)} {row.fastest_peer}",
+                f"{row.ratio:.2f}",
+            ]
+            for row in rows
+        ],
+    )
+
+
+def with_tables(page, tables):
+    """Replaces the first table under each heading."""
+    for heading, text in tables.items():
+        found = re.search(rf"^#+ {heading}\n(?:(?![|#]).*\n)*((?:\|.*\n)+)", page, re.MULTILINE)
+        page = page[: found.start(1)] + text + page[found.end(1) :]
+    return page
+
+
+def draw(sections, card, path):
+    """Draws a dot for every case, and names the slowest and the fastest of each section."""
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ckcupy"})
+    figure, axes = pyplot.subplots(figsize=(9, 4.8), layout="constrained")
+    for line, rows in enumerate(sections.values()):
+        ratios = [row.ratio for row in rows]
+        axes.scatter(ratios, [line] * len(rows), c=[FASTER if ratio >= 1 else SLOWER for ratio in ratios], alpha=0.6)
+        for pick, side, offset in ((min, "right", -7), (max, "left", 7)) if rows else ():
+            text = f"{pick(ratios):.2f}"
+            axes.annotate(text, (pick(ratios), line), (offset, 0), textcoords="offset points", ha=side, va="center")
+    ratios = [row.ratio for rows in sections.values() for row in rows]
+    slower, middle = sum(ratio < 1 for ratio in ratios), statistics.median(ratios)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:.2g}")
+    axes.set_yticks(range(len(sections)), sections)
+    axes.set(
+        title=f"{len(ratios)} cases: ckcupy is slower in {slower}, and the median ratio is {middle:.2f}",
+        xlabel=f"The fastest peer's time ÷ ckcupy's, on {card}",
+        xlim=(min(0.7, *ratios) / 1.5, max(ratios) * 1.5),
+        ylim=(len(sections) - 0.5, -0.5),
+    )
+    axes.axvline(1, color="black", linewidth=0.8, zorder=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+    pyplot.close(figure)
+
+
+def publish(runs, docs):
+    figures = median([read_run(path) for path in runs])
+    card = next(found["card"] for found in figures.values() if "card" in found)
+    charted = comparisons(figures, AGAINST_LIBRARIES)
+    tables = {heading: table(rows) for heading, rows in (charted | comparisons(figures, OTHER_COMPARISONS)).items()}
+    for heading, cases in SINGLE_FIGURES.items():
+        rows = [[label, form.format_map(found)] for (label, form), found in take(figures, cases)]
+        tables[heading] = markdown(["Case", "Result"], rows)
+    if figures:
+        raise SystemExit(f"cases.py has no label for {', '.join(figures)}; every benchmark is published")
+    page = docs / "performance.md"
+    page.write_text(with_tables(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+    draw(charted, card, docs / "speedups.svg")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m tests.benchmarks.publish", description=__doc__)
+    parser.add_argument("runs", type=Path, nargs="+", help="the files that --benchmark-json wrote")
+    publish(parser.parse_args().runs, Path(__file__).parents[2] / "docs")

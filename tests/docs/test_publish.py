@@ -1,0 +1,45 @@
+"""The script that turns benchmark runs into docs/performance.md."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.benchmarks.cases import AGAINST_LIBRARIES
+from tests.support import ROOT
+
+pytest.importorskip("matplotlib")
+
+from tests.benchmarks.publish import publish
+
+
+@pytest.fixture
+def docs(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    shutil.copy(ROOT / "docs/performance.md", tmp_path)
+    return tmp_path
+
+
+def saved_run(path, ours, names=("gated",)):
+    figures = {"microseconds": {"ckcupy": ours, "CuPy": 3000, "cuBLASLt": 100}, "ratio": 100 / ours, "card": "a card"}
+    path.write_text(json.dumps({"benchmarks": [{"name": f"test_{name}", "extra_info": figures} for name in names]}))
+    return path
+
+
+def test_the_median_run_is_published_even_if_it_loses(docs):
+    publish([saved_run(docs / f"{ours}.json", ours) for ours in (50, 400, 125)], docs)
+    section = (docs / "performance.md").read_text(encoding="utf-8").split("\n## ")[1]
+    label = AGAINST_LIBRARIES["Fused GEMM"]["gated"]
+    assert section.endswith(f"|-|-|-|-|-|\n| {label} | 125.0 | 3,000 | 100.0 cuBLASLt | 0.80 |\n")
+    assert "slower in 1, and the median ratio is 0.80" in (docs / "speedups.svg").read_text(encoding="utf-8")
+
+
+def test_a_run_that_was_cut_short_is_refused(docs):
+    runs = saved_run(docs / "1.json", 50, ["gated", "whole_resnet"]), saved_run(docs / "2.json", 50)
+    with pytest.raises(SystemExit, match="some runs lack whole_resnet"):
+        publish(runs, docs)
+
+
+def test_no_benchmark_can_be_left_out(docs):
+    with pytest.raises(SystemExit, match="no label for a_loss"):
+        publish([saved_run(docs / "1.json", 500, ["gated", "a_loss"])], docs)
