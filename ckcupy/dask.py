@@ -33,7 +33,10 @@ _OPS = {"Total": "sum", "Mean": "sum", "Largest": "max", "Least": "min"}
 
 
 def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
-    """As `ck.matmul`. The epilogue is applied once, after the sum over K's chunks; its operands may be Dask arrays."""
+    """Returns `ck.matmul` of Dask arrays, as a Dask array.
+
+    The epilogue is applied once, after the sum over the chunks of K. Its operands may be Dask arrays.
+    """
     formula = bind(epilogue)
     a, b = _chunked("a", a), _chunked("b", b)
     if formula:
@@ -60,27 +63,27 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
 
 
 def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    """As `ck.sum`."""
+    """Returns `ck.sum` of a Dask array, as a Dask array."""
     return _reduced(ck.sum, a, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    """As `ck.mean`."""
+    """Returns `ck.mean` of a Dask array, as a Dask array."""
     return _reduced(ck.mean, a, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
 def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """As `ck.max`."""
+    """Returns `ck.max` of a Dask array, as a Dask array."""
     return _reduced(ck.max, a, axis=axis, keepdims=keepdims)
 
 
 def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """As `ck.min`."""
+    """Returns `ck.min` of a Dask array, as a Dask array."""
     return _reduced(ck.min, a, axis=axis, keepdims=keepdims)
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
-    """As `ck.vector_norm`."""
+    """Returns `ck.vector_norm` of a Dask array, as a Dask array."""
     return _reduced(ck.vector_norm, x, axis=axis, keepdims=keepdims, ord=ord)
 
 

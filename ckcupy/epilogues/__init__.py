@@ -12,37 +12,37 @@ __all__ = ["add_add_fastgelu", "bias", "bias_add", "bias_add_relu", "bias_relu",
 
 @BuiltIn
 def bias(acc: Any, b: Any) -> Any:
-    """acc + b"""
+    """Computes `acc + b`."""
     return acc + b
 
 
 @BuiltIn
 def bias_relu(acc: Any, b: Any) -> Any:
-    """relu(acc + b)"""
+    """Computes `relu(acc + b)`."""
     return relu(acc + b)
 
 
 @BuiltIn
 def bias_add(acc: Any, b: Any, r: Any) -> Any:
-    """acc + b + r"""
+    """Computes `acc + b + r`."""
     return acc + b + r
 
 
 @BuiltIn
 def bias_relu_add(acc: Any, b: Any, r: Any) -> Any:
-    """relu(acc + b) + r, as in Composable Kernel"""
+    """Computes `relu(acc + b) + r`, as Composable Kernel does."""
     return relu(acc + b) + r
 
 
 @BuiltIn
 def bias_add_relu(acc: Any, b: Any, r: Any) -> Any:
-    """relu(acc + b + r), as in ResNet"""
+    """Computes `relu(acc + b + r)`, as a block of ResNet does."""
     return relu(acc + b + r)
 
 
 @BuiltIn
 def add_add_fastgelu(acc: Any, d0: Any, d1: Any) -> Any:
-    """fast_gelu(acc + d0 + d1)"""
+    """Computes `fast_gelu(acc + d0 + d1)`."""
     return fast_gelu(acc + d0 + d1)
 
 
@@ -55,5 +55,5 @@ class _SkipsUnweighted(BuiltIn):
 
 @_SkipsUnweighted
 def bilinear(acc: Any, c: Any, alpha: Any, beta: Any) -> Any:
-    """alpha * acc + beta * c. Where beta is 0, c does not count, even if it is NaN."""
+    """Computes `alpha * acc + beta * c`. Where `beta` is 0, `c` has no effect, even if it is NaN."""
     return alpha * acc + beta * np.where(beta == 0, 0, c)

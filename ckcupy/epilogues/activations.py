@@ -29,30 +29,30 @@ def _activation(on_floats: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def relu(x: Any) -> Any:
-    """max(x, 0). NaN stays NaN."""
+    """Returns `max(x, 0)`. A NaN stays NaN."""
     with np.errstate(invalid="ignore"):
         return np.maximum(x, x.dtype.type(0) if isinstance(x, np.ndarray) or host.is_cupy_array(x) else 0)
 
 
 @_activation
 def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(-x))"""
+    """Returns `1 / (1 + exp(-x))`."""
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
 @_activation
 def silu(x: Any) -> Any:
-    """x * sigmoid(x)"""
+    """Returns `x * sigmoid(x)`."""
     return x * sigmoid(x)
 
 
 @_activation
 def fast_gelu(x: Any) -> Any:
-    """GELU in its tanh form: x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))"""
+    """Returns GELU in its tanh form, `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))`."""
     return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
 
 
 @_activation
 def gelu(x: Any) -> Any:
-    """GELU in its exact form: x / 2 * (1 + erf(x / sqrt(2)))"""
+    """Returns GELU in its exact form, `x / 2 * (1 + erf(x / sqrt(2)))`."""
     return 0.5 * x * host.erfc(-math.sqrt(0.5) * x)

@@ -59,9 +59,9 @@ def conv2d_backward_data(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """The gradient of `ck.conv2d`'s input, which has `input_shape`, from `dy`, that of its output.
+    """Returns the gradient of `ck.conv2d`'s input, which has `input_shape`, from `dy`, the gradient of its output.
 
-    The options are the forward call's. Places that no filter reached get the epilogue of 0.
+    The keywords are those of the forward call. At a pixel that no filter reached, the epilogue is applied to 0.
     """
     options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
     shape = read_input_shape(input_shape)

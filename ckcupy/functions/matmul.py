@@ -23,7 +23,7 @@ def matmul(
     Args:
         a, b: Vectors, matrices or batches of them, which broadcast, with any strides; or from `ck.pack_int4`.
         out: Where to put the result. It may overlap anything.
-        dtype: The result's type, to which the wide sum is converted once. The default is NumPy's.
+        dtype: The result's type, to which the accumulator is converted once. The default is NumPy's.
         epilogue: A formula for each element, such as `ck.epilogues.bias_relu(b)`; see `ck.epilogue`.
         instance: A `DeviceGemm`, `DeviceBatchedGemm` or `DeviceGemmStreamK`, or the name of one, to use instead of
             the cost model's choice.

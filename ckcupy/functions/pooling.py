@@ -28,7 +28,7 @@ def max_pool2d(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """The largest element of each window. A NaN wins, and padding never does.
+    """Returns the largest element of each window. A NaN is the largest value, and padding is never chosen.
 
     Args:
         x: Images, or one with no batch axis, with any strides.
@@ -61,9 +61,10 @@ def avg_pool2d(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """The mean of each window, with `ck.max_pool2d`'s arguments.
+    """Returns the mean of each window. It takes `ck.max_pool2d`'s arguments, but for `dilation` and `return_indices`.
 
-    Padding counts as zeros if `count_include_pad`, and otherwise not at all. An overhang of `ceil_mode` never counts.
+    With `count_include_pad`, padding counts as zeros; otherwise it is left out of the mean. The part of a window that
+    `ceil_mode` lets overhang the padding is always left out.
     """
     options = {"op": "avg", "count_include_pad": count_include_pad, "dtype": dtype, "epilogue": epilogue}
     call = describe_pool(

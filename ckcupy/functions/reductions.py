@@ -66,12 +66,12 @@ def reduce(
     Args:
         op: "sum", "prod", "min", "max", "absmax", "mean", "norm1" or "norm2".
         axis: An axis, a tuple of them, or None for all. They are axes of `x` broadcast with `pre`'s operands.
-        alpha, beta: Scales. With `beta=0`, `out` is not read.
+        alpha, beta: The factors of the result and of what `out` held. With `beta=0`, `out` is not read.
         propagate_nan: If False, "min", "max" and "absmax" skip NaNs.
         return_indices: For those three, return `(values, indices)`, and take that pair as `out`. An index is the
             row-major position within the reduced axes of the first element that wins.
         pre: A formula for each element, before it is reduced; see `ck.epilogue`.
-        dtype: The result's type, to which the wide value is converted once.
+        dtype: The result's type, to which the accumulator is converted once.
         epilogue: A formula for each result.
     """
     call = describe_reduce(
@@ -226,7 +226,7 @@ def nanmax(
     *,
     instance: Any = None,
 ) -> Described:
-    """Returns the largest element that is not NaN, as `numpy.nanmax` does. Only NaNs give NaN, with no warning."""
+    """Returns the largest element that is not NaN, as `numpy.nanmax` does. A slice of NaNs gives NaN."""
     options = Reduction(OPERATORS["max"], axis, keepdims, propagate_nan=False)
     return _as_numpy("nanmax", a, out, options, where, initial), instance
 
@@ -242,7 +242,7 @@ def nanmin(
     *,
     instance: Any = None,
 ) -> Described:
-    """Returns the least element that is not NaN, as `numpy.nanmin` does. Only NaNs give NaN, with no warning."""
+    """Returns the least element that is not NaN, as `numpy.nanmin` does. A slice of NaNs gives NaN."""
     options = Reduction(OPERATORS["min"], axis, keepdims, propagate_nan=False)
     return _as_numpy("nanmin", a, out, options, where, initial), instance
 

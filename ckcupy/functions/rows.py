@@ -21,7 +21,7 @@ def softmax(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """`epilogue(softmax(pre(x)))`. Entries of -inf give 0; a row of nothing else gives NaN.
+    """Returns `epilogue(softmax(pre(x)))`. An entry of -inf gives 0, and a row of nothing but -inf gives NaN.
 
     Args:
         axis: An axis, a tuple of them, or None for all. They are axes of `x` broadcast with `pre`'s operands.
@@ -43,7 +43,7 @@ def log_softmax(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """The logarithm of `ck.softmax`, with its arguments. It stays finite where that would round to 0."""
+    """Returns the logarithm of `ck.softmax`, whose arguments it takes. It is finite even where softmax rounds to 0."""
     options = {"axis": axis, "pre": pre, "dtype": dtype, "epilogue": epilogue}
     return describe_rows(_pose, "log_softmax", x, out, **options), instance
 
@@ -62,7 +62,7 @@ def layer_norm(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, accurate however large the mean.
+    """Returns `(x - mean) / sqrt(var + eps) * weight + bias`. It is accurate however large the mean is.
 
     `weight` and `bias` have the lengths of the axes that are normalised. The other arguments are `ck.softmax`'s.
     """
@@ -83,7 +83,7 @@ def rms_norm(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """`x / sqrt(mean(x**2) + eps) * weight`, with `ck.layer_norm`'s arguments."""
+    """Returns `x / sqrt(mean(x**2) + eps) * weight`. The arguments are those of `ck.layer_norm`."""
     options = {"axis": axis, "pre": pre, "dtype": dtype, "epilogue": epilogue}
     return describe_rows(_pose, "rms_norm", x, out, weight, eps=eps, **options), instance
 

@@ -93,7 +93,7 @@ class DeviceOperation(ABC, Generic[P]):
 
     @classmethod
     def instances(cls: type[Self]) -> list[Self]:
-        """The built-in tunings for the current device."""
+        """Returns the built-in instances for the current device."""
         return list(cls.instances_for(current_target().chip))
 
     @classmethod
@@ -121,7 +121,7 @@ class DeviceOperation(ABC, Generic[P]):
         )
 
     def is_supported_argument(self, argument: Argument[P]) -> Support:
-        """Truthy if this instance can run the argument; if not, falsy, with a `reason`."""
+        """Returns a true value if this instance can run the argument, and otherwise a false one that has a `reason`."""
         if not isinstance(argument, Argument) or not isinstance(argument.problem, self.problem_type):
             raise TypeError(f"the argument is a {type(argument).__name__}; use {type(self).__name__}.make_argument")
         if hazard := Hazards(argument.problem).first(argument.words):
@@ -130,9 +130,10 @@ class DeviceOperation(ABC, Generic[P]):
         return Support(self.objection(argument.problem, argument.target.chip) or "")
 
     def run(self, argument: Argument[P], config: StreamConfig | None = None) -> float:
-        """Launches it. Returns the mean milliseconds if `config` asks for timing, and otherwise 0.0 without waiting.
+        """Launches the kernels, and returns their mean milliseconds if `config` asks for timing.
 
-        However often timing repeats the launch, the output ends up as one launch would leave it.
+        Without timing, it returns 0.0 and does not wait. However often timing repeats the launch, the output ends up as
+        one launch would leave it.
         """
         config, target = config or StreamConfig(), argument.target
         self._require(self.is_supported_argument(argument).reason)
@@ -148,7 +149,7 @@ class DeviceOperation(ABC, Generic[P]):
         return milliseconds
 
     def source(self, argument: Argument[P]) -> str:
-        """The C++ that it compiles for this argument, with every header in place."""
+        """Returns the C++ that this instance compiles for the argument, with every header in place."""
         self._require(self.is_supported_argument(argument).reason)
         chip = argument.target.chip
         return "\n".join(launch.source(chip) for launch in self.launches(argument.problem, chip))

@@ -104,9 +104,9 @@ def wrong_array(name: str, kind: type, *, emulated: bool) -> TypeError:
 
 
 def asarray(x: Any, dtype: Any = None) -> Array:
-    """Returns the data as an array of the current target: CuPy's, or NumPy's while emulating.
+    """Returns the data as a CuPy array on the current device, or as a NumPy array while emulating.
 
-    Another library's array that is already there is viewed, not copied.
+    Another library's array that is on the device already is viewed, not copied.
     """
     refuse_masked("x", type(x))
     target, x = current_target(), native(x)

@@ -2,7 +2,7 @@
 
 
 class SetupError(RuntimeError):
-    """Something that the package needs is missing: CuPy, a GPU or a compiler."""
+    """Something that the package needs is missing or too old: CuPy, a GPU or a compiler."""
 
 
 class CompileError(RuntimeError):

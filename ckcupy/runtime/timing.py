@@ -11,14 +11,14 @@ from ckcupy.runtime.target import Target
 
 @dataclass(frozen=True)
 class StreamConfig:
-    """Where to launch, and whether and how to time.
+    """Says on which stream an operation is launched, and whether and how it is timed.
 
     Attributes:
         stream: A CuPy stream, or None for the current one.
-        time_kernel: Whether to repeat the launch, wait, and return its mean time. If not, it is made once.
-        warmup: Launches before the timed ones.
-        repeat: Timed launches.
-        flush_cache: Whether to push everything out of the L2 cache before each timed launch. That is not timed.
+        time_kernel: Whether to repeat the launch, wait, and return its mean time. If not, the launch is made once.
+        warmup: The number of launches before the timed ones.
+        repeat: The number of timed launches.
+        flush_cache: Whether to empty the L2 cache before each timed launch. The flush itself is not timed.
     """
 
     stream: Any = None

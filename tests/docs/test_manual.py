@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.cli.support import run
+from tests.docs import api
 from tests.support import ROOT, toolchain_or_skip
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -40,3 +41,8 @@ def test_links(page):
         text = (page.parent / name if name else page).read_text(encoding="utf-8")
         headings = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in re.findall("^#+ (.*)", text, re.M)]
         assert not anchor or anchor in headings, (name, anchor)
+
+
+def test_the_api_reference_is_current():
+    pytest.importorskip("dask.array")
+    assert api.PAGE.read_text(encoding="utf-8") == api.page(), "run python -m tests.docs.api"

@@ -76,14 +76,14 @@ class _Conv(TunedProduct[ConvProblem]):
 
 
 class DeviceConv2dFwd(_Conv):
-    """A 2-D convolution, in one tuning: a matrix product whose A is gathered from the images as it is loaded.
+    """One instance of a 2-D convolution, as an implicit GEMM whose A is gathered from the images as it is loaded.
 
-    It takes `DeviceGemm`'s keywords. Here "direct" is the depthwise kernel; gathered pixels rule out a `cluster` of 4;
-    and with no `k_batch`, K is split where the cost model expects that to pay.
+    It takes `DeviceGemm`'s keywords, with three differences. The method "direct" is the depthwise kernel. A `cluster`
+    of 4 declines any problem that gathers pixels. With no `k_batch`, K is split where the cost model expects a gain.
 
     Args:
-        strategy: With "atomic", `accumulate=True` updates each element of the output in one atomic step, so that other
-            streams may add to it meanwhile. It runs only when named.
+        strategy: With "atomic", `accumulate=True` updates each element of the output atomically, so that other streams
+            may add to the output meanwhile. Such an instance runs only when named.
     """
 
     spelling: ClassVar[names.Spelling] = {**_Conv.spelling, "strategy": ("atomic",)}
@@ -100,19 +100,19 @@ class DeviceConv2dFwd(_Conv):
 
     @staticmethod
     def make_argument(x: Array, w: Array, out: Array, **options: Any) -> Argument[ConvProblem]:
-        """Binds a convolution to its arrays. It takes `ck.conv2d`'s keywords."""
+        """Returns the argument for a convolution of these arrays. It takes `ck.conv2d`'s keywords."""
         return Argument.of(describe_conv(_pose, x, w, out, **options))
 
 
 class DeviceConv2dBwdData(_Conv):
-    """The gradient of a convolution's input, with `DeviceConv2dFwd`'s tunings.
+    """One instance of the gradient of a convolution's input. It takes `DeviceGemm`'s keywords.
 
-    A strided one is split into a dense convolution for each phase of the stride, so that no zeros are multiplied.
+    A strided gradient is split into one dense convolution for each phase of the stride, so no zeros are multiplied.
     """
 
     @staticmethod
     def make_argument(dy: Array, w: Array, out: Array, **options: Any) -> Argument[ConvProblem]:
-        """Binds it to its arrays. It takes `ck.conv2d_backward_data`'s keywords; the input's shape is `out`'s."""
+        """Returns the argument for a gradient of `out`'s shape. It takes `ck.conv2d_backward_data`'s keywords."""
         shape = options.pop("input_shape", getattr(out, "shape", (0,) * 4))
         return Argument.of(describe_conv(_pose, dy, w, out, shape, **options))
 

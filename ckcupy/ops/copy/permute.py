@@ -27,12 +27,13 @@ SECTOR_BYTES = 32
 
 
 class DevicePermute(DeviceOperation[CopyProblem]):
-    """A copy between any two layouts, with a conversion or a formula, in one tuning.
+    """One instance of a copy between any two layouts, which may convert the type or apply a formula.
 
     Args:
-        method: "direct" moves one run of neighbours in each thread. Where the layouts are contiguous along different
-            axes, "registers" transposes a small patch in each thread, and "shared" a tile in each block.
-        threads: In a block.
+        method: "direct" moves one vector of neighbouring elements in each thread. The other two are for layouts that
+            are contiguous along different axes: "registers" transposes a small patch in each thread, and "shared"
+            transposes a tile in each block's shared memory.
+        threads: The number of threads in a block.
     """
 
     problem_type = CopyProblem
@@ -51,7 +52,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
     def make_argument(
         src: Array, dst: Array, casting: str = "same_kind", *, epilogue: Any = None
     ) -> Argument[CopyProblem]:
-        """Binds `dst[...] = epilogue(src)` to its arrays. To permute, pass a transposed view of either."""
+        """Returns the argument for `dst[...] = epilogue(src)`. To permute, pass a transposed view of either array."""
         return Argument.of(Call(pose_copyto, ("src",), (src,), (bind(epilogue),), (dst,), (casting,), ("dst",)))
 
     def objection(self, problem: CopyProblem, chip: Chip) -> str | None:

@@ -24,14 +24,17 @@ GROUPS, MAX_THREADS = 2, 1024
 
 
 class DeviceTileCopy(DeviceOperation[CopyProblem]):
-    """Composable Kernel's tile-distribution copy of a matrix: a lesson, not the fastest way. See `distribution`.
+    """Composable Kernel's tile-distribution copy of a matrix. It is for teaching; `ck.copyto` is the fast copy.
+
+    Its method `distribution()` shows which wave and lane moves each element.
 
     Args:
-        block_waves: A block's waves, as (M, N). They form two groups; a group has half as many along each, rounded up.
-        block_tile: What a block copies in a step.
-        wave_tile: What a wave copies at a time.
-        vector: The neighbouring elements that one lane takes together.
-        warp_id: The group that does the work, 0 or 1. With two waves, that is a wave's number.
+        block_waves: The grid of waves in a block, as (M, N). The waves form two groups, and a group has half as many
+            waves along each axis, rounded up.
+        block_tile: The (M, N) that a block copies in one step.
+        wave_tile: The (M, N) that a wave copies at a time.
+        vector: The (M, N) of the neighbouring elements that one lane moves together.
+        warp_id: The group that does the work, 0 or 1. In a block of two waves, it is a wave's number.
     """
 
     problem_type = CopyProblem
@@ -67,7 +70,7 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
 
     @staticmethod
     def make_argument(src: Array, dst: Array) -> Argument[CopyProblem]:
-        """Binds the copy to two matrices of one shape and type, with any strides."""
+        """Returns the argument for a copy between two matrices of one shape and type, with any strides."""
         return Argument.of(Call(_pose, ("src",), (src,), (), (dst,), (), ("dst",)))
 
     def distribution(self, lanes: int | None = None) -> Distribution:

@@ -30,12 +30,12 @@ class _Gemm(TunedProduct[GemmProblem]):
     def make_argument(
         a: Array, b: Array, e: Array, *, epilogue: Any = None, dtype: Any = None, shape: Any = None, **flat: Any
     ) -> Argument[GemmProblem]:
-        """Binds `e = epilogue(a @ b)` to its arrays. Sizes, strides and layouts are the arrays' own.
+        """Returns the argument for `e = epilogue(a @ b)`. The sizes, strides and layouts are the arrays' own.
 
         With `shape=(M, N, K)`, the arrays are flat buffers instead, as in Composable Kernel, and these keywords apply:
 
         - `layouts`: for each of a, b and e, whether its rows ("row", the default) or columns ("col") are contiguous.
-        - `strides`: how many elements apart those lie; -1, the default, for packed.
+        - `strides`: the leading dimensions of a, b and e, in elements. The default, -1, means packed.
         - `operand_strides`: the same for each array that the epilogue was given, which makes those flat buffers too,
           in e's layout. A stride of 0 repeats one row or column.
         - `batch_count` and `batch_strides`: how many products there are, and how far apart their a, b and e lie.
@@ -66,40 +66,44 @@ class _Gemm(TunedProduct[GemmProblem]):
 
 
 class DeviceGemm(_Gemm):
-    """E = epilogue(A @ B), in one tuning. With no keywords, the cost model picks the main loop for each problem.
+    """One instance of the GEMM `e = epilogue(a @ b)`. With no keywords, the cost model picks a kernel for each problem.
 
     Args:
-        tile: The (M, N, K) that a block multiplies in a step.
-        stages: The steps that shared memory holds at once.
-        method: "mma" is the portable kernel on matrix instructions (MFMA, WMMA, mma.sync), and "fma" the same on plain
-            multiply-adds. "pingpong" and "cooperative" are the Hopper kernel, whose two warpgroups take tiles in turn
-            or share each one. "direct" has no tiles, and is for vectors and the thinnest matrices.
-        waves: For "mma" and "fma", how a block's waves are arranged over the tile. The default is (2, 2).
-        cluster: For the Hopper kernel, how many blocks load together: 1, the default; 2, which share B; or 4, in a
-            square, which share A too.
-        swizzle: The rows of tiles in a band. Tiles are worked down a band before across, to share operands in L2.
-        k_batch: Split-K: the parts into which each tile's K is cut, for as many tiles as a 64 MB workspace holds.
+        tile: The block tile, (M, N, K): what a block multiplies in one step of the main loop.
+        stages: The depth of the pipeline in shared memory, in steps.
+        method: The kernel. "mma" is the portable kernel on matrix instructions (MFMA, WMMA, mma.sync), and "fma" is the
+            same kernel on plain multiply-adds. "pingpong" and "cooperative" are the Hopper kernel, whose two consumer
+            warpgroups take tiles in turn or share each tile. "direct" is a GEMV kernel, for vectors and the thinnest
+            matrices.
+        waves: For "mma" and "fma", the grid of waves (warps) that covers the tile. The default is (2, 2).
+        cluster: For the Hopper kernel, the number of blocks that share their loads by TMA multicast. The default is 1;
+            2 blocks share B; 4 blocks, in a square, share both A and B.
+        swizzle: The rasterisation of tiles, which Triton calls GROUP_M: this many rows of tiles are computed column by
+            column, so that they share operands in L2. It is not a swizzle of shared memory.
+        k_batch: The number of parts for split-K. Only as many tiles are split as a 64 MB workspace holds.
     """
 
 
 class DeviceBatchedGemm(_Gemm):
-    """A batch of `DeviceGemm`'s products, in one launch, with its tunings.
+    """One instance of a batch of GEMMs in a single launch. It takes `DeviceGemm`'s keywords.
 
-    Any number of batch axes broadcast as in NumPy, those of the epilogue's operands too, and nothing is copied for it.
+    Any number of batch axes broadcast as in NumPy, with no copy. So do those of the epilogue's operands.
     """
 
 
 class DeviceGemmStreamK(_Gemm):
-    """`DeviceGemm` with the K steps of its tiles shared out, so that no unit is left idle. It takes batches too.
+    """One instance of a stream-K GEMM, which divides the tiles' K steps evenly among the compute units.
+
+    It takes batches too.
 
     Args:
-        strategy: "reduction" leaves each partial tile in a workspace, and a second kernel adds them in K order.
-            "atomic" adds them to a cleared workspace as they come, so its last bits may vary; it runs only when named.
-            Either way the sums are wide, and the second kernel runs the epilogue.
-        num_sk_blocks: The number of shares, in place of the cost model's. With 0, no tile is split.
-        k_batch: Split-K instead: every tile is cut into this many parts.
-        cache_policy: For the workspace: "default", "glc", "slc" or "glc_slc", or AMD's bits for them, 0 to 3.
-        tile, stages, method, waves, cluster, swizzle: As for `DeviceGemm`.
+        strategy: How partial tiles are combined. "reduction" leaves each in a workspace, and a second kernel adds them
+            in K order. "atomic" adds them to a cleared workspace as they finish, so the last bits may vary; it runs
+            only when named. Both keep the accumulator's type, and the second kernel runs the epilogue.
+        num_sk_blocks: The number of stream-K blocks, in place of the cost model's choice. With 0, no tile is split.
+        k_batch: If given, split-K is used instead, and cuts every tile into this many parts.
+        cache_policy: The workspace's cache policy: "default", "glc", "slc" or "glc_slc", or AMD's bits, 0 to 3.
+        tile, stages, method, waves, cluster, swizzle: These are as for `DeviceGemm`.
     """
 
     spelling: ClassVar[names.Spelling] = {

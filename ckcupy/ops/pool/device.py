@@ -24,11 +24,11 @@ FULL_UNIT = 1024  # threads
 
 
 class DevicePool2dFwd(DeviceOperation[PoolProblem]):
-    """Maximum or average pooling, in one tuning.
+    """One instance of max pooling and average pooling.
 
     Args:
-        threads: In a block.
-        vector: The most channels that a thread takes.
+        threads: The number of threads in a block.
+        vector: The largest number of channels that one thread handles.
     """
 
     problem_type = PoolProblem
@@ -45,7 +45,7 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
 
     @staticmethod
     def make_argument(x: Array, out: Any, window: Any, **options: Any) -> Argument[PoolProblem]:
-        """Binds a pooling to its arrays. It takes `op="max"` or `"avg"`, and that function's keywords.
+        """Returns the argument for `op="max"` or `op="avg"`. It takes the keywords of that pooling function.
 
         `out` may be the pair (values, indices).
         """

@@ -29,14 +29,15 @@ class _Choice(NamedTuple):
 
 
 class DeviceReduce(DeviceOperation[ReduceProblem]):
-    """A reduction, in one tuning. How the threads of a block are arranged follows from the shape and the strides.
+    """One instance of a reduction. The arrangement of a block's threads follows from the shape and the strides.
 
     Args:
-        method: Who shares the terms of one result. "threadwise": nobody. "blockwise": threads of one block.
-            "multiblock_two_call": several blocks, whose partial results a second launch merges.
-            "multiblock_atomic": several blocks, which add to the output in no fixed order; it runs only when named.
-        threads: In a block.
-        reads: The 16-byte reads that a thread has in flight.
+        method: How the terms of one result are divided. "threadwise" gives them all to one thread, and "blockwise" to
+            the threads of one block. "multiblock_two_call" gives them to several blocks, and a second launch merges the
+            partial results. "multiblock_atomic" has those blocks add to the output atomically, in no fixed order; it
+            runs only when named.
+        threads: The number of threads in a block.
+        reads: The number of 16-byte loads that a thread has in flight, which is the loop's unroll factor.
     """
 
     problem_type = ReduceProblem
@@ -55,7 +56,7 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
 
     @staticmethod
     def make_argument(x: Array, out: Any, op: str, axis: Any = None, **options: Any) -> Argument[ReduceProblem]:
-        """Binds a reduction to its arrays. It takes `ck.reduce`'s keywords; `out` may be the pair (values, indices)."""
+        """Returns the argument for `ck.reduce`, whose keywords it takes. `out` may be the pair (values, indices)."""
         options.setdefault("return_indices", isinstance(out, tuple))
         return Argument.of(describe_reduce(_pose, x, out, op, axis, **options))
 

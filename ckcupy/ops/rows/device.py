@@ -101,14 +101,15 @@ class _Rows(DeviceOperation[RowsProblem]):
 
 
 class DeviceSoftmax(_Rows):
-    """Softmax, or its logarithm, in one tuning. The default takes any problem.
+    """One instance of softmax and log-softmax. The default instance takes any problem.
 
     Args:
-        method: What holds a row. "block" and "cluster" (sm_90 and later) hold it in registers, and read it once.
-            "two_pass" reads it twice, and so takes any length.
-        threads: In a block.
-        held: The most float32 values that a thread holds.
-        trips: How often it may fill those registers. With more than one, the row waits in the caches instead.
+        method: How a row is read. "block" and "cluster" (sm_90 and later) read it once, into the registers of a block
+            or of a cluster. "two_pass" reads it twice, and so takes a row of any length.
+        threads: The number of threads in a block.
+        held: The largest number of float32 values that a thread keeps in registers.
+        trips: The largest number of times that a thread fills those registers for one row. With more than one, the row
+            is read a second time, from the caches.
     """
 
     ops = SOFTMAXES
@@ -117,12 +118,12 @@ class DeviceSoftmax(_Rows):
     def make_argument(
         x: Array, out: Array, axis: Any = -1, *, log: bool = False, **options: Any
     ) -> Argument[RowsProblem]:
-        """Binds it to its arrays. It takes `ck.softmax`'s keywords, and with `log` it is `ck.log_softmax`."""
+        """Returns the argument for `ck.softmax`, whose keywords it takes, or with `log` for `ck.log_softmax`."""
         return Argument.of(describe_rows(pose_rows, SOFTMAXES[bool(log)], x, out, axis=axis, **options))
 
 
 class DeviceNormalization(_Rows):
-    """Layer norm or RMS norm, with `DeviceSoftmax`'s tunings."""
+    """One instance of layer norm and RMS norm. It takes `DeviceSoftmax`'s keywords."""
 
     ops = tuple(DEFAULT_EPS)
 
@@ -130,7 +131,7 @@ class DeviceNormalization(_Rows):
     def make_argument(
         x: Array, out: Array, weight: Array = None, bias: Array = None, *, op: str = "layer_norm", **options: Any
     ) -> Argument[RowsProblem]:
-        """Binds it to its arrays. It takes `op="layer_norm"` or `"rms_norm"`, and that function's keywords."""
+        """Returns the argument for `op`, which is "layer_norm" or "rms_norm". It takes that function's keywords."""
         options.setdefault("eps", DEFAULT_EPS[one_of("op", op, DEFAULT_EPS)])
         return Argument.of(describe_rows(pose_rows, op, x, out, weight, bias, **options))
 
