@@ -94,6 +94,7 @@ def test_every_ufunc(either, dtype):
         result = through(np.zeros_like(x), pick(place(x), place(second), number))
         if dtype == "i8":
             expected = np.where(x == 0, 0, expected) if ufunc is np.reciprocal else expected  # NumPy's is undefined
+            expected = x if ufunc in (np.floor, np.ceil, np.trunc) else expected  # NumPy before 2.1 goes through floats
             np.testing.assert_array_equal(result, expected, ufunc.__name__)
         else:
             np.testing.assert_allclose(result, expected, 4 * np.finfo(dtype).eps, err_msg=ufunc.__name__)
