@@ -8,6 +8,7 @@ from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain
 from .functions.int4 import pack_int4
 from .functions.matmul import dot, matmul
+from .functions.norms import layer_norm, log_softmax, rms_norm, softmax
 from .functions.pooling import avg_pool2d, max_pool2d
 from .functions.reductions import (
     argmax,
@@ -25,14 +26,13 @@ from .functions.reductions import (
     var,
     vector_norm,
 )
-from .functions.rows import layer_norm, log_softmax, rms_norm, softmax
 from .ops.base import UnsupportedArgumentError
 from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
 from .ops.copy import DevicePermute, DeviceTileCopy
 from .ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
+from .ops.norm import DeviceNormalization, DeviceSoftmax
 from .ops.pool import DevicePool2dFwd
 from .ops.reduce import DeviceReduce
-from .ops.rows import DeviceNormalization, DeviceSoftmax
 from .runtime.current import asarray, emulate, release_graph_memory
 from .runtime.errors import CompileError, EmulationError, SetupError
 from .runtime.host import asnumpy

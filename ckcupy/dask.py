@@ -14,7 +14,7 @@ import numpy as np
 
 import ckcupy as ck
 from ckcupy.epilogues.formula import BoundFormula, bind
-from ckcupy.functions.dispatch import Delegated, Task, posed
+from ckcupy.functions.dispatch import Fallback, Lowered, lower
 from ckcupy.ops.call import Call
 from ckcupy.runtime.current import emulate_if, emulated_chip, target_of
 from ckcupy.runtime.dtypes import DType, is_float
@@ -29,7 +29,7 @@ except ImportError as error:
 __all__ = ["matmul", "max", "mean", "min", "sum", "vector_norm"]
 
 FAN_IN = 4  # partial results that one task combines, along each axis
-_OPS = {"Total": "sum", "Mean": "sum", "Largest": "max", "Least": "min"}
+_OPS = {"Sum": "sum", "Mean": "sum", "Max": "max", "Min": "min"}
 
 
 def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
@@ -44,19 +44,19 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
             x if np.isscalar(x) else _chunked(n, x) for n, x in zip(formula.names, formula.operands, strict=True)
         )
         formula = formula._replace(operands=tuple(operands))
-    _, task = _rehearsed(ck.matmul, a, b, dtype=dtype, epilogue=formula)
-    (result,), problem = task.results, task.problem
+    _, lowered = _rehearsed(ck.matmul, a, b, dtype=dtype, epilogue=formula)
+    (result,), problem = lowered.results, lowered.problem
 
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     batches = [f"batch {axis}" for axis in range(builtins.max(a.ndim, b.ndim) - 2)]
     parts = da.blockwise(
-        _on_worker(_partial_product, problem.sums),  # type: ignore[attr-defined]
+        _on_worker(_partial_product, problem.acc_dtype),  # type: ignore[attr-defined]
         ("k", *batches, "m", "n"),
         *(a, (*batches[len(batches) + 2 - a.ndim :], "m", "k")),
         *(b, (*batches[len(batches) + 2 - b.ndim :], "k", "n")),
         adjust_chunks={"k": 1},
-        meta=_meta(a, len(batches) + 3, problem.sums),  # type: ignore[attr-defined]
+        meta=_meta(a, len(batches) + 3, problem.acc_dtype),  # type: ignore[attr-defined]
     )
     sums = _combined(parts, partial(ck.reduce, op="sum"), (0,))
     return _finished(_without(sums, (0, *(sums.ndim + axis for axis in added))), formula, result.dtype)
@@ -89,10 +89,10 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: flo
 
 def _reduced(function: Any, x: Any, **options: Any) -> Any:
     x = _chunked("the input", x)
-    call, task = _rehearsed(function, x, **options)
-    problem: Any = task.problem
-    (result,), operator, wide = task.results, call.options[0].operator, problem.fold.term  # type: ignore[attr-defined]
-    op, divisor, dtype = _OPS[operator.fold], problem.divisor, result.dtype
+    call, lowered = _rehearsed(function, x, **options)
+    problem: Any = lowered.problem
+    (result,), operator, wide = lowered.results, call.options[0].operator, problem.reduce_op.term  # type: ignore[attr-defined]
+    op, divisor, dtype = _OPS[operator.reduce_op], problem.divisor, result.dtype
 
     def term(x: Any) -> Any:
         x = operator.term(x) if operator.term else x.astype(bool) if op == "sum" and dtype.kind == "b" else x
@@ -101,12 +101,12 @@ def _reduced(function: Any, x: Any, **options: Any) -> Any:
     def average(total: Any) -> Any:
         return total / divisor if is_float(dtype) else (total / divisor).astype(dtype)
 
-    if problem.fold.order:  # the powers could overflow, so the parts are norms, and their norm is the result
-        first = then = partial(_wide_norm, order=problem.fold.order, dtype=wide)
+    if problem.reduce_op.order:  # the powers could overflow, so the parts are norms, and their norm is the result
+        first = then = partial(_wide_norm, order=problem.reduce_op.order, dtype=wide)
         finish = None
     else:
         first, then = partial(ck.reduce, op=op, dtype=wide, pre=term), partial(ck.reduce, op=op)
-        finish = average if operator.fold == "Mean" else operator.finish
+        finish = average if operator.reduce_op == "Mean" else operator.finish
     total = _combined(_each_reduced(x, first, problem.axes, wide), then, problem.axes)
     return _finished(_without(total, () if options["keepdims"] else problem.axes), bind(finish), dtype)
 
@@ -122,18 +122,18 @@ def _chunked(name: str, x: Any) -> Any:
     return x.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in x.chunks), method="tasks")
 
 
-def _rehearsed(function: Any, *arrays: Any, **options: Any) -> tuple[Call, Task]:
+def _rehearsed(function: Any, *arrays: Any, **options: Any) -> tuple[Call, Lowered]:
     """Poses the call on arrays that take no memory. That finds its types and its errors, with no GPU."""
 
     def hollow(x: Any) -> Any:
         return np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, da.Array) else x
 
     with ck.emulate():
-        call = function.describe(*arrays, **options)[0].map(hollow)
-        task = posed(call)
-    if isinstance(task, Delegated):
-        raise TypeError(f"{task.reason}; use dask.array's own {function.__name__}")
-    return call, task
+        call = function.make_call(*arrays, **options)[0].map(hollow)
+        lowered = lower(call)
+    if isinstance(lowered, Fallback):
+        raise TypeError(f"{lowered.reason}; use dask.array's own {function.__name__}")
+    return call, lowered
 
 
 def _combined(parts: Any, reduce: Callable[..., Array], axes: Sequence[int]) -> Any:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ckcupy as ck
-from ckcupy.functions import winners
+from ckcupy.functions import store as winners
 from ckcupy.functions.dispatch import forget_choices
 from ckcupy.runtime.cache import cached_kernels
 from ckcupy.runtime.current import current_target

@@ -4,23 +4,23 @@ import argparse
 from pathlib import Path
 
 from ckcupy.cli.command import Command, Parameter
-from ckcupy.functions import winners
+from ckcupy.functions import store
 from ckcupy.runtime.cache import cache_folder, cached_kernels, remove_drafts
 
 
 def run(options: argparse.Namespace) -> int:
-    files = {"kernels": cached_kernels(), "winners": winners.stored_files()}
+    files = {"kernels": cached_kernels(), "winners": store.stored_files()}
     for kind in [options.only] if options.only else files:
         size = sum(map(_size, files[kind]))
         summary = f"{len(files[kind])} files of {kind}, {size / 1e6:.3g} MB, in {cache_folder()}"
         if options.action == "clear":
             for path in files[kind]:
                 path.unlink(missing_ok=True)
-            remove_drafts(cache_folder() if kind == "kernels" else winners.store_folder())
+            remove_drafts(cache_folder() if kind == "kernels" else store.store_folder())
             print(f"Deleted {summary}")
             continue
         print(summary)
-        for entry in winners.entries() if kind == "winners" else ():
+        for entry in store.entries() if kind == "winners" else ():
             print(f"  {entry.key.chip}: {entry.key.problem}: {entry.instance}, {entry.milliseconds:.4g} ms")
     return 0
 

@@ -51,7 +51,7 @@ class _Tensors:
         padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
         self.geometry = {"stride": (options.Sy, options.Sx), "dilation": (options.Dy, options.Dx), "padding": padding}
         window = Window.of((options.Y, options.X), **self.geometry)
-        outputs = window.sweep(0, options.Hi).outputs, window.sweep(1, options.Wi).outputs
+        outputs = window.dim(0, options.Hi).outputs, window.dim(1, options.Wi).outputs
         self.shapes = {
             "in": (options.N, options.Hi, options.Wi, options.C),
             "wei": (options.K, options.Y, options.X, options.C),

@@ -19,7 +19,10 @@ def print_machine(target: Target) -> None:
     print(f"ckcupy    {ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}")
     print(f"arrays    {target.xp.__name__} {target.xp.__version__}" + f", numpy {np.__version__}" * (not chip.emulated))
     print(f"device    {target.title}")
-    print(f"chip      {chip.name}: {chip.units} units, {chip.lanes} lanes a wave, {chip.shared_bytes // KB} KB shared")
+    print(
+        f"chip      {chip.name}: {chip.compute_units} units, {chip.lanes} lanes a wave, "
+        f"{chip.shared_bytes // KB} KB shared"
+    )
     print(f"compiler  {target.compiler.version}")
 
 

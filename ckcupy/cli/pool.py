@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
         (options.Sy, options.Sx),
     )
     padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
-    rows, columns = (Window.of(window, stride, 1, padding).sweep(side, shape[1 + side]).outputs for side in (0, 1))
+    rows, columns = (Window.of(window, stride, 1, padding).dim(side, shape[1 + side]).outputs for side in (0, 1))
     out_shape = options.N, rows, columns, options.C
     target.check_size(max(math.prod(shape), math.prod(out_shape) * math.prod(window)))
     x, out = target.asarray(Filler(options.init)(shape, F16, (-5.0, 5.0))), target.empty(out_shape, F16)

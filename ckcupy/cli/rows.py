@@ -10,7 +10,7 @@ from ckcupy import epilogues
 from ckcupy.cli.command import UsageError
 from ckcupy.cli.profiler import Job, profiler
 from ckcupy.cli.reduce import FLAGS, integer_range, read_flags
-from ckcupy.ops.rows import DeviceNormalization, DeviceSoftmax
+from ckcupy.ops.norm import DeviceNormalization, DeviceSoftmax
 from ckcupy.runtime.current import current_target
 
 AFFINE = {"softmax": [], "layer_norm": ["weight", "bias"], "rms_norm": ["weight"]}

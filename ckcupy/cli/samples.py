@@ -146,7 +146,7 @@ def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
         if not _is_wanted(sample, options):
             continue
         argument = sample.argument()
-        able = [op for op in sample.operation.instances_for(chip) if not op.objection(argument.problem, chip)]
+        able = [op for op in sample.operation.instances_for(chip) if not op.unsupported_reason(argument.problem, chip)]
         own = [op for op in able if sample.first in op.name][:1]
         others = [] if options.sample else [op for op in able if sample.is_for_all or op not in seen]
         instances = list(dict.fromkeys(own + others))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ckcupy.functions.dispatch import Task, drop_in
-from ckcupy.ops.base import Menu
-from ckcupy.ops.call import Call, Request
+from ckcupy.functions.dispatch import Lowered, drop_in
+from ckcupy.ops.base import Candidates
+from ckcupy.ops.call import Call, CallSpec
 from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
-from ckcupy.ops.conv.posing import Convolution, describe_conv, pose_conv, read_input_shape
+from ckcupy.ops.conv.lowering import Convolution, lower_conv, make_conv_call, read_input_shape
 from ckcupy.runtime.target import Array
 
 
@@ -39,7 +39,7 @@ def conv2d(
         out, dtype, epilogue, instance: As for `ck.matmul`.
     """
     options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
-    return describe_conv(_pose, x, w, out, stride=stride, padding=padding, dilation=dilation, **options), instance
+    return make_conv_call(_lower, x, w, out, stride=stride, padding=padding, dilation=dilation, **options), instance
 
 
 @drop_in
@@ -65,10 +65,10 @@ def conv2d_backward_data(
     """
     options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
     shape = read_input_shape(input_shape)
-    call = describe_conv(_pose, dy, w, out, shape, stride=stride, padding=padding, dilation=dilation, **options)
+    call = make_conv_call(_lower, dy, w, out, shape, stride=stride, padding=padding, dilation=dilation, **options)
     return call, instance
 
 
-def _pose(request: Request, options: Convolution) -> Task:
-    problem, result = pose_conv(request, options)
-    return Task(Menu((DeviceConv2dBwdData if problem.is_backward else DeviceConv2dFwd,)), problem, (result,))
+def _lower(spec: CallSpec, options: Convolution) -> Lowered:
+    problem, result = lower_conv(spec, options)
+    return Lowered(Candidates((DeviceConv2dBwdData if problem.is_backward else DeviceConv2dFwd,)), problem, (result,))

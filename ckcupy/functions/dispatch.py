@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
-from ckcupy.functions.winners import winner
-from ckcupy.ops.base import PLANS_KEPT, Menu
+from ckcupy.functions.store import winner
+from ckcupy.ops.base import PLANS_KEPT, Candidates
 from ckcupy.ops.call import Call, MisalignedError, Signature
 from ckcupy.ops.formulas import CallTracer, Traces
 from ckcupy.ops.plan import Hazards, Plan, Problem
 from ckcupy.runtime.current import target_if_array
-from ckcupy.runtime.foreign import hand_back, is_foreign, native
+from ckcupy.runtime.foreign import from_dlpack, is_foreign, sync_owner_stream
 from ckcupy.runtime.host import refuse_masked
 from ckcupy.runtime.target import Array, Target, element_alignment
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
@@ -36,16 +36,16 @@ _HINTS = {
 }
 
 
-class Task(NamedTuple):
-    """What a function's `pose` returns: who may run it, the problem, and the results as the user sees them."""
+class Lowered(NamedTuple):
+    """What a function's `lower` returns: who may run it, the problem, and the results as the user sees them."""
 
-    menu: Menu
+    candidates: Candidates
     problem: Problem
     results: tuple[Tensor, ...]
 
 
-class Delegated(NamedTuple):
-    """What `pose` returns instead, for a call that no kernel has and that CuPy's own function serves."""
+class Fallback(NamedTuple):
+    """What `lower` returns instead, for a call that no kernel has and that CuPy's own function serves."""
 
     function: str
     reason: str
@@ -65,7 +65,7 @@ class _Prepared(NamedTuple):
     allocators: list[Callable[[], Array]]  # one for each result
 
 
-class _Shortcut(NamedTuple):
+class _FastPath(NamedTuple):
     """All that a call needs if it looks like an earlier one that had no formula. It halves the cost of a small call."""
 
     prepared: _Prepared
@@ -74,66 +74,66 @@ class _Shortcut(NamedTuple):
     returns_outs: bool
 
 
-_shortcuts: dict[Hashable, _Shortcut] = {}
+_fast_paths: dict[Hashable, _FastPath] = {}
 
 
-def drop_in(describe: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parameters, Any]:
+def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parameters, Any]:
     """Makes a function that describes its call, and the `instance=` that it was given, into one that carries it out."""
 
-    signature = inspect.signature(describe)
+    signature = inspect.signature(make_call)
 
     def checked(args: Any, kwargs: Any) -> tuple[Call, Any]:
         try:
-            return describe(*args, **kwargs)
+            return make_call(*args, **kwargs)
         except TypeError:
             for keyword in _HINTS.keys() & kwargs.keys() - signature.parameters.keys():
-                raise TypeError(f"ck.{describe.__name__} has no {keyword}=; {_HINTS[keyword]}") from None
+                raise TypeError(f"ck.{make_call.__name__} has no {keyword}=; {_HINTS[keyword]}") from None
             raise
 
-    @functools.wraps(describe)
+    @functools.wraps(make_call)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         target = target_if_array(args[0]) if args else None
         if target is None or "epilogue" in kwargs or not target.is_active():
             return _execute(*checked(args, kwargs))
-        look, arrays, addresses = _glance(target, (describe, target, *kwargs), (*args, *kwargs.values()))
+        key, arrays, addresses = _fast_key(target, (make_call, target, *kwargs), (*args, *kwargs.values()))
         try:
-            shortcut = _shortcuts.get(look)
+            fast_path = _fast_paths.get(key)
         except TypeError:
-            look = shortcut = None
-        if shortcut:
-            words = [addresses[place] for place in shortcut.order]
-            if not shortcut.outs:
-                return _run(target, shortcut.prepared, words, ())
-            if shortcut.outs == 1 and not shortcut.prepared.hazards.first(words):
-                shortcut.prepared.plan.run(words)
-                return arrays[shortcut.order[-1]] if shortcut.returns_outs else None
-        return _execute(*checked(args, kwargs), look and (look, arrays))
+            key = fast_path = None
+        if fast_path:
+            runtime_args = [addresses[place] for place in fast_path.order]
+            if not fast_path.outs:
+                return _run(target, fast_path.prepared, runtime_args, ())
+            if fast_path.outs == 1 and not fast_path.prepared.hazards.first(runtime_args):
+                fast_path.prepared.plan.run(runtime_args)
+                return arrays[fast_path.order[-1]] if fast_path.returns_outs else None
+        return _execute(*checked(args, kwargs), key and (key, arrays))
 
-    function.describe = describe  # type: ignore[attr-defined]
+    function.make_call = make_call  # type: ignore[attr-defined]
     function.__signature__ = signature.replace(return_annotation=Any)  # type: ignore[attr-defined]
     return function
 
 
-def described(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
+def call_of(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
     """The call that `fn(*args, **kwargs)` would make, on arrays that kernels can use, and its `instance=`."""
-    if not hasattr(fn, "describe"):
+    if not hasattr(fn, "make_call"):
         raise TypeError(f"fn is {fn!r}; pass one of ckcupy's functions, such as ck.matmul, and then its arguments")
-    call, instance = fn.describe(*args, **kwargs)
-    return _aligned(call.map(native)), instance
+    call, instance = fn.make_call(*args, **kwargs)
+    return _aligned(call.map(from_dlpack)), instance
 
 
-def posed(call: Call) -> Task | Delegated:
+def lower(call: Call) -> Lowered | Fallback:
     """What the call comes to. Nothing is compiled or run."""
-    task: Task | Delegated = call.posed(call.target())
-    return task
+    lowered: Lowered | Fallback = call.lowered(call.target())
+    return lowered
 
 
 def forget_choices() -> None:
     _prepared_for.cache_clear()
-    _shortcuts.clear()
+    _fast_paths.clear()
 
 
-def _glance(target: Target, look: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[Hashable, list[Array], list[int]]:
+def _fast_key(target: Target, key: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[Hashable, list[Array], list[int]]:
     """What a call looks like, its arrays, and their addresses. An array that is passed twice is part of the look."""
     arrays, addresses, array_type = [], [], target.xp.ndarray
     for x in values:
@@ -141,59 +141,59 @@ def _glance(target: Target, look: tuple[Any, ...], values: tuple[Any, ...]) -> t
             address = target.address(x)
             arrays.append(x)
             addresses.append(address)
-            look += x.shape, x.strides, x.dtype, address < 0, address % WIDEST_ACCESS, addresses.index(address)
+            key += x.shape, x.strides, x.dtype, address < 0, address % WIDEST_ACCESS, addresses.index(address)
         else:
-            look += type(x), x
-    return look, arrays, addresses
+            key += type(x), x
+    return key, arrays, addresses
 
 
-def _remember(call: Call, prepared: _Prepared, look: Hashable, arrays: list[Array]) -> None:
+def _remember(call: Call, prepared: _Prepared, key: Hashable, arrays: list[Array]) -> None:
     order = [max((place for place, x in enumerate(arrays) if x is value), default=-1) for value in call.values()]
     may_be_read_only = any(isinstance(out, np.ndarray) for out in call.outs)
     if min(order) >= 0 and not any(call.formulas) and not may_be_read_only:
-        if len(_shortcuts) >= PLANS_KEPT:
-            _shortcuts.clear()
-        _shortcuts[look] = _Shortcut(prepared, order, len(call.outs), call.returns_outs)
+        if len(_fast_paths) >= PLANS_KEPT:
+            _fast_paths.clear()
+        _fast_paths[key] = _FastPath(prepared, order, len(call.outs), call.returns_outs)
 
 
-def _execute(call: Call, instance: Any, glimpse: Any = None) -> Any:
+def _execute(call: Call, instance: Any, fast_key: Any = None) -> Any:
     if any(map(is_foreign, call.values())):
         return _execute_on_views(call, instance)
     target = call.target()
     if not target.is_active():
         with target.activate():
             return _execute(call, instance)
-    signature, words = call.split(target)
+    signature, args = call.split(target)
     try:
         prepared = _prepare_once(target, signature, call, instance)
     except MisalignedError:
         return _execute_on_copies(target, call, instance)
-    if isinstance(prepared, Delegated):
+    if isinstance(prepared, Fallback):
         return prepared.run(target, call)
-    if call.outs and prepared.hazards.first(words):
+    if call.outs and prepared.hazards.first(args):
         return _execute_on_copies(target, call, instance)
-    if glimpse:
-        _remember(call, prepared, *glimpse)
-    results = _run(target, prepared, words, call.outs)
+    if fast_key:
+        _remember(call, prepared, *fast_key)
+    results = _run(target, prepared, args, call.outs)
     return results if call.returns_outs else None
 
 
-def _run(target: Target, prepared: _Prepared, words: list[Any], outs: Sequence[Array]) -> Any:
+def _run(target: Target, prepared: _Prepared, args: list[Any], outs: Sequence[Array]) -> Any:
     """With no outs, it makes them."""
     if not outs:
         outs = [allocate() for allocate in prepared.allocators]
-        words += map(target.address, outs)
-    prepared.plan.run(words)
+        args += map(target.address, outs)
+    prepared.plan.run(args)
     return outs[0] if len(outs) == 1 else tuple(outs)
 
 
 @functools.lru_cache(PLANS_KEPT)
-def _prepared_for(target: Target, signature: Signature, instance: Any) -> list[tuple[Traces, _Prepared | Delegated]]:
+def _prepared_for(target: Target, signature: Signature, instance: Any) -> list[tuple[Traces, _Prepared | Fallback]]:
     """Returns the list of what has been prepared for such calls, each with the traces of its formulas."""
     return []
 
 
-def _prepare_once(target: Target, signature: Signature, call: Call, instance: Any) -> _Prepared | Delegated:
+def _prepare_once(target: Target, signature: Signature, call: Call, instance: Any) -> _Prepared | Fallback:
     try:
         known = _prepared_for(target, signature, instance)
     except TypeError:  # an argument cannot be a key
@@ -203,17 +203,17 @@ def _prepare_once(target: Target, signature: Signature, call: Call, instance: An
         if not traces or tracer.agrees_with(traces):
             return prepared
     tracer = CallTracer(call.formulas)
-    prepared = _prepare(target, signature.posed(target, tracer), instance)
+    prepared = _prepare(target, signature.lowered(target, tracer), instance)
     known[:] = (tracer.traces, prepared), *known[: FORMULAS_KEPT - 1]
     return prepared
 
 
-def _prepare(target: Target, task: Task | Delegated, instance: Any) -> _Prepared | Delegated:
-    if isinstance(task, Delegated):
-        return task
-    stored = winner(task.menu, task.problem, target.chip) if instance is None else None
-    plan = (stored or task.menu.choose(task.problem, target.chip, instance)).plan(task.problem, target)
-    return _Prepared(plan, Hazards(task.problem), [_allocator(target, result) for result in task.results])
+def _prepare(target: Target, lowered: Lowered | Fallback, instance: Any) -> _Prepared | Fallback:
+    if isinstance(lowered, Fallback):
+        return lowered
+    stored = winner(lowered.candidates, lowered.problem, target.chip) if instance is None else None
+    plan = (stored or lowered.candidates.choose(lowered.problem, target.chip, instance)).plan(lowered.problem, target)
+    return _Prepared(plan, Hazards(lowered.problem), [_allocator(target, result) for result in lowered.results])
 
 
 def _allocator(target: Target, result: Tensor) -> Callable[[], Array]:
@@ -246,9 +246,9 @@ def _execute_on_copies(target: Target, call: Call, instance: Any) -> Any:
 
 def _execute_on_views(call: Call, instance: Any) -> Any:
     """Serves other libraries' arrays."""
-    views = call._replace(outs=tuple(map(native, call.outs, call.out_names))).map(native)
+    views = call._replace(outs=tuple(map(from_dlpack, call.outs, call.out_names))).map(from_dlpack)
     result = _execute(views, instance)
-    hand_back(views.target(), list(filter(is_foreign, call.values())), list(filter(is_foreign, call.outs)))
+    sync_owner_stream(views.target(), list(filter(is_foreign, call.values())), list(filter(is_foreign, call.outs)))
     return _callers_own(result, call)
 
 

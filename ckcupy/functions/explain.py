@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ckcupy.functions.dispatch import Delegated, described, posed
-from ckcupy.functions.winners import winner
+from ckcupy.functions.dispatch import Fallback, call_of, lower
+from ckcupy.functions.store import winner
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,19 @@ class Explanation:
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run."""
-    call, instance = described(fn, args, kwargs)
-    target, task = call.target(), posed(call)
-    if isinstance(task, Delegated):
-        return Explanation(f"{target.xp.__name__}.{task.function}", task.reason, {})
+    call, instance = call_of(fn, args, kwargs)
+    target, lowered = call.target(), lower(call)
+    if isinstance(lowered, Fallback):
+        return Explanation(f"{target.xp.__name__}.{lowered.function}", lowered.reason, {})
 
     chip = target.chip
-    stored = winner(task.menu, task.problem, chip) if instance is None else None
-    chosen = stored or task.menu.choose(task.problem, chip, instance)
-    chosen.require_support(task.problem, chip)
+    stored = winner(lowered.candidates, lowered.problem, chip) if instance is None else None
+    chosen = stored or lowered.candidates.choose(lowered.problem, chip, instance)
+    chosen.require_support(lowered.problem, chip)
     why = "the tuned winner" if stored else "the cost model's choice" if instance is None else "named by the caller"
-    ranked = task.menu.ranked(task.problem, chip) if instance is None and not stored else []
+    ranked = lowered.candidates.ranked(lowered.problem, chip) if instance is None and not stored else []
     faster = itertools.takewhile(lambda other: other is not chosen, ranked)
-    declined = {other.name: str(other.objection(task.problem, chip)) for other in faster}
+    declined = {other.name: str(other.unsupported_reason(lowered.problem, chip)) for other in faster}
     return Explanation(
-        chosen.name, "; ".join([f"{why}, on {target.title}", *chosen.remarks(task.problem, chip)]), declined
+        chosen.name, "; ".join([f"{why}, on {target.title}", *chosen.notes(lowered.problem, chip)]), declined
     )

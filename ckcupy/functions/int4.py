@@ -8,7 +8,7 @@ from ckcupy.functions.copies import copyto
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
 from ckcupy.runtime.current import checked_target
 from ckcupy.runtime.dtypes import BYTE
-from ckcupy.runtime.foreign import hand_back, is_foreign, native
+from ckcupy.runtime.foreign import from_dlpack, is_foreign, sync_owner_stream
 from ckcupy.runtime.target import Array
 
 LEAST, LARGEST = -8, 7
@@ -24,7 +24,7 @@ def pack_int4(x: Array) -> PackedInt4:
 
     The result has `.shape`, `.T` and `.unpack()`. This call waits for the device, to check the values.
     """
-    given, x = x, native(x)
+    given, x = x, from_dlpack(x)
     target = checked_target("x", x)
     if x.dtype.kind not in "iu":
         raise TypeError(f"x is {x.dtype}, but int4 is packed from integers; round it, and convert it to int8")
@@ -38,5 +38,5 @@ def pack_int4(x: Array) -> PackedInt4:
         data = target.empty((*x.shape[:-1], pairs + odd), BYTE)
     copyto(data[..., :pairs], x[..., : 2 * pairs : 2], epilogue=_pair(x[..., 1::2]))
     copyto(data[..., pairs:], x[..., 2 * pairs :], epilogue=_pair(0))
-    hand_back(target, [given] * is_foreign(given), [])
+    sync_owner_stream(target, [given] * is_foreign(given), [])
     return PackedInt4(data, Packing(x.ndim - 1, x.shape[-1]))

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ckcupy.functions.dispatch import Task, drop_in
-from ckcupy.ops.base import Menu
-from ckcupy.ops.call import Call, Request
+from ckcupy.functions.dispatch import Lowered, drop_in
+from ckcupy.ops.base import Candidates
+from ckcupy.ops.call import Call, CallSpec
 from ckcupy.ops.pool import DevicePool2dFwd
-from ckcupy.ops.pool.problem import Pooling, describe_pool, pose_pool
+from ckcupy.ops.pool.problem import Pooling, lower_pool, make_pool_call
 from ckcupy.runtime.target import Array
 
-_MENU = Menu((DevicePool2dFwd,))
+_CANDIDATES = Candidates((DevicePool2dFwd,))
 
 
 @drop_in
@@ -40,8 +40,8 @@ def max_pool2d(
         out, dtype, epilogue, instance: As for `ck.matmul`.
     """
     options = {"dilation": dilation, "return_indices": return_indices, "dtype": dtype, "epilogue": epilogue}
-    call = describe_pool(
-        _pose, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
+    call = make_pool_call(
+        _lower, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
     )
     return call, instance
 
@@ -67,11 +67,11 @@ def avg_pool2d(
     `ceil_mode` lets overhang the padding is always left out.
     """
     options = {"op": "avg", "count_include_pad": count_include_pad, "dtype": dtype, "epilogue": epilogue}
-    call = describe_pool(
-        _pose, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
+    call = make_pool_call(
+        _lower, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
     )
     return call, instance
 
 
-def _pose(request: Request, options: Pooling) -> Task:
-    return Task(_MENU, *pose_pool(request, options))
+def _lower(spec: CallSpec, options: Pooling) -> Lowered:
+    return Lowered(_CANDIDATES, *lower_pool(spec, options))

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from ckcupy.epilogues.formula import BuiltIn
-from ckcupy.functions.dispatch import Delegated, Task, drop_in
-from ckcupy.ops.base import Menu
-from ckcupy.ops.call import Call, Request
+from ckcupy.functions.dispatch import Fallback, Lowered, drop_in
+from ckcupy.ops.base import Candidates
+from ckcupy.ops.call import Call, CallSpec
 from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.ops.reduce.axes import read_axis
+from ckcupy.ops.reduce.lowering import Reduction, lower_reduce, make_reduce_call
 from ckcupy.ops.reduce.operators import OPERATORS, Operator
-from ckcupy.ops.reduce.posing import Reduction, describe_reduce, pose_reduce
 from ckcupy.runtime.current import asarray, checked_target
 from ckcupy.runtime.dtypes import U64, as_dtype, is_float
-from ckcupy.runtime.foreign import native
+from ckcupy.runtime.foreign import from_dlpack
 from ckcupy.runtime.target import Array
 
-_MENU = Menu((DeviceReduce,))
+_CANDIDATES = Candidates((DeviceReduce,))
 
 _COMPLEX_OPTIONS = "complex arrays go to CuPy, which takes no where= or initial=; reduce .real and .imag instead"
 
 Described = tuple[Call, Any]
 
-_NANSUM = Operator("Total", lambda x: np.where(x == x, x, 0))
+_NANSUM = Operator("Sum", lambda x: np.where(x == x, x, 0))
 _VAR = Operator("Variance", is_real=True)
 _STD = _VAR._replace(finish=np.sqrt)
 
@@ -74,8 +74,8 @@ def reduce(
         dtype: The result's type, to which the accumulator is converted once.
         epilogue: A formula for each result.
     """
-    call = describe_reduce(
-        *(_pose, x, out, op, axis),
+    call = make_reduce_call(
+        *(_lower, x, out, op, axis),
         keepdims=keepdims,
         alpha=alpha,
         beta=beta,
@@ -274,7 +274,7 @@ def vector_norm(
         raise ValueError(f"ord is {ord!r}, which is no order for vectors; pass a number, or numpy.inf")
     order = 1 if ord == math.inf and 0 in getattr(x, "shape", ()) else float(ord)  # either norm of nothing is 0
     options = Reduction(_norm(order), read_axis(axis), keepdims, casts_freely=True, keeps_order=True)
-    return Call(_pose, ("x",), (x,), (), (), (options,)), instance
+    return Call(_lower, ("x",), (x,), (), (), (options,)), instance
 
 
 @functools.lru_cache(64)
@@ -282,10 +282,10 @@ def _norm(order: float) -> Operator:
     if order in (1, 2):
         return OPERATORS[f"norm{order:g}"]
     if order == 0:
-        return Operator("Total", lambda x: x != 0, is_real=True)
+        return Operator("Sum", lambda x: x != 0, is_real=True)
     if math.isinf(order):
-        return Operator("Largest" if order > 0 else "Least", lambda x: np.abs(x * 1.0), is_real=True)
-    return Operator("Total", lambda x: np.abs(x * 1.0) ** order, lambda total: total ** (1 / order), True, order)
+        return Operator("Max" if order > 0 else "Min", lambda x: np.abs(x * 1.0), is_real=True)
+    return Operator("Sum", lambda x: np.abs(x * 1.0) ** order, lambda total: total ** (1 / order), True, order)
 
 
 @BuiltIn
@@ -307,14 +307,14 @@ def _as_numpy(name: str, a: Array, out: Array, options: Reduction, where: Any = 
         () if initial is None else (None, _with_initial(_as_result(initial, a, out, options), _MERGES[name]), None)
     )
     names = ("a", "where")[: 1 + len(masks)]
-    return Call(_pose_or_delegate, names, (a, *masks), formulas, () if out is None else (out,), (options, name))
+    return Call(_lower_or_fall_back, names, (a, *masks), formulas, () if out is None else (out,), (options, name))
 
 
 def _as_result(initial: Any, a: Array, out: Array, options: Reduction) -> Any:
     """Converts `initial` to the result's type, as NumPy does."""
     if not np.isscalar(initial):
         raise TypeError(f"initial is a {type(initial).__name__}; it must be one number")
-    name, array = ("a", native(a)) if out is None else ("out", native(out))
+    name, array = ("a", from_dlpack(a)) if out is None else ("out", from_dlpack(out))
     checked_target(name, array)
     dtype = options.operator.result_type(array.dtype) if out is None else array.dtype
     if array.dtype.kind == "c":
@@ -322,17 +322,15 @@ def _as_result(initial: Any, a: Array, out: Array, options: Reduction) -> Any:
     return np.array(initial, dtype if options.dtype is None else as_dtype(options.dtype))[()]
 
 
-def _pose(request: Request, options: Reduction) -> Task:
-    return Task(_MENU, *pose_reduce(request, options))
+def _lower(spec: CallSpec, options: Reduction) -> Lowered:
+    return Lowered(_CANDIDATES, *lower_reduce(spec, options))
 
 
-def _pose_or_delegate(request: Request, options: Reduction, name: str) -> Task | Delegated:
-    types = [x.dtype for x in (*request.inputs, *request.outs)] + (
-        [] if options.dtype is None else [as_dtype(options.dtype)]
-    )
+def _lower_or_fall_back(spec: CallSpec, options: Reduction, name: str) -> Lowered | Fallback:
+    types = [x.dtype for x in (*spec.inputs, *spec.outs)] + ([] if options.dtype is None else [as_dtype(options.dtype)])
     if all(dtype.kind != "c" for dtype in types):
-        return _pose(request, options)
-    if len(request.inputs) > 1 or options.has_initial:
+        return _lower(spec, options)
+    if len(spec.inputs) > 1 or options.has_initial:
         raise TypeError(_COMPLEX_OPTIONS)
     given = {"axis": options.axis, "keepdims": options.keepdims, "dtype": options.dtype, "ddof": options.ddof or None}
-    return Delegated(name, "no kernel has complex numbers", {key: x for key, x in given.items() if x is not None})
+    return Fallback(name, "no kernel has complex numbers", {key: x for key, x in given.items() if x is not None})

@@ -43,37 +43,44 @@ class Argument(Generic[P]):
     target: Target
     problem: P
     call: Call  # which keeps the arrays alive
-    words: list[Any]
+    args: list[Any]
 
     @classmethod
     def of(cls, call: Call) -> "Argument[Any]":
         target = call.target()
-        return cls(target, call.posed(target), call, call.split(target)[1])
+        return cls(target, call.lowered(target), call, call.split(target)[1])
+
+    @property
+    def words(self) -> list[Any]:
+        """The released name of `args`."""
+        return self.args
 
     def reused_outputs(self) -> list[Array]:
         """The outputs whose old contents are read."""
-        addresses = {self.words[operand.slot] for operand in self.problem.operands}
-        return [self.call.values()[out.slot] for out in self.problem.writes if self.words[out.slot] in addresses]
+        addresses = {self.args[operand.arg_index] for operand in self.problem.operands}
+        return [
+            self.call.values()[out.arg_index] for out in self.problem.writes if self.args[out.arg_index] in addresses
+        ]
 
 
 class DeviceOperation(ABC, Generic[P]):
     """An object is one instance: one tuning of the operation's kernels. Its name rebuilds it in any process."""
 
     problem_type: ClassVar[type]
-    spelling: ClassVar[names.Spelling]  # of the tuning, whose parts are attributes
+    name_format: ClassVar[names.NameFormat]  # of the tuning, whose parts are attributes
     is_repeatable = True  # if not, its last bits may vary from run to run, and it runs only when named
 
     @functools.cached_property
     def name(self) -> str:
         """Spells out the tuning. Any function's `instance=` takes it."""
-        return names.spell(type(self).__name__, self.spelling, vars(self))
+        return names.format_name(type(self).__name__, self.name_format, vars(self))
 
     @classmethod
     @abstractmethod
     def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]: ...
 
     @abstractmethod
-    def objection(self, problem: P, chip: Chip) -> str | None:
+    def unsupported_reason(self, problem: P, chip: Chip) -> str | None:
         """Why it cannot run the problem, if it cannot."""
 
     @abstractmethod
@@ -83,13 +90,13 @@ class DeviceOperation(ABC, Generic[P]):
     @abstractmethod
     def launches(self, problem: P, chip: Chip) -> Sequence[Launch]: ...
 
-    def remarks(self, problem: P, chip: Chip) -> list[str]:
+    def notes(self, problem: P, chip: Chip) -> list[str]:
         """What `ck.explain` should add about how it runs the problem."""
         return []
 
     def retuned(self: Self, **changes: Any) -> Self:
         """An instance with some of this one's tuning changed."""
-        return type(self)(**{key: getattr(self, key) for key in self.spelling} | changes)
+        return type(self)(**{key: getattr(self, key) for key in self.name_format} | changes)
 
     @classmethod
     def instances(cls: type[Self]) -> list[Self]:
@@ -99,7 +106,7 @@ class DeviceOperation(ABC, Generic[P]):
     @classmethod
     def choose(cls: type[Self], problem: P, chip: Chip) -> Self:
         """The fastest instance that does not decline."""
-        return cast(Self, Menu((cls,)).choose(problem, chip))
+        return cast(Self, Candidates((cls,)).choose(problem, chip))
 
     @classmethod
     def named(cls: type[Self], name: Any, chip: Chip) -> Self:
@@ -108,7 +115,7 @@ class DeviceOperation(ABC, Generic[P]):
             return name
         if not isinstance(name, str):
             raise TypeError(f"instance is {name!r}; pass a {cls.__name__}, or the name of one")
-        tuning = names.read(cls.__name__, cls.spelling, name)
+        tuning = names.read(cls.__name__, cls.name_format, name)
         try:
             if tuning is not None and (instance := cls(**tuning)).name == name:
                 return instance
@@ -124,10 +131,10 @@ class DeviceOperation(ABC, Generic[P]):
         """Returns a true value if this instance can run the argument, and otherwise a false one that has a `reason`."""
         if not isinstance(argument, Argument) or not isinstance(argument.problem, self.problem_type):
             raise TypeError(f"the argument is a {type(argument).__name__}; use {type(self).__name__}.make_argument")
-        if hazard := Hazards(argument.problem).first(argument.words):
+        if hazard := Hazards(argument.problem).first(argument.args):
             written, read = hazard
             return Support(f"{written.name} may overlap {read.name}; use another array, or the function, which copies")
-        return Support(self.objection(argument.problem, argument.target.chip) or "")
+        return Support(self.unsupported_reason(argument.problem, argument.target.chip) or "")
 
     def run(self, argument: Argument[P], config: StreamConfig | None = None) -> float:
         """Launches the kernels, and returns their mean milliseconds if `config` asks for timing.
@@ -137,7 +144,7 @@ class DeviceOperation(ABC, Generic[P]):
         """
         config, target = config or StreamConfig(), argument.target
         self._require(self.is_supported_argument(argument).reason)
-        launch = functools.partial(self.plan(argument.problem, target).run, argument.words)
+        launch = functools.partial(self.plan(argument.problem, target).run, argument.args)
         with target.activate(config.stream):
             reused = argument.reused_outputs() if config.time_kernel else []
             originals = [target.scratch_copy(out) for out in reused]
@@ -159,11 +166,11 @@ class DeviceOperation(ABC, Generic[P]):
         return _plan(self, problem, target)  # type: ignore[arg-type]
 
     def require_support(self, problem: P, chip: Chip) -> None:
-        self._require(self.objection(problem, chip))
+        self._require(self.unsupported_reason(problem, chip))
 
-    def _require(self, objection: str | None) -> None:
-        if objection:
-            raise UnsupportedArgumentError(f"{self.name} does not support this problem: {objection}")
+    def _require(self, unsupported_reason: str | None) -> None:
+        if unsupported_reason:
+            raise UnsupportedArgumentError(f"{self.name} does not support this problem: {unsupported_reason}")
 
     def __repr__(self) -> str:
         return self.name
@@ -175,7 +182,7 @@ class DeviceOperation(ABC, Generic[P]):
         return hash(self.name)
 
 
-class Menu(NamedTuple):
+class Candidates(NamedTuple):
     """The operations that a function chooses from, and any others whose instances a caller may name."""
 
     offered: tuple[type[DeviceOperation[Any]], ...]
@@ -193,7 +200,7 @@ class Menu(NamedTuple):
             operation = next((x for x in (*self.offered, *self.others) if x.__name__ == name), self.offered[0])
             return operation.named(instance, chip)
         ranked = self.ranked(problem, chip)
-        return next((op for op in ranked if not op.objection(problem, chip)), ranked[-1])
+        return next((op for op in ranked if not op.unsupported_reason(problem, chip)), ranked[-1])
 
 
 @functools.lru_cache(PLANS_KEPT)

@@ -32,13 +32,13 @@ class MisalignedError(ValueError):
 
 
 @dataclass(frozen=True)
-class Request:
+class CallSpec:
     """A call's arrays without their addresses."""
 
     inputs: tuple[Tensor, ...]
     formulas: tuple[UntypedFormula | None, ...]
     outs: tuple[Tensor, ...]  # empty if the results are to be allocated
-    first_out_slot: int
+    first_out_index: int
 
     def result_type(self, dtype: Any, default: DType) -> DType:
         """From `dtype=`, from `out`, or the operation's own."""
@@ -53,7 +53,7 @@ class Request:
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> Tensor:
         """The caller's array, checked, or the one that will be allocated."""
         if not self.outs:
-            return Tensor.packed("the result", self.first_out_slot + index, dtype, shape)
+            return Tensor.packed("the result", self.first_out_index + index, dtype, shape)
         out = self.outs[index]
         if out.shape != shape:
             raise ValueError(f"{out.name} has shape {out.shape}, but the result has shape {shape}; pass such an array")
@@ -73,19 +73,19 @@ class Request:
 class Signature(NamedTuple):
     """All of a call that its plan depends on, but for what its formulas do."""
 
-    pose: Callable[..., Any]
+    lower: Callable[..., Any]
     options: tuple[Hashable, ...]
     names: tuple[str, ...]
     input_count: int
     operand_counts: tuple[int | None, ...]  # of each formula; None where there is no formula
     layouts: tuple[Any, ...]
 
-    def posed(self, target: Target, tracer: CallTracer) -> Any:
-        """Checks the arguments, and returns what `pose` makes of them."""
-        out_slot = self.input_count + sum(filter(None, self.operand_counts))
+    def lowered(self, target: Target, tracer: CallTracer) -> Any:
+        """Checks the arguments, and returns what `lower` makes of them."""
+        out_index = self.input_count + sum(filter(None, self.operand_counts))
         values = iter(
-            _read_layout(target, name, slot, layout, is_operand=self.input_count <= slot < out_slot)
-            for slot, (name, layout) in enumerate(zip(self.names, self.layouts, strict=False))
+            _read_layout(target, name, arg_index, layout, is_operand=self.input_count <= arg_index < out_index)
+            for arg_index, (name, layout) in enumerate(zip(self.names, self.layouts, strict=False))
         )
         inputs: Any = tuple(islice(values, self.input_count))
         formulas = tuple(
@@ -93,13 +93,13 @@ class Signature(NamedTuple):
             for index, count in enumerate(self.operand_counts)
         )
         outs: Any = tuple(values)
-        return self.pose(Request(inputs, formulas, outs, out_slot), *self.options)
+        return self.lower(CallSpec(inputs, formulas, outs, out_index), *self.options)
 
 
 class Call(NamedTuple):
-    """`pose(request, *options)` turns the call into an operation's problem. Slots go to inputs, operands, then outs."""
+    """`lower(spec, *options)` turns the call into an operation's problem. Slots go to inputs, operands, then outs."""
 
-    pose: Callable[..., Any]
+    lower: Callable[..., Any]
     input_names: tuple[str, ...]
     inputs: tuple[Array, ...]
     formulas: tuple[BoundFormula | None, ...]
@@ -121,9 +121,9 @@ class Call(NamedTuple):
             inputs=tuple(map(change, self.inputs)), formulas=formulas, outs=tuple(map(change, self.outs))
         )
 
-    def posed(self, target: Target) -> Any:
-        """Checks the arguments, and returns what `pose` makes of them."""
-        return self.split(target)[0].posed(target, CallTracer(self.formulas))
+    def lowered(self, target: Target) -> Any:
+        """Checks the arguments, and returns what `lower` makes of them."""
+        return self.split(target)[0].lowered(target, CallTracer(self.formulas))
 
     def split(self, target: Target) -> tuple[Signature, list[Any]]:
         """This runs at every call, so it only describes. What is wrong is found when the signature is first posed."""
@@ -137,19 +137,19 @@ class Call(NamedTuple):
                 names, values = names + formula.names, values + formula.operands
         array_type, address_of = target.xp.ndarray, target.address
         layouts: list[Any] = []
-        words = []
+        args = []
         for x in values + self.outs:
             if type(x) is array_type or (isinstance(x, array_type) and not is_masked(type(x))):
                 address = address_of(x)
                 layouts.append((x.shape, x.strides, x.dtype, address % WIDEST_ACCESS if address >= 0 else None))
-                words.append(address)
+                args.append(address)
             else:
                 layouts.append(type(x))
-                words.append(x)
+                args.append(x)
         if target.chip.emulated:
             _check_writable(self.out_names, self.outs)
-        signature = self.pose, self.options, names + self.out_names, len(self.inputs), tuple(counts), tuple(layouts)
-        return Signature._make(signature), words
+        signature = self.lower, self.options, names + self.out_names, len(self.inputs), tuple(counts), tuple(layouts)
+        return Signature._make(signature), args
 
 
 def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, ...]]:
@@ -167,10 +167,10 @@ def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:
             raise ValueError(f"{name} is read-only; pass an array that can be written")
 
 
-def _read_layout(target: Target, name: str, slot: int, layout: Any, *, is_operand: bool) -> Tensor | Scalar:
+def _read_layout(target: Target, name: str, arg_index: int, layout: Any, *, is_operand: bool) -> Tensor | Scalar:
     if isinstance(layout, type):
         if is_operand and layout in _SCALAR_TYPES:
-            return Scalar(name, slot, _SCALAR_TYPES[layout])
+            return Scalar(name, arg_index, _SCALAR_TYPES[layout])
         raise wrong_array(name, layout, emulated=target.chip.emulated)
     shape, byte_strides, dtype, misalignment = layout
     if misalignment is None:
@@ -183,4 +183,4 @@ def _read_layout(target: Target, name: str, slot: int, layout: Any, *, is_operan
     if dtype in CPP_NAMES and any(offset % dtype.itemsize for offset in (misalignment, *byte_strides)):
         raise MisalignedError(f"{name}'s elements do not start at multiples of their size; pass a copy of it")
     strides = tuple(stride // dtype.itemsize for stride in byte_strides)
-    return Tensor(name, slot, dtype, shape, strides, misalignment & -misalignment or WIDEST_ACCESS)
+    return Tensor(name, arg_index, dtype, shape, strides, misalignment & -misalignment or WIDEST_ACCESS)

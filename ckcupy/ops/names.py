@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from typing import Any
 
 # For each of a constructor's keywords, in order: the word that comes before its numbers, or the words that it may be.
-Spelling = Mapping[str, str | tuple[str, ...]]
+NameFormat = Mapping[str, str | tuple[str, ...]]
 
 _NUMBERS = r"\d+(?:x\d+)*"
 
 
-def spell(class_name: str, spelling: Spelling, tuning: Mapping[str, Any]) -> str:
+def format_name(class_name: str, name_format: NameFormat, tuning: Mapping[str, Any]) -> str:
     """Parts that are None are left out."""
-    parts = (_prefix(form) + _text(tuning[key]) for key, form in spelling.items() if tuning[key] is not None)
+    parts = (_prefix(form) + _text(tuning[key]) for key, form in name_format.items() if tuning[key] is not None)
     return "_".join([class_name, *parts])
 
 
-def read(class_name: str, spelling: Spelling, name: str) -> dict[str, Any] | None:
+def read(class_name: str, name_format: NameFormat, name: str) -> dict[str, Any] | None:
     """The constructor's keywords, if the name has that class's form."""
     parts = (
         f"(?:_{_prefix(form)}(?P<{key}>{_NUMBERS if isinstance(form, str) else '|'.join(form)}))?"
-        for key, form in spelling.items()
+        for key, form in name_format.items()
     )
     match = re.fullmatch(class_name + "".join(parts), name)
     return {key: _value(text) for key, text in match.groupdict().items() if text} if match else None

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.runtime.launch import Launch, Words
+from ckcupy.runtime.launch import Launch, RuntimeArgs
 from ckcupy.runtime.target import Launcher, Target
 from ckcupy.runtime.tensors import Tensor, round_up
 
@@ -55,10 +55,10 @@ class Hazards:
             if written.size and read.size
         ]
 
-    def first(self, words: Words) -> tuple[Tensor, Tensor] | None:
+    def first(self, args: RuntimeArgs) -> tuple[Tensor, Tensor] | None:
         """An output and an input that may overlap. An operand that is exactly the output is no hazard."""
         for written, read, may_be_same in self._pairs:
-            gap = words[read.slot] - words[written.slot]
+            gap = args[read.arg_index] - args[written.arg_index]
             if written.span[0] - read.span[1] < gap < written.span[1] - read.span[0] and not (may_be_same and gap == 0):
                 return written, read
         return None
@@ -70,8 +70,11 @@ class Plan:
     def __init__(self, target: Target, problem: Problem, launches: Sequence[Launch]) -> None:
         self._target = target
         by_size = sorted((x for launch in launches for x in launch.workspace), key=lambda x: x.span[1])
-        workspace = {x.slot: x for x in by_size}  # launches that use a slot in turn need only the largest
-        sizes = [workspace[slot].span[1] if slot in workspace else 0 for slot in range(min(workspace, default=0), 0)]
+        workspace = {x.arg_index: x for x in by_size}  # launches that use a slot in turn need only the largest
+        sizes = [
+            workspace[arg_index].span[1] if arg_index in workspace else 0
+            for arg_index in range(min(workspace, default=0), 0)
+        ]
         *self._offsets, self.workspace_bytes = accumulate((round_up(x, WORKSPACE_ALIGNMENT) for x in sizes), initial=0)
         tensors = [*problem.reads, *problem.operands, *problem.writes, *workspace.values()]
         self._steps: list[Launcher] = []
@@ -79,13 +82,13 @@ class Plan:
             self._steps += [partial(launch.preprocess, target)] if launch.preprocess else []
             self._steps.append(target.load(launch, tensors))
 
-    def run(self, words: Words) -> None:
+    def run(self, args: RuntimeArgs) -> None:
         if self._offsets:
             workspace = self._target.workspace(self.workspace_bytes)
             start = self._target.address(workspace)
-            words = [*words, *[start + offset for offset in self._offsets]]
+            args = [*args, *[start + offset for offset in self._offsets]]
         for step in self._steps:
-            step(words)
+            step(args)
 
 
 def _same_layout(a: Tensor, b: Tensor) -> bool:

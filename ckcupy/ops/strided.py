@@ -34,10 +34,10 @@ def axes_of(shape: Shape, tensors: Sequence[Operand | None]) -> list[Axis]:
     return [Axis(length, strides) for length, strides in zip(shape, zip(*columns, strict=True), strict=True)]
 
 
-def merged(axes: Iterable[Axis], leader: int, tensors: int) -> list[Axis]:
-    """At least one axis, in the memory order of tensor `leader`, innermost first, joined where all tensors allow."""
+def merged(axes: Iterable[Axis], primary_input: int, tensors: int) -> list[Axis]:
+    """Returns the axes in the memory order of one tensor, innermost first, joined wherever all tensors allow it."""
     last_first = list(axes)[::-1]  # which settles ties
-    return joined(sorted(last_first, key=lambda axis: abs(axis.strides[leader]) or math.inf), tensors)
+    return joined(sorted(last_first, key=lambda axis: abs(axis.strides[primary_input]) or math.inf), tensors)
 
 
 def joined(axes: Iterable[Axis], tensors: int) -> list[Axis]:
@@ -57,18 +57,18 @@ def count(axes: Iterable[Axis]) -> int:
 
 @dataclass(frozen=True)
 class Access:
-    """How a kernel reaches one tensor: in runs of `run` elements, `step` apart, at items that lie `strides` apart."""
+    """How a kernel addresses one tensor: vectors whose elements are `step` apart, at items that are `strides` apart."""
 
     tensor: Operand
-    run: int
+    vector: int
     step: int
     strides: Shape
     is_aligned_by_kernel: bool = False
 
     @classmethod
-    def of(cls, tensor: Operand, number: int, run: Axis, axes: Iterable[Axis]) -> "Access":
+    def of(cls, tensor: Operand, number: int, vector: Axis, axes: Iterable[Axis]) -> "Access":
         strides = tuple(axis.strides[number] if axis.length > 1 else 0 for axis in axes)
-        return cls(tensor, run.length, run.strides[number], strides)
+        return cls(tensor, vector.length, vector.strides[number], strides)
 
     @property
     def width(self) -> int:
@@ -76,14 +76,14 @@ class Access:
         if isinstance(self.tensor, Scalar) or self.step != 1:
             return 1
         aligned = max(1, self.tensor.alignment // self.tensor.dtype.itemsize)
-        widest = math.gcd(self.run, max(1, WIDEST_ACCESS // self.tensor.dtype.itemsize))
+        widest = math.gcd(self.vector, max(1, WIDEST_ACCESS // self.tensor.dtype.itemsize))
         return widest if self.is_aligned_by_kernel else math.gcd(widest, aligned, *self.strides)
 
-    def stream(self, index: int, value: Definition, stored: Definition | None = None) -> str:
+    def accessor(self, index: int, value: Definition, stored: Definition | None = None) -> str:
         if isinstance(self.tensor, Scalar):
-            return template("Stream", index, self.tensor.stored_type, value, "SCALAR")
-        width = "REPEATED" if self.step == 0 and self.run > 1 else self.width
-        return template("Stream", index, stored or self.tensor.dtype, value, width)
+            return template("Accessor", index, self.tensor.stored_type, value, "SCALAR")
+        width = "REPEATED" if self.step == 0 and self.vector > 1 else self.width
+        return template("Accessor", index, stored or self.tensor.dtype, value, width)
 
     def fields(self, *more_strides: int) -> Fields:
         """As `Strided`."""
@@ -92,9 +92,9 @@ class Access:
         return data, *(size * stride for stride in (self.step, *self.strides, *more_strides))
 
 
-def counter(number: int, run: Axis, axes: Iterable[Axis]) -> Fields:
+def counter(number: int, vector: Axis, axes: Iterable[Axis]) -> Fields:
     """A `Strided` with no data, whose offsets count positions."""
-    return 0, run.strides[number], *(axis.strides[number] for axis in axes)
+    return 0, vector.strides[number], *(axis.strides[number] for axis in axes)
 
 
 def positions(shape: Shape, counted: Sequence[int]) -> Tensor:

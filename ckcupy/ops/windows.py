@@ -13,7 +13,7 @@ IMAGE_RANK = 3
 Pair = tuple[int, int]
 
 
-class Sweep(NamedTuple):
+class WindowDim(NamedTuple):
     """The window's way along one side of an image."""
 
     length: int
@@ -30,7 +30,7 @@ class Sweep(NamedTuple):
         return abs(self.before) + self.length + self.outputs * self.stride + self.taps * abs(self.dilation)
 
     def fields(self, step: int) -> Fields:
-        """As `Sweep` in kernels/core/window.h."""
+        """As `WindowDim` in kernels/core/window.h."""
         return self.length, self.taps, self.stride, self.dilation, self.before, step
 
 
@@ -47,7 +47,7 @@ class Window(NamedTuple):
         pairs = map(positive_pair, ("window", "stride", "dilation"), (taps, stride, dilation))
         return cls(next(pairs), next(pairs), next(pairs), _read_padding(padding))
 
-    def sweep(self, side: int, length: int, *, ceil_mode: bool = False) -> Sweep:
+    def dim(self, side: int, length: int, *, ceil_mode: bool = False) -> WindowDim:
         taps, stride, dilation = self.taps[side], self.stride[side], self.dilation[side]
         span = (taps - 1) * dilation + 1
         if isinstance(self.padding, str):
@@ -64,11 +64,11 @@ class Window(NamedTuple):
                 f"the window spans {span} {('rows', 'columns')[side]}, but the padded image has "
                 f"{before} + {length} + {after}; use a smaller window, or more padding"
             )
-        return Sweep(length, taps, stride, dilation, before, after, outputs)
+        return WindowDim(length, taps, stride, dilation, before, after, outputs)
 
 
-def described(sweeps: Iterable[Sweep]) -> str:
-    _, taps, stride, dilation, before, after, _ = map(spelled, zip(*sweeps, strict=True))
+def described(window_dims: Iterable[WindowDim]) -> str:
+    _, taps, stride, dilation, before, after, _ = map(spelled, zip(*window_dims, strict=True))
     return f"window {taps}, stride {stride}, dilation {dilation}, padding {before} and {after}"
 
 

@@ -13,9 +13,14 @@ _CHIPLET_UNITS = {"gfx942": 38, "gfx950": 32}
 class Chip:
     name: str  # as compilers spell it: "gfx90a", "sm_90"
     lanes: int  # in a wave
-    units: int  # compute units, or multiprocessors
+    compute_units: int  # compute units, or multiprocessors
     shared_bytes: int  # the most that one block can have
     emulated: bool = False
+
+    @property
+    def units(self) -> int:
+        """The released name of `compute_units`, which `Tuning.chip` shows."""
+        return self.compute_units
 
     @property
     def is_amd(self) -> bool:
@@ -29,7 +34,7 @@ class Chip:
     @property
     def chiplets(self) -> int:
         """The dies that have an L2 cache each. Cards of one name differ in how many they have, or show."""
-        return max(1, self.units // _CHIPLET_UNITS.get(self.name, self.units))
+        return max(1, self.compute_units // _CHIPLET_UNITS.get(self.name, self.compute_units))
 
     @property
     def sm(self) -> int:

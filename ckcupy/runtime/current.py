@@ -13,7 +13,7 @@ from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.dtypes import BF16
 from ckcupy.runtime.emulator import Emulator
 from ckcupy.runtime.errors import SetupError
-from ckcupy.runtime.foreign import native
+from ckcupy.runtime.foreign import from_dlpack
 from ckcupy.runtime.host import asnumpy, is_cupy_array, refuse_masked
 from ckcupy.runtime.target import Array, Target
 
@@ -109,7 +109,7 @@ def asarray(x: Any, dtype: Any = None) -> Array:
     Another library's array that is on the device already is viewed, not copied.
     """
     refuse_masked("x", type(x))
-    target, x = current_target(), native(x)
+    target, x = current_target(), from_dlpack(x)
     if dtype is None:
         return target.asarray(x)
     if is_cupy_array(x) and (x.dtype == dtype or BF16 not in (x.dtype, dtype)):  # CuPy 13 cannot convert bfloat16

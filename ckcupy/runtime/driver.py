@@ -54,7 +54,7 @@ class MapEncoder(_DriverUser):
             (n - 1) * stride for n, stride in zip(description.lengths[1:], description.byte_strides, strict=True)
         )
         is_small = reach + description.lengths[0] * description.itemsize < _SMALL_IMAGES_BYTES
-        self._needs_repair = description.walk and is_small and self._driver.cuDriverGetVersion()[1] <= 13010
+        self._needs_repair = description.im2col and is_small and self._driver.cuDriverGetVersion()[1] <= 13010
 
     def at(self, address: int) -> bytes:
         address += self._description.offset
@@ -68,10 +68,10 @@ class MapEncoder(_DriverUser):
             return ctypes.string_at(self._encoded.getPtr(), MAP_BYTES)
 
     def _encode(self, address: int) -> Any:
-        driver, description, walk = self._driver, self._description, self._description.walk
+        driver, description, im2col = self._driver, self._description, self._description.im2col
         rank, line = len(description.lengths), description.box[0] * description.itemsize
-        if walk:
-            encode, box = driver.cuTensorMapEncodeIm2col, [list(walk.lower), list(walk.upper), *description.box]
+        if im2col:
+            encode, box = driver.cuTensorMapEncodeIm2col, [list(im2col.lower), list(im2col.upper), *description.box]
         else:
             encode, box = driver.cuTensorMapEncodeTiled, [list(map(driver.cuuint32_t, (*description.box, 1)))]
         # The driver's reference asks for a map on a multiple of 64 bytes, and cuda-bindings puts it on one of 16.
@@ -84,7 +84,7 @@ class MapEncoder(_DriverUser):
             list(map(driver.cuuint64_t, description.lengths)),
             list(map(driver.cuuint64_t, description.byte_strides)),
             *box,
-            list(map(driver.cuuint32_t, (1, *walk.steps, 1) if walk else (1,) * rank)),
+            list(map(driver.cuuint32_t, (1, *im2col.steps, 1) if im2col else (1,) * rank)),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{line}B' if line > 16 else 'NONE'}"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -99,15 +99,15 @@ def capture_number(stream: int) -> int:
     return int(driver.cuStreamGetCaptureInfo(stream)[2])
 
 
-class EarlyLauncher(_DriverUser):
-    """Lets a kernel start while the one before it drains, from sm_90 on. It waits in `await_earlier_work` instead."""
+class PdlLauncher(_DriverUser):
+    """Lets a kernel start while the one before it drains, from sm_90 on. It waits in `grid_dependency_wait` instead."""
 
-    def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int, *, is_early: bool) -> None:
+    def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int, *, use_pdl: bool) -> None:
         super().__init__()
         self._function, self._sizes, self._is_early = (
             self._driver.CUfunction(function),
             (blocks, threads, shared_bytes),
-            is_early,
+            use_pdl,
         )
         self._config = functools.lru_cache(_STREAMS_KEPT)(self._new_config)
         self._launch = self._driver.cuLaunchKernelEx

@@ -21,7 +21,7 @@ from ckcupy.runtime.compilers import Compiler, HostCompiler
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.errors import EmulationError
 from ckcupy.runtime.host import asnumpy
-from ckcupy.runtime.launch import Launch, ParameterPacker, Words
+from ckcupy.runtime.launch import Launch, ParameterPacker, RuntimeArgs
 from ckcupy.runtime.program import inline_includes
 from ckcupy.runtime.target import Array, Launcher, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor
@@ -50,9 +50,9 @@ class Emulator(Target):
             self._kernels[source] = EmulatedKernel(source, launch.program.entry, self.chip)
         kernel, packer = self._kernels[source], ParameterPacker(launch.parameters)
 
-        def launcher(words: Words) -> None:
-            ranges = [[words[tensor.slot] + end for end in tensor.span] for tensor in tensors]
-            kernel.run(packer.pack(*words), launch.blocks, launch.program.threads, launch.shared_bytes, ranges)
+        def launcher(args: RuntimeArgs) -> None:
+            ranges = [[args[tensor.arg_index] + end for end in tensor.span] for tensor in tensors]
+            kernel.run(packer.pack(*args), launch.blocks, launch.program.threads, launch.shared_bytes, ranges)
 
         return launcher
 

@@ -1,6 +1,6 @@
 """Other libraries' arrays, such as PyTorch's and JAX's, seen through DLPack with no copy.
 
-DLPack makes our stream wait for the owner's. It has no way back, which is what `hand_back` is for.
+DLPack makes our stream wait for the owner's. It has no way back, which is what `sync_owner_stream` is for.
 """
 
 import ctypes
@@ -32,7 +32,7 @@ def is_foreign(value: Any) -> bool:
     return _is_foreign_type(type(value))  # type: ignore[arg-type]
 
 
-def native(array: Any, written_as: str | None = None) -> Array:
+def from_dlpack(array: Any, written_as: str | None = None) -> Array:
     """Returns CuPy's view of another library's array, or NumPy's if it is in host memory, and anything else as it is.
 
     `written_as` is the array's name, if the call will write to it.
@@ -60,7 +60,7 @@ def native(array: Any, written_as: str | None = None) -> Array:
     return view.view(BF16) if export.is_bfloat16 else view
 
 
-def hand_back(target: Target, arrays: Sequence[Any], written: Sequence[Any]) -> None:
+def sync_owner_stream(target: Target, arrays: Sequence[Any], written: Sequence[Any]) -> None:
     """Keeps the owners from using or freeing their arrays before the work launched so far is done with them."""
     if target.chip.emulated or not arrays:
         return

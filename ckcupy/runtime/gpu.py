@@ -12,7 +12,7 @@ from cupy.cuda import driver, get_current_stream, runtime
 from ckcupy.runtime.cache import compiled
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
-from ckcupy.runtime.driver import EarlyLauncher, capture_number, has_bindings
+from ckcupy.runtime.driver import PdlLauncher, capture_number, has_bindings
 from ckcupy.runtime.dtypes import BF16, BYTE, DType
 from ckcupy.runtime.launch import Launch, ParameterPacker
 from ckcupy.runtime.target import Array, Launcher, Target
@@ -52,14 +52,14 @@ class Gpu(Target):
             self._kernels.setdefault(source, self._load_kernel(source, launch, shared_bytes))
         (function, _), pack = self._kernels[source], ParameterPacker(launch.parameters).pack
         if self.chip.sm >= 90 and has_bindings():
-            start = EarlyLauncher(
-                function.ptr, launch.blocks, launch.program.threads, shared_bytes, is_early=launch.starts_early
+            start = PdlLauncher(
+                function.ptr, launch.blocks, launch.program.threads, shared_bytes, use_pdl=launch.use_pdl
             ).launch
             device = self._device
-            return lambda words: start(pack(*words), get_current_stream(device).ptr)
+            return lambda args: start(pack(*args), get_current_stream(device).ptr)
         grid, block = (launch.blocks,), (launch.program.threads,)
         struct = np.dtype(f"V{launch.parameter_bytes}")  # CuPy passes an array of one of these by value
-        return lambda words: function(grid, block, (np.frombuffer(pack(*words), struct),), shared_bytes)
+        return lambda args: function(grid, block, (np.frombuffer(pack(*args), struct),), shared_bytes)
 
     def _load_kernel(self, source: str, launch: Launch, shared_bytes: int) -> tuple[Any, bytes]:
         """Loads from memory. Given a path, HIP keeps the file open, and CUDA on Windows takes only ASCII."""

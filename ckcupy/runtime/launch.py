@@ -16,17 +16,17 @@ from ckcupy.runtime.tensors import Scalar, Tensor
 
 @dataclass(frozen=True)
 class Address:
-    slot: int
+    arg_index: int
     offset: int = 0
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Address":
-        return cls(tensor.slot, tensor.offset)
+        return cls(tensor.arg_index, tensor.offset)
 
 
 # Nested tuples mirror the kernel's nested structs. Every field but a tensor map is 8 bytes wide.
 Fields: TypeAlias = "float | bytes | Address | Scalar | TensorMap | tuple[Fields, ...]"
-Words: TypeAlias = Sequence[Any]
+RuntimeArgs: TypeAlias = Sequence[Any]
 
 _PACKINGS_KEPT = 8
 UNUSED_MAP = bytes(MAP_BYTES)
@@ -43,8 +43,8 @@ class Launch:
     workspace: tuple[Tensor, ...] = ()  # which it writes for a later launch, in negative slots
     # Blocks that start while another kernel drains crowd onto the units that it left, which costs a long launch of
     # few blocks more than it gains (H200, 1024³ in float32: 103 us, not 59).
-    starts_early: bool = True
-    preprocess: Callable[[Any, Words], None] | None = None  # given the target and the words, before every launch
+    use_pdl: bool = True
+    preprocess: Callable[[Any, RuntimeArgs], None] | None = None  # given the target and the words, before every launch
 
     @property
     def parameter_bytes(self) -> int:
@@ -55,28 +55,28 @@ class Launch:
 
 
 class ParameterPacker:
-    """`pack(*words)` gives the struct. A pool's addresses recur, so with no scalars the last few are remembered."""
+    """`pack(*args)` gives the struct. A pool's addresses recur, so with no scalars the last few are remembered."""
 
     def __init__(self, parameters: Fields) -> None:
         self._fields = list(_flatten(parameters))
         self._struct = _struct(parameters)
         numbered = list(enumerate(self._fields))
-        self._scalars = [(at, field.slot) for at, field in numbered if isinstance(field, Scalar)]
-        self._addresses = [(at, field.slot, field.offset) for at, field in numbered if isinstance(field, Address)]
+        self._scalars = [(at, field.arg_index) for at, field in numbered if isinstance(field, Scalar)]
+        self._addresses = [(at, field.arg_index, field.offset) for at, field in numbered if isinstance(field, Address)]
         self._maps = [
-            ([at for at, field in numbered if field == each], each.slot, MapEncoder(each))
+            ([at for at, field in numbered if field == each], each.arg_index, MapEncoder(each))
             for each in {field for field in self._fields if isinstance(field, TensorMap)}
         ]
         self.pack = self._pack if self._scalars else functools.lru_cache(_PACKINGS_KEPT)(self._pack)
 
-    def _pack(self, *words: Any) -> bytes:
+    def _pack(self, *args: Any) -> bytes:
         fields = self._fields.copy()
-        for at, slot in self._scalars:
-            fields[at] = words[slot]
-        for at, slot, offset in self._addresses:
-            fields[at] = words[slot] + offset
-        for places, slot, encoder in self._maps:
-            encoded = encoder.at(words[slot])
+        for at, arg_index in self._scalars:
+            fields[at] = args[arg_index]
+        for at, arg_index, offset in self._addresses:
+            fields[at] = args[arg_index] + offset
+        for places, arg_index, encoder in self._maps:
+            encoded = encoder.at(args[arg_index])
             for at in places:
                 fields[at] = encoded
         return self._struct.pack(*fields)

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler
 from ckcupy.runtime.dtypes import BYTE, DType
-from ckcupy.runtime.launch import Launch, Words
+from ckcupy.runtime.launch import Launch, RuntimeArgs
 from ckcupy.runtime.tensors import Shape, Tensor
 
 Array: TypeAlias = Any  # a CuPy array, or a NumPy one on the emulator
-Launcher: TypeAlias = Callable[[Words], None]
+Launcher: TypeAlias = Callable[[RuntimeArgs], None]
 
 
 class Target(ABC):

@@ -7,7 +7,7 @@ MAP_BYTES = 128
 MAP_ALIGNMENT = 64
 
 
-class PixelWalk(NamedTuple):
+class Im2colBox(NamedTuple):
     """For each axis of an image: a walk starts at `lower`, takes steps, and ends `upper` past the last pixel."""
 
     lower: tuple[int, ...]
@@ -22,10 +22,10 @@ class TensorMap:
     The lines of a box follow the second axis; or if there is a walk, they are the pixels that it visits (im2col).
     """
 
-    slot: int
+    arg_index: int
     offset: int
     itemsize: int
     lengths: tuple[int, ...]
     byte_strides: tuple[int, ...]  # of all but the innermost axis
     box: tuple[int, int]
-    walk: PixelWalk | None = None
+    im2col: Im2colBox | None = None

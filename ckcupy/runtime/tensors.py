@@ -1,6 +1,6 @@
 """Arrays and scalars as plans see them: everything but the address or the value, which each call supplies.
 
-A call's addresses and scalar values form one list, its *words*. A `slot` is a position in that list.
+A call's addresses and scalar values form one list, its *words*. A `arg_index` is a position in that list.
 """
 
 import itertools
@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 @dataclass(frozen=True)
 class Scalar:
     name: str
-    slot: int
+    arg_index: int
     dtype: DType  # bool, int64, uint64 or float64
 
     @property
@@ -31,7 +31,7 @@ class Scalar:
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    slot: int
+    arg_index: int
     dtype: DType
     shape: Shape
     strides: Shape  # in elements
@@ -39,14 +39,14 @@ class Tensor:
     offset: int = 0  # bytes from the slot's address to the first element, which only a part of an array has
 
     @classmethod
-    def packed(cls, name: str, slot: int, dtype: DType, shape: Shape) -> "Tensor":
+    def packed(cls, name: str, arg_index: int, dtype: DType, shape: Shape) -> "Tensor":
         """A new C-contiguous array."""
-        return cls(name, slot, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return cls(name, arg_index, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @classmethod
-    def packed_in_order(cls, name: str, slot: int, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
+    def packed_in_order(cls, name: str, arg_index: int, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
         """Returns a new array whose axes lie in memory in that order, the outermost first."""
-        packed = cls.packed(name, slot, dtype, tuple(shape[axis] for axis in order))
+        packed = cls.packed(name, arg_index, dtype, tuple(shape[axis] for axis in order))
         return packed.permuted(tuple(map(order.index, range(len(order)))))
 
     @property

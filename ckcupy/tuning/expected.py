@@ -15,14 +15,14 @@ from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.gemm.int4 import PackedInt4
 from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.norm.problem import NormProblem
 from ckcupy.ops.pool.problem import PoolProblem
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.rows.problem import RowsProblem
 from ckcupy.reference import Estimate, Expected
 from ckcupy.runtime.dtypes import F64, DType, is_float
 from ckcupy.runtime.host import asnumpy, is_cupy_array
 
-_FOLDS = {"Total": "sum", "Product": "prod", "Least": "min", "Largest": "max", "Mean": "mean", "Variance": "var"}
+_FOLDS = {"Sum": "sum", "Product": "prod", "Min": "min", "Max": "max", "Mean": "mean", "Variance": "var"}
 
 
 def expected_results(argument: Argument[Any]) -> list[Expected]:
@@ -42,21 +42,21 @@ def _(problem: GemmProblem, call: Call) -> list[Expected]:
     packings: Any = call.options[1]
     a, b = (PackedInt4(x, packing).unpack() if packing else x for x, packing in zip(call.inputs, packings, strict=True))
     sums = reference.gemm.bilinear(np.matmul, a, b, problem.k, problem.e.dtype)
-    return [_finished(sums.with_dtype(problem.sums), call.formulas, call)]
+    return [_finished(sums.with_dtype(problem.acc_dtype), call.formulas, call)]
 
 
 @_expected.register
 def _(problem: ConvProblem, call: Call) -> list[Expected]:
     options: Any = call.options[0]
     order, out = _channels_last(options.layout), call.outs[0]
-    padding = [(sweep.before, sweep.after) for sweep in problem.sweeps]
+    padding = [(sweep.before, sweep.after) for sweep in problem.window_dims]
     convolution = reference.conv.Convolution(options.window.stride, padding, options.window.dilation, options.groups)
     w, shape = call.inputs[1].transpose(order), (1, *(out.shape[axis - len(order)] for axis in order[1:]))
 
     def sums(x: Any) -> Estimate:
         if problem.is_backward:
-            return convolution.backward(x, w, shape, out.dtype).with_dtype(problem.sums)
-        return convolution.forward(x, w, out.dtype).with_dtype(problem.sums)
+            return convolution.backward(x, w, shape, out.dtype).with_dtype(problem.acc_dtype)
+        return convolution.forward(x, w, out.dtype).with_dtype(problem.acc_dtype)
 
     return [_by_images(sums, call, options.layout)]
 
@@ -64,13 +64,13 @@ def _(problem: ConvProblem, call: Call) -> list[Expected]:
 @_expected.register
 def _(problem: PoolProblem, call: Call) -> list[Expected]:
     options: Any = call.options[0]
-    window, padding = options.window, [(sweep.before, sweep.after) for sweep in problem.sweeps]
+    window, padding = options.window, [(sweep.before, sweep.after) for sweep in problem.window_dims]
 
     def pooled(op: str, x: Any) -> Estimate:
         geometry = window.taps, window.stride, padding, window.dilation
         counting = {"ceil_mode": options.ceil_mode, "count_include_pad": options.count_include_pad}
         value = reference.reduce.pool(x, op, call.outs[0].dtype, *geometry, **counting)
-        return _accumulated(value, problem.fold.value, op == "max", call)
+        return _accumulated(value, problem.reduce_op.value, op == "max", call)
 
     calls = {options.op: call, "argmax": call._replace(formulas=(), outs=call.outs[1:])}
     return [_by_images(functools.partial(pooled, op), x, options.layout) for op, x in calls.items() if x.outs]
@@ -79,7 +79,7 @@ def _(problem: PoolProblem, call: Call) -> list[Expected]:
 @_expected.register
 def _(problem: ReduceProblem, call: Call) -> list[Expected]:
     options: Any = call.options[0]
-    op, terms, fold = options.operator, _terms(call, problem.shape), _FOLDS[options.operator.fold]
+    op, terms, fold = options.operator, _terms(call, problem.shape), _FOLDS[options.operator.reduce_op]
     if options.casts_freely and options.has_values and options.dtype is not None and not op.is_real:
         terms = terms.astype(F64 if is_float(np.dtype(options.dtype)) else options.dtype)
     terms, results = op.term(terms) if op.term else terms, []
@@ -91,20 +91,20 @@ def _(problem: ReduceProblem, call: Call) -> list[Expected]:
             value = reference.reduce.fold(terms, fold, problem.axes, **how)
             if options.ddof:
                 value = value * (np.float64(problem.divisor + options.ddof) / problem.divisor)
-        value = _accumulated(op.finish(value) if op.finish else value, problem.fold.value, op.is_extreme, call)
+        value = _accumulated(op.finish(value) if op.finish else value, problem.reduce_op.value, op.is_extreme, call)
         if options.casts_freely and not is_float(dtype := call.outs[0].dtype):  # it wraps, as NumPy's does
             results.append(_finished(_through(value, call.formulas[1:], dtype).astype(dtype), (), call))
         else:
             results.append(_finished(value, call.formulas[1:], call))
     if options.has_indices:
-        compared = terms.value.astype(problem.fold.term)  # terms that round to one value are ties
+        compared = terms.value.astype(problem.reduce_op.term)  # terms that round to one value are ties
         places = reference.reduce.indices(compared, fold, problem.axes, propagate_nan=options.propagate_nan)
         results.append(Expected(Estimate(places.reshape(call.outs[-1].shape), 0.0, 0.0), call.outs[-1].dtype))
     return results
 
 
 @_expected.register
-def _(problem: RowsProblem, call: Call) -> list[Expected]:
+def _(problem: NormProblem, call: Call) -> list[Expected]:
     row = [n if axis in problem.axes else 1 for axis, n in enumerate(problem.shape)]
     affine = [
         x._replace(operands=tuple(np.reshape(y, row) if np.ndim(y) else y for y in x.operands))

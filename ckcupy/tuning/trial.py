@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ckcupy.functions import winners
+from ckcupy.functions import store
 from ckcupy.functions.dispatch import forget_choices
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.reference import Comparison, Expected
@@ -58,9 +58,9 @@ class Trial:
     @cached_property
     def bytes_moved(self) -> int:
         """With each array counted once."""
-        problem, words = self.argument.problem, self.argument.words
+        problem, args = self.argument.problem, self.argument.args
         return sum(
-            {words[x.slot]: x.distinct_bytes for x in (*problem.reads, *problem.operands, *problem.writes)}.values()
+            {args[x.arg_index]: x.distinct_bytes for x in (*problem.reads, *problem.operands, *problem.writes)}.values()
         )
 
     def measure(self, op: DeviceOperation[Any], config: StreamConfig) -> Measurement:
@@ -87,8 +87,8 @@ class Trial:
 
     def save(self, best: Measurement) -> None:
         """Later calls, in this process and in others, will use this instance."""
-        key = winners.Key.of(self.argument.problem, self.argument.target.chip)
-        winners.save(winners.Entry(key, best.instance, best.milliseconds))
+        key = store.Key.of(self.argument.problem, self.argument.target.chip)
+        store.save(store.Entry(key, best.instance, best.milliseconds))
         forget_choices()
 
     def _compare(self, index: int, result: Any) -> tuple[bytes, Comparison]:

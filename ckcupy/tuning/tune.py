@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ckcupy.functions.dispatch import Delegated, described, posed
+from ckcupy.functions.dispatch import Fallback, call_of, lower
 from ckcupy.ops.base import Argument, DeviceOperation, UnsupportedArgumentError
 from ckcupy.ops.plan import has_results
 from ckcupy.runtime.dtypes import BYTE
@@ -38,26 +38,26 @@ def tune(
         verify: Whether to compare each result with float64 on the host, which for a large call takes longest.
         save: Whether later calls with these shapes, strides, types and formulas use the winner, in any process.
     """
-    call, instance = described(fn, args, kwargs)
+    call, instance = call_of(fn, args, kwargs)
     if instance is not None:
         raise TypeError("instance is given, which leaves nothing to choose; to try several, pass instances=[...]")
-    target, task = call.target(), posed(call)
-    if isinstance(task, Delegated) or not has_results(task.problem):
+    target, lowered = call.target(), lower(call)
+    if isinstance(lowered, Fallback) or not has_results(lowered.problem):
         raise ValueError(
-            f"there is nothing to tune: {task.reason if isinstance(task, Delegated) else 'the result is empty'}"
+            f"there is nothing to tune: {lowered.reason if isinstance(lowered, Fallback) else 'the result is empty'}"
         )
-    problem, chip = task.problem, target.chip
+    problem, chip = lowered.problem, target.chip
     target.check_size(problem.work)
     ops = (
-        task.menu.ranked(problem, chip)
+        lowered.candidates.ranked(problem, chip)
         if instances is None
-        else [task.menu.choose(problem, chip, x) for x in instances]
+        else [lowered.candidates.choose(problem, chip, x) for x in instances]
     )
     config = replace(
         config or StreamConfig(warmup=2 * (not chip.emulated), repeat=1 if chip.emulated else 10), time_kernel=True
     )
     with target.activate(config.stream):
-        call = call._replace(outs=tuple(_stand_in(target, result) for result in task.results))
+        call = call._replace(outs=tuple(_stand_in(target, result) for result in lowered.results))
         trial = Trial(Argument(target, problem, call, call.split(target)[1]), verify=verify)
     compile_in_parallel([(op, trial.argument) for op in ops])
     measured = {op: trial.measure(op, config) for op in progress(ops, "timing")}
@@ -69,7 +69,7 @@ def tune(
         measured |= _final(
             [op for op in usable if measured[op].milliseconds <= FINALIST * least], trial, config, measured
         )
-    default = task.menu.choose(problem, chip)
+    default = lowered.candidates.choose(problem, chip)
     best = min(usable, key=lambda op: measured[op].milliseconds / (WORTH_CHANGING if op == default else 1))
     if save:
         trial.save(measured[best])

@@ -10,7 +10,7 @@ CK_DEVICE int block_count() { return __builtin_amdgcn_grid_size_x() / __builtin_
 CK_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / CK_LANES); }
 CK_DEVICE void check_global(const void*, int, int) {}
 CK_DEVICE void prefetch(const void*) {}
-CK_DEVICE void await_earlier_work() {}
+CK_DEVICE void grid_dependency_wait() {}
 
 // Fragments are read behind the first instructions, and tiles move behind the rest. ROCm 5.0's compiler has no hints.
 template <int MMAS>
@@ -28,18 +28,18 @@ CK_DEVICE void interleave() {
 }
 
 template <class T>
-CK_DEVICE void settle(T& value) {
+CK_DEVICE void keep_in_register(T& value) {
   asm volatile("" : "+v"(value)::"memory");
 }
 
 // For WMMA, which the compiler would put off until after a loader's branches, holding all of a step's fragments.
 template <class T>
-CK_DEVICE T settled(T value) {
+CK_DEVICE T kept_in_register(T value) {
   asm volatile("" : "+v"(value));
   return value;
 }
 
-CK_DEVICE u32 exchange_lanes(u32 word, int mask) {
+CK_DEVICE u32 shuffle_xor(u32 word, int mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
 }
 
@@ -49,12 +49,12 @@ CK_DEVICE bool in_all_lanes(bool condition) {
 }
 
 template <class T>
-CK_DEVICE void add_atomically(T* to, T value) {
+CK_DEVICE void atomic_add(T* to, T value) {
   __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
 }
 
 template <class Word>
-CK_DEVICE Word swap_if_equal(Word* word, Word expected, Word replacement) {
+CK_DEVICE Word atomic_cas(Word* word, Word expected, Word replacement) {
   __atomic_compare_exchange_n(word, &expected, replacement, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
   return expected;
 }
@@ -72,14 +72,14 @@ CK_DEVICE char* shared_memory() {
 }
 
 // Declared so that code for other chips parses; it is never called here.
-constexpr bool HAS_ASYNC_COPY = false;
-__attribute__((device)) void copy_async(char* to, const void* from);
-__attribute__((device)) void copy_async_or_zeros(char* to, const void* from, bool copies);
-__attribute__((device)) void commit_copies();
+constexpr bool HAS_CP_ASYNC = false;
+__attribute__((device)) void cp_async(char* to, const void* from);
+__attribute__((device)) void cp_async_or_zeros(char* to, const void* from, bool copies);
+__attribute__((device)) void cp_async_commit();
 template <int PENDING>
-__attribute__((device)) void wait_copies();
+__attribute__((device)) void cp_async_wait();
 template <bool TRANSPOSE>
-__attribute__((device)) Bits<16> load_matrices(const char* row);
+__attribute__((device)) Bits<16> ldmatrix(const char* row);
 
 CK_DEVICE float to_float(f16 x) { return bit_cast<_Float16>(x); }
 CK_DEVICE f16 to_f16(float x) { return bit_cast<f16>(_Float16(x)); }
@@ -89,9 +89,9 @@ CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16
 
 CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
-CK_DEVICE float quick_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
-CK_DEVICE float quick_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
-CK_DEVICE float quick_gate(float x, float t) { return x * quick_reciprocal(1 + quick_exp(-2 * t)); }
+CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+CK_DEVICE float fast_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
+CK_DEVICE float fast_gate(float x, float t) { return x * fast_reciprocal(1 + fast_exp(-2 * t)); }
 
 // The operand types of the builtins.
 template <class T, int N>
@@ -119,7 +119,7 @@ CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
 
 template <CachePolicy POLICY, int BYTES>
 CK_DEVICE void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
-  using Words = Either<BYTES == 4, float, Either<BYTES == 8, TwoWords, FourWords>>;
+  using Words = Conditional<BYTES == 4, float, Conditional<BYTES == 8, TwoWords, FourWords>>;
   store_buffer(bit_cast<Words>(bits), buffer_at(base), offset, 0, int(POLICY));
 }
 

@@ -102,8 +102,8 @@ State visit(int thread) {
 }
 
 // Runs `count` lanes or waves to their next stop, which must be the same for all.
-template <class Run>
-State run_together(int count, const char* complaint, Run run) {
+template <class Vec>
+State run_together(int count, const char* complaint, Vec run) {
   const bool backwards = ck_emulator_thread.block % 2 == 0;
   State first = State::RUNNING;
   for (int i = 0; i < count; ++i) {

@@ -12,21 +12,21 @@ inline int wave_index() { return thread_index() / CK_LANES; }
 inline void sync_block() { ck_emulator_sync_block(); }
 
 inline void prefetch(const void* address) { ck_emulator_check_global(address, 1, 1); }
-inline void await_earlier_work() {}
+inline void grid_dependency_wait() {}
 
 template <int MMAS>
 void interleave() {}
 template <class T>
-void settle(T&) {}
+void keep_in_register(T&) {}
 
 template <class T>
-void add_atomically(T* to, T value) {
+void atomic_add(T* to, T value) {
   ck_emulator_check_global(to, sizeof value, sizeof value);
   *to += value;
 }
 
 template <class Word>
-Word swap_if_equal(Word* word, Word expected, Word replacement) {
+Word atomic_cas(Word* word, Word expected, Word replacement) {
   return __sync_val_compare_and_swap(word, expected, replacement);
 }
 
@@ -51,15 +51,15 @@ char* shared_memory() {
   return ck_emulator_thread.shared;
 }
 
-constexpr bool HAS_ASYNC_COPY = CK_GENERATION >= 80;
-inline void copy_async(char* to, const void* from) { ck_emulator_copy_async(to, from); }
-inline void copy_async_or_zeros(char* to, const void* from, bool copies) {
-  copies ? copy_async(to, from) : void(__builtin_memset(to, 0, WIDEST_ACCESS));
+constexpr bool HAS_CP_ASYNC = CK_GENERATION >= 80;
+inline void cp_async(char* to, const void* from) { ck_emulator_copy_async(to, from); }
+inline void cp_async_or_zeros(char* to, const void* from, bool copies) {
+  copies ? cp_async(to, from) : void(__builtin_memset(to, 0, WIDEST_ACCESS));
 }
-inline void commit_copies() { ck_emulator_commit_copies(); }
+inline void cp_async_commit() { ck_emulator_commit_copies(); }
 
 template <int PENDING>
-void wait_copies() {
+void cp_async_wait() {
   ck_emulator_wait_copies(PENDING);
 }
 
@@ -69,7 +69,7 @@ Board& wave_board() {
   return *reinterpret_cast<Board*>(ck_emulator_board());
 }
 
-inline u32 exchange_lanes(u32 word, int mask) {
+inline u32 shuffle_xor(u32 word, int mask) {
   const int lane = thread_index() % CK_LANES;
   auto& words = wave_board<u32[CK_LANES]>();
   words[lane] = word;
@@ -78,12 +78,12 @@ inline u32 exchange_lanes(u32 word, int mask) {
 }
 
 inline bool in_all_lanes(bool condition) {
-  for (int mask = 1; mask < CK_LANES; mask *= 2) condition &= exchange_lanes(condition, mask);
+  for (int mask = 1; mask < CK_LANES; mask *= 2) condition &= shuffle_xor(condition, mask);
   return condition;
 }
 
 template <bool TRANSPOSE>
-Bits<16> load_matrices(const char* row) {
+Bits<16> ldmatrix(const char* row) {
   const int lane = thread_index() % CK_LANES;
   auto& matrices = wave_board<u16[4][8][8]>();
   __builtin_memcpy(matrices[lane / 8][lane % 8], row, 16);
@@ -97,23 +97,23 @@ Bits<16> load_matrices(const char* row) {
 }
 
 // A matrix instruction: the lanes lay out A and B as `Mma` says that they hold them, then each computes its own sums.
-template <class Mma, class Sum, int A_COUNT, int B_COUNT, int SUM_COUNT>
-void emulate_mma(Array<Sum, SUM_COUNT>& sums, const Array<Sum, A_COUNT>& a, const Array<Sum, B_COUNT>& b) {
+template <class Mma, class Acc, int A_COUNT, int B_COUNT, int ACC_COUNT>
+void emulate_mma(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A_COUNT>& a, const Array<Acc, B_COUNT>& b) {
   using A = typename Mma::A;
   using B = typename Mma::B;
   struct Matrices {
-    Sum a[A::ROWS][Mma::K], b[B::ROWS][Mma::K];
+    Acc a[A::ROWS][Mma::K], b[B::ROWS][Mma::K];
   };
   const int lane = thread_index() % CK_LANES;
   Matrices& whole = wave_board<Matrices>();
   for (int i = 0; i < A_COUNT; ++i) whole.a[A::row(lane, i)][A::k(lane, i)] = a[i];
   for (int i = 0; i < B_COUNT; ++i) whole.b[B::row(lane, i)][B::k(lane, i)] = b[i];
   ck_emulator_sync_wave();
-  for (int i = 0; i < SUM_COUNT; ++i) {
-    const Sum *row = whole.a[Mma::sum_row(lane, i)], *column = whole.b[Mma::sum_column(lane, i)];
-    Sum sum = sums[i];
+  for (int i = 0; i < ACC_COUNT; ++i) {
+    const Acc *row = whole.a[Mma::acc_row(lane, i)], *column = whole.b[Mma::acc_column(lane, i)];
+    Acc sum = acc[i];
     for (int k = 0; k < Mma::K; ++k) sum += row[k] * column[k];
-    sums[i] = sum;
+    acc[i] = sum;
   }
 }
 
@@ -139,8 +139,8 @@ inline Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 inline Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
 inline float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 inline float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
-inline float quick_reciprocal(float x) { return 1 / x; }
-inline float quick_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
-inline float quick_gate(float x, float t) { return x / (1 + __builtin_expf(-2 * t)); }
+inline float fast_reciprocal(float x) { return 1 / x; }
+inline float fast_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
+inline float fast_gate(float x, float t) { return x / (1 + __builtin_expf(-2 * t)); }
 
 }  // namespace ck

@@ -1,7 +1,7 @@
 // Hopper's asynchronous machinery (sm_90a): the tensor copy engine (TMA) and warpgroup matrix instructions (wgmma).
 // The emulator has none of this.
 #pragma once
-#include "arch/barrier.h"
+#include "arch/mbarrier.h"
 
 namespace ck {
 
@@ -9,7 +9,7 @@ constexpr int GROUP_WAVES = 4, GROUP_THREADS = GROUP_WAVES * LANES;  // a warpgr
 
 // True in one lane of a wave. Knowing that, the compiler keeps what the lane gives the copy engine in uniform
 // registers.
-CK_DEVICE bool is_elected() {
+CK_DEVICE bool elect_one() {
   u32 elected;
   asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
   return elected;
@@ -26,12 +26,16 @@ CK_DEVICE void grow_registers() {
 }
 
 // A turn that one warpgroup gives and another takes, on hardware barrier `id` (1 to 15).
-CK_DEVICE void give_turn(int id) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory"); }
-CK_DEVICE void take_turn(int id) { asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory"); }
+CK_DEVICE void order_barrier_arrive(int id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory");
+}
+CK_DEVICE void order_barrier_wait(int id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory");
+}
 
 // This block and those that need the same data: COUNT of a cluster's BLOCKS, whose numbers lie APART.
 template <int COUNT_, int APART, int BLOCKS>
-struct Sharers {
+struct Multicast {
   static constexpr int COUNT = COUNT_;
 
   static CK_DEVICE u32 own() { return u32(block_index()) / APART % COUNT; }
@@ -53,8 +57,8 @@ class alignas(64) TensorMap {
   CK_DEVICE void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
 
   // The box lands in the shared memory of each of the sharers, and counts on each one's barrier.
-  template <class Blocks = Sharers<1, 1, 1>>
-  CK_DEVICE void load(char* to, Corner at, Barrier& landed) const {
+  template <class Blocks = Multicast<1, 1, 1>>
+  CK_DEVICE void load(char* to, Corner at, Mbarrier& landed) const {
     if constexpr (Blocks::COUNT == 1) {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -77,7 +81,7 @@ class alignas(64) TensorMap {
   };
 
   template <bool STACKED>
-  CK_DEVICE void load_pixels(char* to, Pixel at, u16 across, u16 down, Barrier& landed) const {
+  CK_DEVICE void load_pixels(char* to, Pixel at, u16 across, u16 down, Mbarrier& landed) const {
     if constexpr (STACKED) {
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -109,12 +113,12 @@ class alignas(64) TensorMap {
 
 // Waits until all but this thread's last PENDING stores have read their shared memory.
 template <int PENDING>
-CK_DEVICE void wait_stores_read() {
+CK_DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-// The reverse of load_matrices.
-CK_DEVICE void store_matrices(char* row, const Bits<16>& m) {
+// The reverse of ldmatrix.
+CK_DEVICE void stmatrix(char* row, const Bits<16>& m) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
                "r"(m.words[0]), "r"(m.words[1]), "r"(m.words[2]), "r"(m.words[3])
                : "memory");
@@ -137,16 +141,16 @@ class MatrixDescriptor {
   u32 low, high;
 };
 
-CK_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-CK_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+CK_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+CK_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int PENDING>
-CK_DEVICE void wait_products() {
+CK_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 // The compiler does not know that wgmma writes its sums late. This keeps their uses below the wait.
-CK_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
-CK_DEVICE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+CK_DEVICE void fence_operand(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+CK_DEVICE void fence_operand(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
 }  // namespace ck

@@ -16,21 +16,21 @@ CK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 
 template <int MMAS>
 CK_DEVICE void interleave() {}
 template <class T>
-CK_DEVICE void settle(T&) {}
+CK_DEVICE void keep_in_register(T&) {}
 
 // From sm_90 on, a kernel is started while the one before it drains. This waits for that one, and lets the next start.
-CK_DEVICE void await_earlier_work() {
+CK_DEVICE void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
 // The word of the lane whose number differs from this one's in the bits of `mask`.
-CK_DEVICE u32 exchange_lanes(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+CK_DEVICE u32 shuffle_xor(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 CK_DEVICE bool in_all_lanes(bool condition) { return __all_sync(~0u, condition); }
 
 template <class T>
-CK_DEVICE void add_atomically(T* to, T value) {
+CK_DEVICE void atomic_add(T* to, T value) {
   if constexpr (SAME<T, double> && CK_GENERATION < 60) {  // Maxwell has no such instruction
     u64 *const word = reinterpret_cast<u64*>(to), seen = *word, expected;
     do {
@@ -44,7 +44,7 @@ CK_DEVICE void add_atomically(T* to, T value) {
 
 // Returns what the word held.
 template <class Word>
-CK_DEVICE Word swap_if_equal(Word* word, Word expected, Word replacement) {
+CK_DEVICE Word atomic_cas(Word* word, Word expected, Word replacement) {
   return atomicCAS(word, expected, replacement);
 }
 
@@ -59,7 +59,7 @@ CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
 
 template <CachePolicy POLICY, int BYTES>
 CK_DEVICE void store_with(char* base, u32 offset, const Bits<BYTES>& bits) {
-  using Words = Either<BYTES == 4, u32, Either<BYTES == 8, uint2, uint4>>;
+  using Words = Conditional<BYTES == 4, u32, Conditional<BYTES == 8, uint2, uint4>>;
   Words* const to = reinterpret_cast<Words*>(base + offset);
   if constexpr (POLICY == CachePolicy::DEFAULT) __stwb(to, bit_cast<Words>(bits));
   if constexpr (POLICY == CachePolicy::GLC) __stcg(to, bit_cast<Words>(bits));
@@ -75,29 +75,29 @@ CK_DEVICE char* shared_memory() {
 
 CK_DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
+constexpr bool HAS_CP_ASYNC = __CUDA_ARCH__ >= 800;
 
 // Starts copying 16 bytes to shared memory.
-CK_DEVICE void copy_async(char* to, const void* from) {
+CK_DEVICE void cp_async(char* to, const void* from) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
-CK_DEVICE void copy_async_or_zeros(char* to, const void* from, bool copies) {
+CK_DEVICE void cp_async_or_zeros(char* to, const void* from, bool copies) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(copies ? 16 : 0)
                : "memory");
 }
 
-CK_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+CK_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int PENDING>
-CK_DEVICE void wait_copies() {
+CK_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 // Reads four 8x8 matrices of 16-bit elements. Lane l points to row l % 8 of matrix l / 8.
 template <bool TRANSPOSE>
-CK_DEVICE Bits<16> load_matrices(const char* row) {
+CK_DEVICE Bits<16> ldmatrix(const char* row) {
   Bits<16> m;
   if constexpr (TRANSPOSE) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -125,12 +125,12 @@ CK_DEVICE f16 to_f16(float x) {
   return narrow;
 }
 
-CK_DEVICE float quick_reciprocal(float x) {
+CK_DEVICE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-CK_DEVICE float quick_exp(float x) {
+CK_DEVICE float fast_exp(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * LOG2_E));
   return x;
 }
@@ -158,7 +158,7 @@ CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) {
   return bit_cast<Array<bf16, 2>>(pair);
 }
 
-CK_DEVICE float quick_gate(float x, float t) {
+CK_DEVICE float fast_gate(float x, float t) {
   float tanh;
   asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(t));
   const float half = 0.5f * x;
@@ -169,7 +169,7 @@ CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y
 CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {round_to_bf16(x), round_to_bf16(y)}; }
-CK_DEVICE float quick_gate(float x, float t) { return __fdividef(x, 1 + __expf(-2 * t)); }
+CK_DEVICE float fast_gate(float x, float t) { return __fdividef(x, 1 + __expf(-2 * t)); }
 #endif
 
 CK_DEVICE bf16 to_bf16(float x) { return to_bf16(x, x)[0]; }

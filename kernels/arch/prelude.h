@@ -7,7 +7,7 @@
 #define CK_KERNEL(threads, blocks_per_unit) extern "C" __attribute__((visibility("default"))) void
 #define CK_PARAMETER(type) const type&
 #define CK_UNROLL
-#define CK_ROLLED
+#define CK_NO_UNROLL
 
 #elif defined(__HIP__)
 #define CK_DEVICE __attribute__((device, always_inline)) inline
@@ -15,7 +15,7 @@
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
 #define CK_PARAMETER(type) const type
 #define CK_UNROLL _Pragma("unroll")
-#define CK_ROLLED _Pragma("unroll 1")
+#define CK_NO_UNROLL _Pragma("unroll 1")
 
 #else
 #define CK_DEVICE __device__ __forceinline__
@@ -26,7 +26,7 @@
 #define CK_PARAMETER(type) const type
 #endif
 #define CK_UNROLL _Pragma("unroll")
-#define CK_ROLLED _Pragma("unroll 1")
+#define CK_NO_UNROLL _Pragma("unroll 1")
 #endif
 
 // An accurate math function. Plain clang has no library of them for a GPU, and only its few builtins can be used there.

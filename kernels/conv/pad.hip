@@ -16,7 +16,7 @@ struct Params {
 constexpr int CHUNK = WIDEST_ACCESS / sizeof(Element);
 
 CK_DEVICE void run(const Params& params) {
-  await_earlier_work();
+  grid_dependency_wait();
   for_each_block<Index>((params.chunks + THREADS - 1) / THREADS, [&](Index block) {
     const Index chunk = block * THREADS + thread_index();
     if (chunk >= Index(params.chunks)) return;

@@ -8,7 +8,7 @@ namespace ck {
 enum StepAxis { BLOCK, TAP_COLUMN, TAP_ROW };
 
 template <class Tile_, bool GROUPED>
-struct PixelLoader {
+struct TmaIm2colLoader {
   using Tile = Tile_;
 
   struct Side {
@@ -21,20 +21,20 @@ struct PixelLoader {
   struct Params {
     OperandMaps maps;
     Axes<3> steps, outputs;  // outputs are numbered across, down, and from image to image
-    Side down, across;
+    Side h, w;
   };
 
-  CK_DEVICE PixelLoader(const Params& params, Batch group, int row) : tile(params.maps, row), params(params) {
+  CK_DEVICE TmaIm2colLoader(const Params& params, Batch group, int row) : tile(params.maps, row), params(params) {
     const auto output = params.outputs.locate(u32(row));
-    first = {0, params.across.start(output[0]), params.down.start(output[1]), int(output[2]), int(group[0])};
+    first = {0, params.w.start(output[0]), params.h.start(output[1]), int(output[2]), int(group[0])};
   }
 
-  CK_DEVICE void load(char* to, Barrier& landed, int step) const {
+  CK_DEVICE void load(char* to, Mbarrier& landed, int step) const {
     const auto at = params.steps.locate(u32(step));
     TensorMap::Pixel pixel = first;
     pixel.channel = at[BLOCK] * Tile::DEPTH;
-    tile.map().template load_pixels<GROUPED>(to, pixel, params.across.offset(at[TAP_COLUMN]),
-                                             params.down.offset(at[TAP_ROW]), landed);
+    tile.map().template load_pixels<GROUPED>(to, pixel, params.w.offset(at[TAP_COLUMN]), params.h.offset(at[TAP_ROW]),
+                                             landed);
   }
 
   Tile tile;
@@ -44,7 +44,7 @@ struct PixelLoader {
 
 // Each tap of each group's filters is a layer of the map.
 template <class Tile_>
-struct TapLoader {
+struct TmaFilterLoader {
   using Tile = Tile_;
 
   struct Params {
@@ -53,10 +53,10 @@ struct TapLoader {
     Axes<3> steps;
   };
 
-  CK_DEVICE TapLoader(const Params& params, Batch group, int row)
+  CK_DEVICE TmaFilterLoader(const Params& params, Batch group, int row)
       : tile(params.maps, row), params(params), first_layer(group[0] * int(params.group_layers)) {}
 
-  CK_DEVICE void load(char* to, Barrier& landed, int step) const {
+  CK_DEVICE void load(char* to, Mbarrier& landed, int step) const {
     const auto at = params.steps.locate(u32(step));
     const int layer = first_layer + at[TAP_ROW] * int(params.row_layers) + at[TAP_COLUMN] * int(params.column_layers);
     tile.load(to, landed, layer, at[BLOCK] * Tile::DEPTH);

@@ -11,19 +11,19 @@ struct PatchTensor : Strided<RANK> {
 };
 
 // The stream's runs are the patch's columns if DOWN, and else its rows. If JOINED, each starts where the last one ends.
-template <class Runs, int ROWS, int COLUMNS, bool DOWN, bool JOINED>
-struct PatchStream {
-  using Stored = typename Runs::Stored;
-  using Value = typename Runs::Value;
-  static constexpr int INDEX = Runs::INDEX, SIZE = ROWS * COLUMNS;
+template <class Vectors, int ROWS, int COLUMNS, bool DOWN, bool JOINED>
+struct PatchAccessor {
+  using Stored = typename Vectors::Stored;
+  using Value = typename Vectors::Value;
+  static constexpr int INDEX = Vectors::INDEX, SIZE = ROWS * COLUMNS;
 
   template <class Tensor>
   static CK_DEVICE Array<Value, SIZE> read(const Tensor& tensor, i64 offset) {
-    Array<Array<Stored, RUN>, SIZE / RUN> runs;
+    Array<Array<Stored, VEC>, SIZE / VEC> vecs;
     CK_UNROLL
-    for (int i = 0; i < SIZE / RUN; ++i)
-      runs[i] = Runs::template read_stored<RUN>(tensor, offset + i * tensor.line_step);
-    const auto stored = bit_cast<Array<Stored, SIZE>>(runs);
+    for (int i = 0; i < SIZE / VEC; ++i)
+      vecs[i] = Vectors::template read_stored<VEC>(tensor, offset + i * tensor.line_step);
+    const auto stored = bit_cast<Array<Stored, SIZE>>(vecs);
     Array<Stored, SIZE> patch;
     CK_UNROLL
     for (int i = 0; i < SIZE; ++i) patch[i] = stored[in_memory(i)];
@@ -33,13 +33,13 @@ struct PatchStream {
   template <class Tensor>
   static CK_DEVICE void write(const Tensor& tensor, i64 offset, const Array<Stored, SIZE>& patch) {
     static_assert(!DOWN, "the destination's contiguous side defines the rows");
-    const auto runs = bit_cast<Array<Array<Stored, RUN>, SIZE / RUN>>(patch);
+    const auto vecs = bit_cast<Array<Array<Stored, VEC>, SIZE / VEC>>(patch);
     CK_UNROLL
-    for (int i = 0; i < SIZE / RUN; ++i) Runs::write(tensor, offset + i * tensor.line_step, runs[i]);
+    for (int i = 0; i < SIZE / VEC; ++i) Vectors::write(tensor, offset + i * tensor.line_step, vecs[i]);
   }
 
   // One element, as a patch of its own.
-  using Single = PatchStream<typename Runs::Narrow, 1, 1, false, false>;
+  using Single = PatchAccessor<typename Vectors::Narrow, 1, 1, false, false>;
 
   template <class Tensor>
   static CK_DEVICE i64 element_offset(const Tensor& tensor, i64 row, i64 column) {
@@ -47,7 +47,7 @@ struct PatchStream {
   }
 
  private:
-  static constexpr int RUN = JOINED ? SIZE : DOWN ? ROWS : COLUMNS;
+  static constexpr int VEC = JOINED ? SIZE : DOWN ? ROWS : COLUMNS;
   static CK_DEVICE constexpr int in_memory(int i) { return DOWN ? i % COLUMNS * ROWS + i / COLUMNS : i; }
 };
 

@@ -19,8 +19,8 @@ CK_DEVICE void copy_patch(const Params& params, const Item& at, List<Each...>) {
 
 template <class... Each>
 CK_DEVICE void copy_element(const Params& params, const Item& at, int row, int column, List<Each...>) {
-  const auto offset = [&](auto stream, const auto& tensor) {
-    return tensor.offset(at) + stream.element_offset(tensor, row, column);
+  const auto offset = [&](auto accessor, const auto& tensor) {
+    return tensor.offset(at) + accessor.element_offset(tensor, row, column);
   };
   const auto& inputs = params.inputs;
   const auto element = apply_formula<Destination::Stored>(
@@ -29,14 +29,14 @@ CK_DEVICE void copy_element(const Params& params, const Item& at, int row, int c
 }
 
 CK_DEVICE void run(const Params& params) {
-  await_earlier_work();
+  grid_dependency_wait();
   for_each_block<Index>((params.items + THREADS - 1) / THREADS, [&](Index block) {
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
     const Item at = params.axes.locate(item);
     const i64 rows = params.rows - params.row.offset(at), columns = params.columns - params.column.offset(at);
     if (rows >= ROWS && columns >= COLUMNS) return copy_patch(params, at, Inputs{});
-    CK_ROLLED
+    CK_NO_UNROLL
     for (int i = 0; i < ROWS * COLUMNS; ++i) {
       if (i / COLUMNS < rows && i % COLUMNS < columns) copy_element(params, at, i / COLUMNS, i % COLUMNS, Inputs{});
     }

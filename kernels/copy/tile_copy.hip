@@ -71,7 +71,7 @@ CK_DEVICE void copy_step(const Params& params, i64 top, i64 left) {
 }
 
 CK_DEVICE void run(const Params& params) {
-  await_earlier_work();
+  grid_dependency_wait();
   for_each_block<Index>((params.rows + BLOCK_M - 1) / BLOCK_M, [&](Index block) {
     for (i64 left = 0; left < params.columns; left += BLOCK_N) copy_step(params, i64(block) * BLOCK_M, left);
   });

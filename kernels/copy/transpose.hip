@@ -25,17 +25,17 @@ CK_DEVICE void copy_tile(const Params& params, const Item& at, List<Source, Oper
   using Tile = Stored[ROWS][COLUMNS + (sizeof(Stored) < 4 ? 4 / sizeof(Stored) : 1)];  // a column covers the banks
   static_assert(sizeof(Tile) <= SHARED_BYTES);
   Tile& tile = *reinterpret_cast<Tile*>(shared_memory<SHARED_BYTES>());
-  const u32 rows = lesser<i64>(params.rows - params.row.offset(at), ROWS);
-  const u32 columns = lesser<i64>(params.columns - params.column.offset(at), COLUMNS);
-  const auto offset = [&](auto stream, const auto& tensor, u32 row, u32 column) {
-    return tensor.offset(at) + stream.element_offset(tensor, row, column);
+  const u32 rows = min<i64>(params.rows - params.row.offset(at), ROWS);
+  const u32 columns = min<i64>(params.columns - params.column.offset(at), COLUMNS);
+  const auto offset = [&](auto accessor, const auto& tensor, u32 row, u32 column) {
+    return tensor.offset(at) + accessor.element_offset(tensor, row, column);
   };
   const auto& inputs = params.inputs;
 
   Array<Stored, PASSES> held;  // past the edge, the nearest element
   CK_UNROLL
   for (int pass = 0; pass < PASSES; ++pass) {
-    const u32 row = lesser(Share<ROWS>::along(pass), rows - 1), column = lesser(Share<ROWS>::line(pass), columns - 1);
+    const u32 row = min(Share<ROWS>::along(pass), rows - 1), column = min(Share<ROWS>::line(pass), columns - 1);
     held[pass] = load_global<Stored>(inputs[0].data + offset(Source{}, inputs[0], row, column));
   }
   CK_UNROLL
@@ -54,7 +54,7 @@ CK_DEVICE void copy_tile(const Params& params, const Item& at, List<Source, Oper
 }
 
 CK_DEVICE void run(const Params& params) {
-  await_earlier_work();
+  grid_dependency_wait();
   for_each_block<Index>(params.items, [&](Index tile) { copy_tile(params, params.axes.locate(tile), Inputs{}); });
 }
 

@@ -41,7 +41,7 @@ struct Axes {
   }
 };
 
-using Offset = Either<SHORT_OFFSETS, i32, i64>;
+using Offset = Conditional<SHORT_OFFSETS, i32, i64>;
 
 template <int RANK>
 struct Strides {

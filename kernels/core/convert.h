@@ -23,7 +23,7 @@ CK_DEVICE To clamp_to(From x) {
   if constexpr (IS_FLOAT<From>) {
     return x != x ? To(0) : x >= From(HIGHEST) ? To(HIGHEST) : x <= From(LOWEST) ? To(LOWEST) : To(x);
   } else {
-    return x > From(0) ? To(lesser(u64(x), HIGHEST)) : To(math::maximum(i64(x), LOWEST));
+    return x > From(0) ? To(min(u64(x), HIGHEST)) : To(math::maximum(i64(x), LOWEST));
   }
 }
 
@@ -41,7 +41,7 @@ CK_DEVICE To convert(From x) {
   } else if constexpr (SAME<To, bf16>) {
     return to_bf16(x);
   } else if constexpr (IS_FLOAT<From> && !IS_FLOAT<To> && !SAME<To, bool>) {
-    return To(clamp_to<Either<SAME<To, u64>, u64, i64>>(x));
+    return To(clamp_to<Conditional<SAME<To, u64>, u64, i64>>(x));
   } else {
     return To(x);
   }

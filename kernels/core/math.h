@@ -112,35 +112,35 @@ CK_DEVICE T logaddexp(T x, T y) {
   return maximum(x, y) + log1p(x == y ? T(1) : exp(-fabs(x - y)));
 }
 
-// The activations. QUICK ones, for 16-bit and 8-bit results, may err by 2^-10 * max(1, |x|).
+// The activations. FAST_MATH ones, for 16-bit and 8-bit results, may err by 2^-10 * max(1, |x|).
 
 // x * sigmoid(2 t), in a form that neither overflows, underflows early nor cancels.
-template <bool QUICK, class T>
+template <bool FAST_MATH, class T>
 CK_DEVICE T gate(T x, T t) {
-  if constexpr (QUICK && SAME<T, float>) {
-    return quick_gate(x, t);
+  if constexpr (FAST_MATH && SAME<T, float>) {
+    return fast_gate(x, t);
   } else {
     const T root = exp(-fabs(t)), whole = 1 + root * root;
-    if constexpr (SAME<T, float>) x *= quick_reciprocal(whole);
+    if constexpr (SAME<T, float>) x *= fast_reciprocal(whole);
     if constexpr (!SAME<T, float>) x /= whole;
     return t < 0 ? x * root * root : x;
   }
 }
 
-template <bool QUICK, class T>
+template <bool FAST_MATH, class T>
 CK_DEVICE T sigmoid(T x) {
-  return gate<QUICK>(T(1), T(0.5) * x);
+  return gate<FAST_MATH>(T(1), T(0.5) * x);
 }
 
-template <bool QUICK, class T>
+template <bool FAST_MATH, class T>
 CK_DEVICE T silu(T x) {
-  return gate<QUICK>(x, T(0.5) * x);
+  return gate<FAST_MATH>(x, T(0.5) * x);
 }
 
-template <bool QUICK, class T>
+template <bool FAST_MATH, class T>
 CK_DEVICE T fast_gelu(T x) {
   constexpr double ROOT_TWO_OVER_PI = 0.7978845608028654, CUBIC = 0.044715;
-  return gate<QUICK>(x, x * (T(ROOT_TWO_OVER_PI) + T(ROOT_TWO_OVER_PI * CUBIC) * (x * x)));
+  return gate<FAST_MATH>(x, x * (T(ROOT_TWO_OVER_PI) + T(ROOT_TWO_OVER_PI * CUBIC) * (x * x)));
 }
 
 template <class T>

@@ -43,15 +43,15 @@ CK_DEVICE void store_global(void* to, const T& value) {
 // Replaces an element by change(element) in one indivisible step, through the word that holds it.
 template <class T, class Change>
 CK_DEVICE void update_atomically(T* element, Change change) {
-  using Word = Either<sizeof(T) == 8, u64, u32>;
-  using Unsigned = Either<sizeof(T) == 8, u64, typename Bits<sizeof(T)>::Word>;
+  using Word = Conditional<sizeof(T) == 8, u64, u32>;
+  using Unsigned = Conditional<sizeof(T) == 8, u64, typename Bits<sizeof(T)>::Word>;
   check_global(element, sizeof(T), sizeof(T));
   const u32 past = reinterpret_cast<u64>(element) % sizeof(Word), shift = 8 * past;
   Word* const word = reinterpret_cast<Word*>(reinterpret_cast<char*>(element) - past);
   for (Word seen = *word, expected = ~seen; seen != expected;) {
     expected = seen;
     const Unsigned old = seen >> shift, changed = bit_cast<Unsigned>(change(bit_cast<T>(old)));
-    seen = swap_if_equal(word, seen, seen ^ Word(old ^ changed) << shift);
+    seen = atomic_cas(word, seen, seen ^ Word(old ^ changed) << shift);
   }
 }
 

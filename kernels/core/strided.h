@@ -23,10 +23,10 @@ constexpr int SCALAR = -1, REPEATED = 0;  // in place of a width
 // How tensor number INDEX is read or written. It lies in memory as `Stored`, and is computed with as `Value`. An access
 // moves WIDTH elements of a run, which must then be contiguous and aligned.
 template <int INDEX_, class Stored_, class Value_, int WIDTH>
-struct Stream {
+struct Accessor {
   using Stored = Stored_;
   using Value = Value_;
-  using Narrow = Stream<INDEX_, Stored, Value, (WIDTH > 1 ? 1 : WIDTH)>;
+  using Narrow = Accessor<INDEX_, Stored, Value, (WIDTH > 1 ? 1 : WIDTH)>;
   static constexpr int INDEX = INDEX_;
 
   // A run as its accesses bring it. Choosing between two of these is cheaper than between their elements.
@@ -59,8 +59,8 @@ struct Stream {
   }
 
   template <class Tensor, class T, int N>
-  static CK_DEVICE void write(const Tensor& tensor, i64 offset, const Array<T, N>& run) {
-    const auto parts = bit_cast<Array<Part, N / WIDTH>>(convert_all<Stored>(run));
+  static CK_DEVICE void write(const Tensor& tensor, i64 offset, const Array<T, N>& vec) {
+    const auto parts = bit_cast<Array<Part, N / WIDTH>>(convert_all<Stored>(vec));
     CK_UNROLL
     for (int i = 0; i < N / WIDTH; ++i) store_global(tensor.data + offset + i * part_step(tensor), parts[i]);
   }

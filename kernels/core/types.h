@@ -32,19 +32,19 @@ template <class T>
 constexpr bool IS_FLOAT = IS_HALF<T> || SAME<T, float> || SAME<T, double>;
 
 template <bool CONDITION, class Then, class Else>
-struct Choice {
+struct Select {
   using Type = Then;
 };
 template <class Then, class Else>
-struct Choice<false, Then, Else> {
+struct Select<false, Then, Else> {
   using Type = Else;
 };
 template <bool CONDITION, class Then, class Else>
-using Either = typename Choice<CONDITION, Then, Else>::Type;
+using Conditional = typename Select<CONDITION, Then, Else>::Type;
 
 // Integers are added and multiplied without their sign, so that they wrap.
 template <class T>
-using Wrapping = Either<IS_FLOAT<T>, T, Either<sizeof(T) <= 4, u32, u64>>;
+using Wrapping = Conditional<IS_FLOAT<T>, T, Conditional<sizeof(T) <= 4, u32, u64>>;
 
 // How long the caches keep what an access touches: AMD's two bits, which have counterparts on NVIDIA's chips.
 enum class CachePolicy { DEFAULT, GLC, SLC, GLC_SLC };
@@ -64,7 +64,7 @@ struct Array {
 constexpr int WIDEST_ACCESS = 16;
 template <int BYTES>
 struct alignas(BYTES < WIDEST_ACCESS ? BYTES : WIDEST_ACCESS) Bits {
-  using Word = Either<BYTES == 1, u8, Either<BYTES == 2, u16, u32>>;
+  using Word = Conditional<BYTES == 1, u8, Conditional<BYTES == 2, u16, u32>>;
   Word words[BYTES / sizeof(Word)];
 };
 
@@ -79,7 +79,7 @@ CK_DEVICE To bit_cast(const From& from) {
 }
 
 template <class T>
-CK_DEVICE constexpr T lesser(T a, T b) {
+CK_DEVICE constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 

@@ -4,7 +4,7 @@
 
 namespace ck {
 
-struct Sweep {
+struct WindowDim {
   i64 length, taps, stride, dilation, padding;
   i64 step;  // in memory, from one place to the next
 

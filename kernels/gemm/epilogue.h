@@ -29,7 +29,7 @@ struct Operand {
 
   // Past the result's edge, where nothing will be stored, this gives the nearest element.
   static CK_DEVICE Value element(const View& view, const Extent& extent, Position at) {
-    const i64 row = lesser(at.row, extent.rows - 1), column = lesser(at.column, extent.columns - 1);
+    const i64 row = min(at.row, extent.rows - 1), column = min(at.column, extent.columns - 1);
     return convert<Value>(load_global<Stored>(view.at<Stored>(extent, {at.batch, row, column})));
   }
 };

@@ -8,7 +8,7 @@
 // Who waits for whom: all waves meet once a step, before its last slice. By then each has read all it needs of this
 // step, whose buffer is thus free, and has landed its share of the next. The epilogue reuses the ring's memory.
 //
-// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, CHIPLETS, RUN, SHARED_BYTES; Mma, the instruction;
+// Python supplies: TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, CHIPLETS, VEC, SHARED_BYTES; Mma, the instruction;
 // LoaderA, LoaderB and Scheduler; and the epilogue's Sum, Result, Operands and Formula.
 #include "gemm/portable/store.h"
 
@@ -38,11 +38,11 @@ struct Slice {
     b.read(stage + A_BYTES, wave_column(), slice * Mma::K);
   }
 
-  CK_DEVICE void multiply(Sums& sums) const {
+  CK_DEVICE void multiply(Accumulators& acc) const {
     CK_UNROLL
     for (int m = 0; m < MMAS_DOWN; ++m) {
       CK_UNROLL
-      for (int n = 0; n < MMAS_ACROSS; ++n) Mma::multiply_add(sums[m][n], a.items[m], b.items[n]);
+      for (int n = 0; n < MMAS_ACROSS; ++n) Mma::multiply_add(acc[m][n], a.items[m], b.items[n]);
     }
   }
 };
@@ -56,7 +56,7 @@ class Pipeline {
 
   // The last step goes first: it is the only one that needs bounds checks, and here they are out of the loop.
   CK_DEVICE void fill(const Work& work) {
-    CK_ROLLED
+    CK_NO_UNROLL
     for (int step = 1; step < STAGES - 1; ++step) {
       if (step < work.steps()) {
         fetch(step * STAGE_BYTES);
@@ -64,9 +64,9 @@ class Pipeline {
       }
       commit();
     }
-    const int ahead = work.steps() - lesser(work.steps(), STAGES - 1);
-    a.load_last(ring, work.k_end - 1, ahead);
-    b.load_last(ring + A_BYTES, work.k_end - 1, ahead);
+    const int ahead = work.steps() - min(work.steps(), STAGES - 1);
+    a.load_k_residue(ring, work.k_end - 1, ahead);
+    b.load_k_residue(ring + A_BYTES, work.k_end - 1, ahead);
     if (work.steps() >= STAGES) fetch(vacant);
     commit();
     sync_block();
@@ -75,12 +75,12 @@ class Pipeline {
 
   // Unless STEADY, nothing is left to fetch.
   template <bool STEADY>
-  CK_DEVICE void multiply_step(Sums& sums, bool has_fetched) {
+  CK_DEVICE void multiply_step(Accumulators& acc, bool has_fetched) {
     CK_UNROLL
     for (int slice = 0; slice < SLICES; slice += 2) {
       const bool is_last = slice + 2 == SLICES;
       odd.read(ring + current, slice + 1);
-      even.multiply(sums);
+      even.multiply(acc);
       if (is_last && has_fetched) deposit(vacant);
       if (STEADY) interleave<MMAS_DOWN * MMAS_ACROSS>();
       if (is_last) advance();
@@ -88,7 +88,7 @@ class Pipeline {
       even.read(ring + current, (slice + 2) % SLICES);
       if (is_last && STEADY) fetch(vacant);
       if (is_last) commit();
-      odd.multiply(sums);
+      odd.multiply(acc);
       if (STEADY) interleave<MMAS_DOWN * MMAS_ACROSS>();
     }
   }
@@ -105,11 +105,11 @@ class Pipeline {
   }
 
   static CK_DEVICE void commit() {
-    if constexpr (HAS_ASYNC_COPY) commit_copies();
+    if constexpr (HAS_CP_ASYNC) cp_async_commit();
   }
 
   CK_DEVICE void advance() {
-    if constexpr (HAS_ASYNC_COPY) wait_copies<STAGES - 2>();
+    if constexpr (HAS_CP_ASYNC) cp_async_wait<STAGES - 2>();
     sync_block();
     vacant = current;
     current = current == LAST_STAGE ? 0 : current + STAGE_BYTES;
@@ -123,19 +123,19 @@ class Pipeline {
   Slice even, odd;
 };
 
-CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Sums& sums) {
+CK_DEVICE void multiply(const Params& params, char* shared, const Work& work, Accumulators& acc) {
   Pipeline pipeline(params, shared, work);
   pipeline.fill(work);
   int left = work.steps();
-  CK_ROLLED
-  for (; left > STAGES; --left) pipeline.multiply_step<true>(sums, true);
-  CK_ROLLED
-  for (; left > 0; --left) pipeline.multiply_step<false>(sums, left == STAGES);
+  CK_NO_UNROLL
+  for (; left > STAGES; --left) pipeline.multiply_step<true>(acc, true);
+  CK_NO_UNROLL
+  for (; left > 0; --left) pipeline.multiply_step<false>(acc, left == STAGES);
 }
 
 template <class Schedule = Scheduler>
-CK_DEVICE void store_sums(const Params& params, char* shared, const Work& work, Sums& sums) {
-  for_each_run(shared, sums, [&](u32 row, u32 column, const Run& run) {
+CK_DEVICE void store_sums(const Params& params, char* shared, const Work& work, Accumulators& acc) {
+  for_each_run(shared, acc, [&](u32 row, u32 column, const Vec& run) {
     row += wave_row(), column += wave_column();
     const Position at = {work.batch, i64(work.tile_row) * TILE_M + row, i64(work.tile_column) * TILE_N + column};
     if (!params.epilogue.extent.contains(at)) return;
@@ -148,12 +148,12 @@ CK_DEVICE void store_sums(const Params& params, char* shared, const Work& work, 
 
 CK_DEVICE void run(const Params& params) {
   char* const shared = shared_memory<SHARED_BYTES>();
-  await_earlier_work();
-  Scheduler scheduler(params.schedule, worker_of<CHIPLETS>(block_index(), block_count()), block_count());
+  grid_dependency_wait();
+  Scheduler scheduler(params.schedule, xcd_remap<CHIPLETS>(block_index(), block_count()), block_count());
   for (Work work; scheduler.next(work); sync_block()) {
-    Sums sums = {};
-    if (work.steps() > 0) multiply(params, shared, work, sums);
-    store_sums(params, shared, work, sums);
+    Accumulators acc = {};
+    if (work.steps() > 0) multiply(params, shared, work, acc);
+    store_sums(params, shared, work, acc);
   }
 }
 

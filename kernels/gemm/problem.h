@@ -9,7 +9,7 @@
 namespace ck {
 
 using Batch = Array<u32, BATCH_RANK>;
-using RowIndex = Either<SHORT_ROWS, u32, u64>;
+using RowIndex = Conditional<SHORT_ROWS, u32, u64>;
 
 // An element of the result, or the corner of a part of it.
 struct Position {

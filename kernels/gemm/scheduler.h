@@ -23,10 +23,10 @@ struct TileOrder {
 // A chip deals blocks to its chiplets in turn. This renumbers them, so that each chiplet has runs of neighbouring tiles
 // for its own L2 cache.
 template <int CHIPLETS>
-CK_DEVICE u32 worker_of(u32 block, u32 blocks) {
-  constexpr u32 RUN = 16, ROUND = CHIPLETS * RUN;
+CK_DEVICE u32 xcd_remap(u32 block, u32 blocks) {
+  constexpr u32 VEC = 16, ROUND = CHIPLETS * VEC;
   const u32 first = block / ROUND * ROUND;
-  return CHIPLETS == 1 || first + ROUND > blocks ? block : first + block % CHIPLETS * RUN + block % ROUND / CHIPLETS;
+  return CHIPLETS == 1 || first + ROUND > blocks ? block : first + block % CHIPLETS * VEC + block % ROUND / CHIPLETS;
 }
 
 // Whole tiles, dealt to the workers in turn.
@@ -51,12 +51,12 @@ class DataParallel {
 
 // The first tiles are streamed: they form groups, and a group's steps are cut into shares of nearly equal length. That
 // is stream-K if there is one group, and split-K if each tile is one. What a share has of one tile is a *part*.
-struct Streams {
+struct Accessors {
   Divisor group_tiles, group_shares, tile_steps;
   Divisor short_share, long_share;  // the first `long_shares` of a group have one step more
   i64 long_shares, tiles, shares;
 
-  CK_DEVICE u32 first_step(u32 share) const { return share * u32(short_share.value) + lesser(share, u32(long_shares)); }
+  CK_DEVICE u32 first_step(u32 share) const { return share * u32(short_share.value) + min(share, u32(long_shares)); }
 
   CK_DEVICE u32 share_with(u32 step) const {
     const u32 border = first_step(long_shares);
@@ -70,8 +70,8 @@ struct Streams {
 };
 
 // The shares, and then the other tiles whole, dealt to the workers in turn. The sums of a part go to a workspace of
-// ROWS x COLUMNS tiles, where gemm/finish.hip finds them: each to its own, or if ATOMIC added to its tile's.
-template <class Sum, int ROWS, int COLUMNS, bool ATOMIC, CachePolicy POLICY>
+// ROWS x COLUMNS tiles, where gemm/fixup.hip finds them: each to its own, or if ATOMIC added to its tile's.
+template <class Acc, int ROWS, int COLUMNS, bool ATOMIC, CachePolicy POLICY>
 class StreamK {
  public:
   static constexpr bool SPLITS = true;
@@ -79,14 +79,14 @@ class StreamK {
 
   struct Params {
     TileOrder order;
-    Streams streams;
+    Accessors streams;
     char* workspace;
   };
 
   CK_DEVICE StreamK(const Params& params, u32 worker, u32 workers) : params(params), job(worker), workers(workers) {}
 
   CK_DEVICE bool next(Work& work) {
-    const Streams& streams = params.streams;
+    const Accessors& streams = params.streams;
     if (job < u32(streams.shares)) return next_part(work), true;
     const u32 tile = job - u32(streams.shares) + u32(streams.tiles);
     if (tile >= u32(params.order.tiles)) return false;
@@ -98,7 +98,7 @@ class StreamK {
   // A streamed tile's first part and its last.
   static CK_DEVICE Array<u32, 2> parts_of(const Params& params, u32 tile) {
     if (ATOMIC) return {tile, tile};
-    const Streams& streams = params.streams;
+    const Accessors& streams = params.streams;
     const auto [in_group, group] = streams.group_tiles.split(tile);
     const u32 steps = streams.tile_steps.value;
     return {streams.part(group, streams.share_with(in_group * steps), in_group),
@@ -106,13 +106,13 @@ class StreamK {
   }
 
   template <int N>
-  static CK_DEVICE void put(const Params& params, u32 part, u32 row, u32 column, const Array<Sum, N>& sums) {
-    constexpr int BYTES = lesser<int>(sizeof sums, WIDEST_ACCESS);
+  static CK_DEVICE void put(const Params& params, u32 part, u32 row, u32 column, const Array<Acc, N>& acc) {
+    constexpr int BYTES = min<int>(sizeof acc, WIDEST_ACCESS);
     const u32 first = offset(part, row, column);
-    const auto chunks = bit_cast<Array<Bits<BYTES>, sizeof sums / BYTES>>(sums);
+    const auto chunks = bit_cast<Array<Bits<BYTES>, sizeof acc / BYTES>>(acc);
     CK_UNROLL
-    for (int i = 0; i < (ATOMIC ? N : sizeof sums / BYTES); ++i) {
-      if constexpr (ATOMIC) add_atomically(reinterpret_cast<Sum*>(params.workspace + first) + i, sums[i]);
+    for (int i = 0; i < (ATOMIC ? N : sizeof acc / BYTES); ++i) {
+      if constexpr (ATOMIC) atomic_add(reinterpret_cast<Acc*>(params.workspace + first) + i, acc[i]);
       if constexpr (!ATOMIC) store_with<POLICY>(params.workspace, first + i * BYTES, chunks[i]);
     }
   }
@@ -125,18 +125,18 @@ class StreamK {
   // A tile lies in panels as wide as a matrix instruction's block of sums, so that a wave's stores fill whole lines.
   static CK_DEVICE u32 offset(u32 part, u32 row, u32 column) {
     constexpr u32 PANEL = 8;
-    return ((part * COLUMNS + column / PANEL * PANEL) * ROWS + row * PANEL + column % PANEL) * u32(sizeof(Sum));
+    return ((part * COLUMNS + column / PANEL * PANEL) * ROWS + row * PANEL + column % PANEL) * u32(sizeof(Acc));
   }
 
   CK_DEVICE void next_part(Work& work) {
-    const Streams& streams = params.streams;
+    const Accessors& streams = params.streams;
     const auto [share, group] = streams.group_shares.split(job);
     const u32 begin = streams.first_step(share) + done, left = streams.first_step(share + 1) - begin;
     const auto [k_begin, in_group] = streams.tile_steps.split(begin);
     const u32 tile = group * u32(streams.group_tiles.value) + in_group;
     work = params.order.locate(tile);
     work.k_begin = k_begin;
-    work.k_end = lesser(k_begin + left, u32(work.k_end));
+    work.k_end = min(k_begin + left, u32(work.k_end));
     work.part = ATOMIC ? tile : streams.part(group, share, in_group);
     done += work.steps();
     if (u32(work.steps()) == left) done = 0, job += workers;

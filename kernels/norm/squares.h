@@ -18,19 +18,19 @@ struct RowParams {
 // The sum of term(value), in a few chains, which need fewer registers than a tree.
 template <class T, int N, class Term>
 CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
-  constexpr int CHAINS = lesser(N, 4);
+  constexpr int CHAINS = min(N, 4);
   Array<T, CHAINS> sums = repeat<CHAINS>(-T(0));
   CK_UNROLL
   for (int i = 0; i < N; ++i) sums[i % CHAINS] += term(values[i]);
-  return merge_all<Total<T>, true>(sums);
+  return tree_reduce<Sum<T>, true>(sums);
 }
 
 // Merges the values of that many neighbouring lanes, a power of two, and gives the result to each of them.
-template <class Fold, class T>
-CK_DEVICE T fold_lanes(T value, u32 lanes) {
+template <class ReduceOp, class T>
+CK_DEVICE T reduce_lanes(T value, u32 lanes) {
   CK_UNROLL
   for (u32 mask = 1; mask < LANES; mask *= 2) {
-    if (mask < lanes) value = Fold::template merge<false>(value, exchange(value, mask));
+    if (mask < lanes) value = ReduceOp::template combine<false>(value, shuffle_xor_words(value, mask));
   }
   return value;
 }
@@ -38,12 +38,12 @@ CK_DEVICE T fold_lanes(T value, u32 lanes) {
 // The sum itself, for elements whose squares cannot leave T's range.
 template <class T>
 struct AsSum {
-  using Sum = T;
+  using Partial = T;
 
   static CK_DEVICE T kept(T sum) { return sum; }
   static CK_DEVICE T sum(T kept) { return kept; }
   static CK_DEVICE T weighted(T x, T weight) { return weight * x * x; }
-  static CK_DEVICE T over_lanes(T sum, u32 lanes) { return fold_lanes<Total<T>>(sum, lanes); }
+  static CK_DEVICE T over_lanes(T sum, u32 lanes) { return reduce_lanes<Sum<T>>(sum, lanes); }
 
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, T centre) {
@@ -59,17 +59,19 @@ struct AsSum {
 // row's 2-norm is.
 template <class T>
 struct AsSumOrRoot {
-  using Sum = Squares<T>;
+  using Partial = Squares<T>;
 
-  static CK_DEVICE T kept(Sum sum) { return Sum::is_accurate(sum.plain) ? sum.plain : -sum.root(); }
-  static CK_DEVICE Sum sum(T kept) { return kept > 0 ? Sum{kept, kept * Sum::SHRINK * Sum::SHRINK} : Sum::of(kept); }
-  static CK_DEVICE Sum weighted(T x, T weight) { return Sum::of(weight == 0 ? 0 : x) * weight; }
+  static CK_DEVICE T kept(Partial sum) { return Partial::is_accurate(sum.plain) ? sum.plain : -sum.root(); }
+  static CK_DEVICE Partial sum(T kept) {
+    return kept > 0 ? Partial{kept, kept * Partial::SHRINK * Partial::SHRINK} : Partial::of(kept);
+  }
+  static CK_DEVICE Partial weighted(T x, T weight) { return Partial::of(weight == 0 ? 0 : x) * weight; }
 
   // Every lane of a wave must take part in a shuffle, so all its rows add the scaled sums if one of them needs to.
-  static CK_DEVICE T over_lanes(Sum sum, u32 lanes) {
+  static CK_DEVICE T over_lanes(Partial sum, u32 lanes) {
     const auto total = [&](T part) { return AsSum<T>::over_lanes(part, lanes); };
     const T plain = total(sum.plain);
-    if (in_all_lanes(Sum::is_accurate(plain))) return plain;
+    if (in_all_lanes(Partial::is_accurate(plain))) return plain;
     return kept({plain, total(sum.shrunk), total(sum.grown)});
   }
 
@@ -77,8 +79,9 @@ struct AsSumOrRoot {
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, T centre) {
     const T plain = AsSum<T>::of(values, centre);
-    if (Sum::is_accurate(plain)) return plain;
-    const T scale = plain < 1 ? Sum::GROW : Sum::SHRINK, back = plain < 1 ? 1 / Sum::GROW : 1 / Sum::SHRINK;
+    if (Partial::is_accurate(plain)) return plain;
+    const T scale = plain < 1 ? Partial::GROW : Partial::SHRINK,
+            back = plain < 1 ? 1 / Partial::GROW : 1 / Partial::SHRINK;
     const auto scaled = [&](T value) { return value * scale - centre * scale; };
     return -math::sqrt(sum_of(values, [&](T value) { return scaled(value) * scaled(value); })) * back;
   }

@@ -1,4 +1,4 @@
-// What each operation must know of a row, and what it does with that. A statistic is a fold (reduce/folds.h) with:
+// What each operation must know of a row, and what it does with that. A statistic is a fold (reduce/ops.h) with:
 //
 //   of(values, count)          the state of the first `count` of a thread's values, which it may change
 //   over_lanes(state, lanes)   the merged state of that many neighbouring lanes, a power of two, in each of them
@@ -16,44 +16,46 @@ CK_DEVICE void fill_from(int first, Array<T, N>& values, T filler) {
 }
 
 // Each thread takes exponentials relative to its own peak, once, and rescales them when the row's is known.
-template <class T, bool LOGARITHM, bool QUICK>
+template <class T, bool LOGARITHM, bool FAST_MATH>
 struct Softmax {
   struct State {
-    T peak, total;  // of exp(value - peak)
+    T largest, total;  // of exp(value - peak)
   };
 
-  static CK_DEVICE State none() { return {-math::infinity(), 0}; }
+  static CK_DEVICE State identity() { return {-math::infinity(), 0}; }
 
   template <int N>
   static CK_DEVICE State of(Array<T, N>& values, int count) {
-    fill_from(count, values, none().peak);
-    const T peak = merge_all<Extreme<T, true, true>, true>(values), base = finite(peak);
-    return {peak, sum_of(values, [&](T& value) { return LOGARITHM ? exp(value - base) : value = exp(value - base); })};
+    fill_from(count, values, identity().largest);
+    const T largest = tree_reduce<MinMax<T, true, true>, true>(values), base = finite(largest);
+    return {largest,
+            sum_of(values, [&](T& value) { return LOGARITHM ? exp(value - base) : value = exp(value - base); })};
   }
 
   template <bool IN_ORDER>
-  static CK_DEVICE State merge(State a, State b) {
-    const T peak = math::maximum(a.peak, b.peak);
-    return {peak, a.total * exp(a.peak - finite(peak)) + b.total * exp(b.peak - finite(peak))};
+  static CK_DEVICE State combine(State a, State b) {
+    const T largest = math::maximum(a.largest, b.largest);
+    return {largest, a.total * exp(a.largest - finite(largest)) + b.total * exp(b.largest - finite(largest))};
   }
 
   static CK_DEVICE State over_lanes(State own, u32 lanes) {
-    const T peak = fold_lanes<Extreme<T, true, true>>(own.peak, lanes);
-    return {peak, fold_lanes<Total<T>>(own.total * exp(own.peak - finite(peak)), lanes)};
+    const T largest = reduce_lanes<MinMax<T, true, true>>(own.largest, lanes);
+    return {largest, reduce_lanes<Sum<T>>(own.total * exp(own.largest - finite(largest)), lanes)};
   }
 
   struct Scale {
-    T peak, factor;
+    T largest, factor;
 
     CK_DEVICE Scale(State own, State whole, RowParams)
-        : peak(whole.peak), factor(LOGARITHM ? math::log(whole.total) : exp(own.peak - peak) / whole.total) {}
-    CK_DEVICE T operator()(T value) const { return LOGARITHM ? value - peak - factor : value * factor; }
+        : largest(whole.largest),
+          factor(LOGARITHM ? math::log(whole.total) : exp(own.largest - largest) / whole.total) {}
+    CK_DEVICE T operator()(T value) const { return LOGARITHM ? value - largest - factor : value * factor; }
   };
 
  private:
   // Values that are all masked count for nothing, unless the whole row is.
-  static CK_DEVICE T finite(T peak) { return peak == -math::infinity() ? 0 : peak; }
-  static CK_DEVICE T exp(T x) { return QUICK ? quick_exp(x) : math::exp(x); }
+  static CK_DEVICE T finite(T largest) { return largest == -math::infinity() ? 0 : largest; }
+  static CK_DEVICE T exp(T x) { return FAST_MATH ? fast_exp(x) : math::exp(x); }
 };
 
 // `Keeping` is from norm/squares.h.
@@ -73,7 +75,7 @@ struct LayerNorm : Variance<T> {
   }
 
   template <bool IN_ORDER>
-  static CK_DEVICE State merge(State a, State b) {
+  static CK_DEVICE State combine(State a, State b) {
     const T weight = share(b.count, a.count + b.count);
     State both = Variance<T>::blend(a, b, weight);
     const auto between = Keeping::weighted(Variance<T>::gap(a, b), weight * a.count);
@@ -83,16 +85,16 @@ struct LayerNorm : Variance<T> {
 
   // The first lane's pivot serves all: no lane has terms unless that one has.
   static CK_DEVICE State over_lanes(State own, u32 lanes) {
-    const T pivot = exchange(own.pivot, lane_index() & (lanes - 1)), own_mean = own.pivot - pivot + own.mean;
-    const T count = fold_lanes<Total<T>>(own.count, lanes);
-    const T mean = share(fold_lanes<Total<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
+    const T pivot = shuffle_xor_words(own.pivot, lane_index() & (lanes - 1)), own_mean = own.pivot - pivot + own.mean;
+    const T count = reduce_lanes<Sum<T>>(own.count, lanes);
+    const T mean = share(reduce_lanes<Sum<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
     const auto squares = Keeping::sum(own.squares) + Keeping::weighted(gap, own.count);
     return {count, pivot, mean, Keeping::over_lanes(squares, lanes)};
   }
 
   static CK_DEVICE T share(T part, T count) {
     count = math::maximum(count, T(1));
-    return SAME<T, float> ? part * quick_reciprocal(count) : part / count;
+    return SAME<T, float> ? part * fast_reciprocal(count) : part / count;
   }
 
   struct Scale {
@@ -105,7 +107,7 @@ struct LayerNorm : Variance<T> {
 };
 
 template <class T, class Keeping>
-struct RmsNorm : Total<T> {
+struct RmsNorm : Sum<T> {
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, int count) {
     fill_from(count, values, T(0));
@@ -113,7 +115,7 @@ struct RmsNorm : Total<T> {
   }
 
   template <bool IN_ORDER>
-  static CK_DEVICE T merge(T a, T b) {
+  static CK_DEVICE T combine(T a, T b) {
     return Keeping::kept(Keeping::sum(a) + Keeping::sum(b));
   }
 

@@ -1,24 +1,24 @@
 // Pooling: a thread folds one window, for a run of channels. Windows that overlap meet in the caches, as threads are
 // numbered in the image's memory order. Nobody waits for anybody.
 //
-// Python supplies: THREADS, Index, RUN; ROW_AXIS and COLUMN_AXIS, their places among the four axes; BATCH_ROWS and
+// Python supplies: THREADS, Index, VEC; ROW_AXIS and COLUMN_AXIS, their places among the four axes; BATCH_ROWS and
 // BATCH_COLUMNS, the part of a window whose reads start together, and ONE_BATCH if that is all of it; Fold, Image (a
 // stream) and Outputs.
 #include "core/window.h"
-#include "reduce/folds.h"
-#include "reduce/results.h"
+#include "reduce/ops.h"
+#include "reduce/epilogue.h"
 
 namespace ck {
 
-using Place = Either<sizeof(Index) == 4, i32, i64>;
-using States = Array<Fold::State, RUN>;
-using Run = Image::Packed<RUN>;
+using Place = Conditional<sizeof(Index) == 4, i32, i64>;
+using States = Array<ReduceOp::State, VEC>;
+using Vec = Image::Packed<VEC>;
 
-struct Side : Sweep {
+struct Side : WindowDim {
   i64 counted_from, counted_to;  // the places that count toward an average
 
   CK_DEVICE Place counted(Place start) const {
-    return lesser<Place>(start + Place(taps), counted_to) - math::maximum(start, Place(counted_from));
+    return min<Place>(start + Place(taps), counted_to) - math::maximum(start, Place(counted_from));
   }
 
   CK_DEVICE Place tap(Place start, Place number) const { return start + number * Place(dilation); }
@@ -27,7 +27,7 @@ struct Side : Sweep {
 struct Params {
   Axes<4> axes;
   i64 items;
-  Side down, across;
+  Side h, w;
   i64 tap_offsets[BATCH_ROWS * BATCH_COLUMNS];  // from a batch's first
   Strided<4> image;                             // with no stride along the result's rows and columns
   Outputs::Params outputs;
@@ -35,70 +35,70 @@ struct Params {
 
 // What the padding reads as: a value that the fold would hold anyway.
 CK_DEVICE Image::Stored padding() {
-  const auto none = Fold::value(Fold::none(), 1);
+  const auto identity = ReduceOp::finalize(ReduceOp::identity(), 1);
   if constexpr (IS_FLOAT<Image::Stored>) {
-    return convert<Image::Stored>(none);
+    return convert<Image::Stored>(identity);
   } else {
-    return saturate<Either<SAME<Image::Stored, bool>, u8, Image::Stored>>(none);
+    return saturate<Conditional<SAME<Image::Stored, bool>, u8, Image::Stored>>(identity);
   }
 }
 
 // The state of the batch of taps that starts at a row and column. If INSIDE, none of them lies in the padding.
 template <bool INSIDE>
-CK_DEVICE States fold_batch(const Params& params, i64 image, Place top, Place left) {
+CK_DEVICE States reduce_batch(const Params& params, i64 image, Place top, Place left) {
   constexpr int TAPS = BATCH_ROWS * BATCH_COLUMNS;
-  const i64 corner = image + top * params.down.step + left * params.across.step;
-  Array<Run, TAPS> runs = repeat<TAPS>(bit_cast<Run>(repeat<RUN>(padding())));
+  const i64 corner = image + top * params.h.step + left * params.w.step;
+  Array<Vec, TAPS> vecs = repeat<TAPS>(bit_cast<Vec>(repeat<VEC>(padding())));
   Array<Index, TAPS> positions = repeat<TAPS>(Index(-1));
   CK_UNROLL
   for (int tap = 0; tap < TAPS; ++tap) {
-    const Place row = params.down.tap(top, tap / BATCH_COLUMNS), column = params.across.tap(left, tap % BATCH_COLUMNS);
-    if (!INSIDE && !(params.down.contains(row) && params.across.contains(column))) continue;
-    runs[tap] = Image::read_bits<RUN>(params.image, corner + params.tap_offsets[tap]);
-    positions[tap] = row * Place(params.across.length) + column;
+    const Place row = params.h.tap(top, tap / BATCH_COLUMNS), column = params.w.tap(left, tap % BATCH_COLUMNS);
+    if (!INSIDE && !(params.h.contains(row) && params.w.contains(column))) continue;
+    vecs[tap] = Image::read_bits<VEC>(params.image, corner + params.tap_offsets[tap]);
+    positions[tap] = row * Place(params.w.length) + column;
   }
   States states;
   CK_UNROLL
   for (int tap = 0; tap < TAPS; ++tap) {
-    const auto terms = convert_all<Fold::Term>(bit_cast<Array<Image::Stored, RUN>>(runs[tap]));
+    const auto terms = convert_all<ReduceOp::Term>(bit_cast<Array<Image::Stored, VEC>>(vecs[tap]));
     CK_UNROLL
-    for (int i = 0; i < RUN; ++i) {
-      const Fold::State one = Fold::one(terms[i], positions[tap]);
-      states[i] = tap == 0 ? one : Fold::merge<INSIDE>(states[i], one);
+    for (int i = 0; i < VEC; ++i) {
+      const ReduceOp::State lift = ReduceOp::lift(terms[i], positions[tap]);
+      states[i] = tap == 0 ? lift : ReduceOp::combine<INSIDE>(states[i], lift);
     }
   }
   return states;
 }
 
-CK_DEVICE States fold_window(const Params& params, i64 image, Place top, Place left) {
-  const Side &down = params.down, &across = params.across;
+CK_DEVICE States reduce_window(const Params& params, i64 image, Place top, Place left) {
+  const Side &h = params.h, &w = params.w;
   if (ONE_BATCH) {
-    const bool is_inside = top >= 0 && down.contains(down.tap(top, BATCH_ROWS - 1)) && left >= 0 &&
-                           across.contains(across.tap(left, BATCH_COLUMNS - 1));
-    return is_inside ? fold_batch<true>(params, image, top, left) : fold_batch<false>(params, image, top, left);
+    const bool is_inside =
+        top >= 0 && h.contains(h.tap(top, BATCH_ROWS - 1)) && left >= 0 && w.contains(w.tap(left, BATCH_COLUMNS - 1));
+    return is_inside ? reduce_batch<true>(params, image, top, left) : reduce_batch<false>(params, image, top, left);
   }
-  States states = repeat<RUN>(Fold::none());
-  CK_ROLLED
-  for (Place row = 0; row < Place(down.taps); row += BATCH_ROWS) {
-    CK_ROLLED
-    for (Place column = 0; column < Place(across.taps); column += BATCH_COLUMNS) {
-      const States more = fold_batch<false>(params, image, down.tap(top, row), across.tap(left, column));
+  States states = repeat<VEC>(ReduceOp::identity());
+  CK_NO_UNROLL
+  for (Place row = 0; row < Place(h.taps); row += BATCH_ROWS) {
+    CK_NO_UNROLL
+    for (Place column = 0; column < Place(w.taps); column += BATCH_COLUMNS) {
+      const States more = reduce_batch<false>(params, image, h.tap(top, row), w.tap(left, column));
       CK_UNROLL
-      for (int i = 0; i < RUN; ++i) states[i] = Fold::merge<false>(states[i], more[i]);
+      for (int i = 0; i < VEC; ++i) states[i] = ReduceOp::combine<false>(states[i], more[i]);
     }
   }
   return states;
 }
 
 CK_DEVICE void run(const Params& params) {
-  await_earlier_work();
+  grid_dependency_wait();
   for_each_block<Index>((params.items + THREADS - 1) / THREADS, [&](Index block) {
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
     const auto at = params.axes.locate(item);
-    const Place top = params.down.start(Place(at[ROW_AXIS])), left = params.across.start(Place(at[COLUMN_AXIS]));
-    const States states = fold_window(params, params.image.offset(at), top, left);
-    Outputs::put(params.outputs, at, states, params.down.counted(top) * params.across.counted(left));
+    const Place top = params.h.start(Place(at[ROW_AXIS])), left = params.w.start(Place(at[COLUMN_AXIS]));
+    const States states = reduce_window(params, params.image.offset(at), top, left);
+    Outputs::put(params.outputs, at, states, params.h.counted(top) * params.w.counted(left));
   });
 }
 

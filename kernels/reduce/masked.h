@@ -1,11 +1,11 @@
-// Reductions of only those elements for which a mask is true: a source (reduce/ends.h), and the folds that must then
+// Reductions of only those elements for which a mask is true: a source (reduce/io.h), and the folds that must then
 // count their own terms. In place of the count, those folds are given what to add to it, which is minus `ddof`.
 #pragma once
-#include "reduce/ends.h"
+#include "reduce/io.h"
 
 namespace ck {
 
-template <class Fold, class Elements, class Mask, int KEPT_RANK, int REDUCED_RANK>
+template <class ReduceOp, class Elements, class Mask, int KEPT_RANK, int REDUCED_RANK>
 struct Masked {
   struct Params {
     typename Elements::Params elements;
@@ -14,12 +14,12 @@ struct Masked {
 
   template <int N, class Index>
   static CK_DEVICE auto read(const Params& params, const Array<Index, KEPT_RANK>& kept,
-                             const Array<Index, REDUCED_RANK>& reduced, Index skew) {
+                             const Array<Index, REDUCED_RANK>& reduced, Index peel) {
     const auto& mask = params.mask;
     const auto counts = Mask::template read<N>(mask, mask.offset(kept) + mask.template offset<KEPT_RANK>(reduced));
-    auto states = Elements::template read<N>(params.elements, kept, reduced, skew);
+    auto states = Elements::template read<N>(params.elements, kept, reduced, peel);
     CK_UNROLL
-    for (int i = 0; i < N; ++i) states[i] = counts[i] ? states[i] : Fold::none();
+    for (int i = 0; i < N; ++i) states[i] = counts[i] ? states[i] : ReduceOp::identity();
     return states;
   }
 };
@@ -31,20 +31,20 @@ struct MaskedMean {
     T total, count;
   };
 
-  static CK_DEVICE State none() { return {}; }
-  static CK_DEVICE State one(T term, u64) { return {term, 1}; }
-  static CK_DEVICE auto value(State state, double) { return Mean<T, false>::value(state.total, state.count); }
+  static CK_DEVICE State identity() { return {}; }
+  static CK_DEVICE State lift(T term, u64) { return {term, 1}; }
+  static CK_DEVICE auto finalize(State state, double) { return Mean<T, false>::finalize(state.total, state.count); }
 
   template <bool IN_ORDER>
-  static CK_DEVICE State merge(State a, State b) {
-    return {Total<T>::template merge<IN_ORDER>(a.total, b.total), a.count + b.count};
+  static CK_DEVICE State combine(State a, State b) {
+    return {Sum<T>::template combine<IN_ORDER>(a.total, b.total), a.count + b.count};
   }
 };
 
 template <class T>
 struct MaskedVariance : Variance<T> {
-  static CK_DEVICE T value(typename Variance<T>::State state, double correction) {
-    return Variance<T>::value(state, math::maximum(state.count + correction, 0.0));
+  static CK_DEVICE T finalize(typename Variance<T>::State state, double correction) {
+    return Variance<T>::finalize(state, math::maximum(state.count + correction, 0.0));
   }
 };
 

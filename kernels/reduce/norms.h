@@ -1,6 +1,6 @@
-// Folds (reduce/folds.h) for norms whose powers may leave the range of a float, although the norm itself does not.
+// Folds (reduce/ops.h) for norms whose powers may leave the range of a float, although the norm itself does not.
 #pragma once
-#include "reduce/folds.h"
+#include "reduce/ops.h"
 
 namespace ck {
 
@@ -30,12 +30,12 @@ struct TwoNorm {
   using Term = T;
   using State = Squares<T>;
 
-  static CK_DEVICE State none() { return {}; }
-  static CK_DEVICE State one(T term, u64) { return State::of(term); }
-  static CK_DEVICE T value(State state, double) { return state.root(); }
+  static CK_DEVICE State identity() { return {}; }
+  static CK_DEVICE State lift(T term, u64) { return State::of(term); }
+  static CK_DEVICE T finalize(State state, double) { return state.root(); }
 
   template <bool IN_ORDER>
-  static CK_DEVICE State merge(State a, State b) {
+  static CK_DEVICE State combine(State a, State b) {
     return a + b;
   }
 };
@@ -45,18 +45,19 @@ template <class T, u64 ORDER_BITS>
 struct PowerNorm {
   using Term = T;
   struct State {
-    T peak, total;  // the size with the largest power, and the sum of (size / peak)^order
+    T largest, total;  // the size with the largest power, and the sum of (size / peak)^order
   };
 
-  static CK_DEVICE State none() { return {order() > 0 ? 0 : math::infinity(), 0}; }
-  static CK_DEVICE State one(T term, u64) { return {math::fabs(term), 1}; }
-  static CK_DEVICE T value(State state, double) { return state.peak * math::pow(state.total, T(1 / order())); }
+  static CK_DEVICE State identity() { return {order() > 0 ? 0 : math::infinity(), 0}; }
+  static CK_DEVICE State lift(T term, u64) { return {math::fabs(term), 1}; }
+  static CK_DEVICE T finalize(State state, double) { return state.largest * math::pow(state.total, T(1 / order())); }
 
   template <bool IN_ORDER>
-  static CK_DEVICE State merge(State a, State b) {
-    const bool a_leads = (a.peak > b.peak) == (order() > 0);
+  static CK_DEVICE State combine(State a, State b) {
+    const bool a_leads = (a.largest > b.largest) == (order() > 0);
     const State leader = a_leads ? a : b, other = a_leads ? b : a;
-    return {leader.peak, leader.total + other.total * (a.peak == b.peak ? 1 : raised(other.peak / leader.peak))};
+    return {leader.largest,
+            leader.total + other.total * (a.largest == b.largest ? 1 : raised(other.largest / leader.largest))};
   }
 
  private:

@@ -93,7 +93,7 @@ def test_choice_on_random_shapes(record):
         with ThreadPoolExecutor() as pool:
             plans = list(pool.map(lambda op, problem=argument.problem: op.plan(problem, target), instances))
         contenders = {
-            op.name: Contender([functools.partial(plan.run, argument.words)], most_calls=8)
+            op.name: Contender([functools.partial(plan.run, argument.args)], most_calls=8)
             for op, plan in zip(instances, plans, strict=True)
         }
         times = {}

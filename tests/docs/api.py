@@ -54,7 +54,7 @@ def heading_of(value):
         return "Exceptions"
     if inspect.isclass(value) and issubclass(value, DeviceOperation):
         return "Device operations"
-    return "Array functions" if hasattr(value, "describe") or value is ck.pack_int4 else "Tools"
+    return "Array functions" if hasattr(value, "make_call") or value is ck.pack_int4 else "Tools"
 
 
 def page():

@@ -36,25 +36,28 @@ def test_tiles_in_lds_have_no_bank_conflicts(emulator, chip):
     """For each type, with lines of 32 to 128 bytes along K. The same tile with no swizzle shows that they would."""
     rows, cases, expressions = 64, [], []
     for instruction in matrix_instructions(KNOWN_CHIPS[chip]).values():
-        size, swizzle = instruction.element.itemsize, instruction.swizzle(k_major=True)
+        size, swizzle = instruction.ab_dtype.itemsize, instruction.swizzle(k_major=True)
         for depth in {max(line // size, 2 * instruction.k) for line in (32, 64, 128)}:
-            tile = template("SharedTile", instruction.element, rows, depth, True, *swizzle)
+            tile = template("SharedTile", instruction.ab_dtype, rows, depth, True, *swizzle)
             cases.append((instruction, depth, swizzle.unit))
             expressions.append(f"{tile}::offset(i / {depth}, i % {depth})")
     tables = tabulate(emulator, "gemm/portable/shared_tile.h", expressions, rows * 128)
     for (instruction, depth, unit), table in zip(cases, tables, strict=True):
-        side, size, offsets = instruction.a, instruction.element.itemsize, table[: rows * depth].reshape(rows, depth)
+        side, size, offsets = instruction.a, instruction.ab_dtype.itemsize, table[: rows * depth].reshape(rows, depth)
         row, k = (eval(x, {"lane": np.arange(64), "i": 0}) for x in (side.row, side.k))
         reads = [offsets[top + row, left + k] for top in range(0, rows, 16) for left in range(0, depth, instruction.k)]
         writes = [offsets[:, first :: 16 // size] for first in range(0, 16 // size, unit // size)]
-        assert worst_conflict(reads, side.k_run * size) == worst_conflict(writes, unit) == 1, (instruction.name, depth)
-        assert worst_conflict((row * depth + k) * size, side.k_run * size) > 1
+        assert worst_conflict(reads, side.k_vector * size) == worst_conflict(writes, unit) == 1, (
+            instruction.name,
+            depth,
+        )
+        assert worst_conflict((row * depth + k) * size, side.k_vector * size) > 1
 
 
 def test_each_chiplet_gets_runs_of_neighbouring_tiles(emulator):
     blocks, chiplets = 304, KNOWN_CHIPS["gfx942"].chiplets
     workers, unchanged = tabulate(
-        emulator, "gemm/scheduler.h", [f"worker_of<{n}>(i, {blocks})" for n in (chiplets, 1)], blocks
+        emulator, "gemm/scheduler.h", [f"xcd_remap<{n}>(i, {blocks})" for n in (chiplets, 1)], blocks
     )
     assert chiplets == 8
     assert sorted(workers) == list(unchanged) == list(range(blocks))

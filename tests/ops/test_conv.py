@@ -3,7 +3,7 @@
 import pytest
 
 import ckcupy as ck
-from ckcupy.ops.conv import product
+from ckcupy.ops.conv import implicit_gemm
 from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.reference.conv import Convolution
 from tests.support import check_conv, place, sample
@@ -56,7 +56,7 @@ def test_gathered_pixels_cannot_be_shared(hopper):
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_few_channels_folded(target, monkeypatch, stride):
-    monkeypatch.setattr(product.ConvProduct, "forms", lambda self: [product._folded(self)])
+    monkeypatch.setattr(implicit_gemm.ImplicitGemm, "forms", lambda self: [implicit_gemm._folded(self)])
     check_conv((2, 17, 21, 3), (40, 3, 5, 3), Convolution((2, stride), ((1, 0), (3, 2))), fused=True)
 
 
@@ -64,7 +64,7 @@ def test_few_channels_folded(target, monkeypatch, stride):
     "options", [Convolution((2, 2), ((3, 3), (3, 2))), Convolution((1, 3), dilation=(2, 1), groups=2)]
 )
 def test_few_channels_across_then_down(target, monkeypatch, options):
-    monkeypatch.setattr(ConvProblem, "ways", property(ConvProblem._across_then_down))
+    monkeypatch.setattr(ConvProblem, "decompositions", property(ConvProblem._across_then_down))
     check_conv((2, 19, 20, 2), (256, 5, 4, 2 // options.groups), options, backward=True, fused=True)
 
 

@@ -24,7 +24,7 @@ def tables(instruction):
     return {
         "A": held(instruction, a.row, a.k, a.elements),
         "B": held(instruction, b.k, b.row, b.elements),
-        "D": held(instruction, instruction.sum_row, instruction.sum_column, instruction.sum_count),
+        "D": held(instruction, instruction.acc_row, instruction.acc_column, instruction.acc_count),
     }
 
 

@@ -51,7 +51,9 @@ def test_workspace_stays_small(emulator, shape, op):
     argument = ck.DeviceReduce.make_argument(x, (out, np.empty_like(out, "i8")) if op == "max" else out, op, 0)
     for chip in map(named_chip, ["gfx942", "sm_90"]):
         for instance in ck.DeviceReduce.instances_for(chip):
-            launches = [] if instance.objection(argument.problem, chip) else instance.launches(argument.problem, chip)
+            launches = (
+                [] if instance.unsupported_reason(argument.problem, chip) else instance.launches(argument.problem, chip)
+            )
             assert sum(each.span[1] for launch in launches for each in launch.workspace) <= max(x.nbytes / 100, 10**6)
 
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from ckcupy.ops.base import Menu
-from ckcupy.ops.gemm.schedule import Schedule, Splitting, Tile
+from ckcupy.ops.base import Candidates
+from ckcupy.ops.gemm.schedule import Schedule, SplitKConfig, Tile
 from ckcupy.runtime.chips import KNOWN_CHIPS
 from ckcupy.runtime.dtypes import F32
 from ckcupy.runtime.launch import Address, Launch
@@ -38,7 +38,7 @@ template <class S = Scheduler> void run(const Params& params) {
   }
 }"""
 
-wishes = st.integers(1, 9).map(Splitting) | st.integers(0, 70).map(lambda count: Splitting(num_sk_blocks=count))
+configs = st.integers(1, 9).map(SplitKConfig) | st.integers(0, 70).map(lambda count: SplitKConfig(num_sk_blocks=count))
 
 
 @settings(max_examples=150)
@@ -46,7 +46,7 @@ wishes = st.integers(1, 9).map(Splitting) | st.integers(0, 70).map(lambda count:
 def test_every_step_of_every_tile_is_worked_once(emulator, counts, steps, workers, data):
     batches, rows, columns, band = counts
     whole = Schedule(Tile(4, 4, 4), F32, (batches,), rows, columns, min(band, rows), steps)
-    for schedule in whole.split(data.draw(wishes | st.just(Splitting())), workers):
+    for schedule in whole.split(data.draw(configs | st.just(SplitKConfig())), workers):
         definitions = {"BATCH_RANK": 1, "ROW_RANK": 1, "SHORT_ROWS": True, "Scheduler": schedule.definition()}
         program = Program("walk", "gemm/scheduler.h", 64, definitions, ["gemm/scheduler.h"], [WALK])
         seen = np.zeros((whole.tiles, steps, 4), "i4")
@@ -122,9 +122,9 @@ def test_workspace_stays_under_64_mb(emulator, shape, dtype):
     )
     problem = ck.DeviceGemmStreamK.make_argument(a, b, e).problem
     for chip in (KNOWN_CHIPS["sm_90"], KNOWN_CHIPS["gfx942"]):
-        for op in [*Menu((ck.DeviceGemmStreamK,)).ranked(problem, chip), ck.DeviceGemm(k_batch=16)]:
-            course = op.course(problem, chip)
-            assert course.objection or course.schedule.workspace.span[1] < 64 * 10**6
+        for op in [*Candidates((ck.DeviceGemmStreamK,)).ranked(problem, chip), ck.DeviceGemm(k_batch=16)]:
+            gemm_plan = op.gemm_plan(problem, chip)
+            assert gemm_plan.unsupported_reason or gemm_plan.schedule.workspace.span[1] < 64 * 10**6
 
 
 def test_four_streams_at_once(gpu):

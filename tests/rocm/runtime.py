@@ -85,7 +85,7 @@ class Runtime:
         struct.pack_into("64s", fields, at["gcnArchName"], f"{chip.name}:sramecc+:xnack-".encode())
         for name, value in {
             "warpSize": chip.lanes,
-            "units": chip.units,
+            "units": chip.compute_units,
             "shared": chip.shared_bytes,
             "l2": 2**20,
         }.items():

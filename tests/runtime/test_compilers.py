@@ -53,6 +53,6 @@ def test_blackwell_has_its_shared_memory_with_no_card():
 
 
 def test_a_hopper_of_two_units_has_a_worker_for_a_cluster_of_four(emulator):
-    a, chip = np.empty((1024, 1024), "f2"), replace(named_chip("sm_90"), units=2)
+    a, chip = np.empty((1024, 1024), "f2"), replace(named_chip("sm_90"), compute_units=2)
     problem = ck.DeviceGemm.make_argument(a, a, a.copy()).problem
     assert ck.DeviceGemm(method="cooperative", cluster=4).estimate(problem, chip) > 0

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ckcupy as ck
-from ckcupy.functions import winners
+from ckcupy.functions import store as winners
 from tests.cli.support import run
 from tests.support import finish, start_python
 
@@ -98,7 +98,7 @@ def test_a_store_that_cannot_be_written_serves_this_process(emulator, store):
 
 WRITER = """
 import os, pathlib, signal, sys, warnings
-from ckcupy.functions.winners import Entry, Key, entries, save
+from ckcupy.functions.store import Entry, Key, entries, save
 warnings.simplefilter("error")
 if sys.argv[1] == "killed":
     write = pathlib.Path.write_bytes

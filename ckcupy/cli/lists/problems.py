@@ -146,7 +146,7 @@ def _convolution(row: Row, options: argparse.Namespace) -> Listed:
         raise row.error("layout", f"write {' or '.join(IMAGE_LAYOUTS)}")
     geometry = {option: _window_option(row, option) for option in _WINDOW}
     window, element = Window.of((r, s), **geometry), _dtype(row, _DTYPE, DTYPES[options.dtype])
-    pixels, result = window.sweep(0, h).outputs * window.sweep(1, w).outputs, _dtype(row, _RESULT_DTYPE, element)
+    pixels, result = window.dim(0, h).outputs * window.dim(1, w).outputs, _dtype(row, _RESULT_DTYPE, element)
     shapes = (n, h, w, c), (k, r, s, c // groups)
     inputs = tuple(Operand.packed(tuple(shape["NHWC".index(x)] for x in layout), element) for shape in shapes)
     keywords = *geometry.items(), ("groups", groups), ("layout", layout), ("dtype", result)

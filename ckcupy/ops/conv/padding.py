@@ -23,9 +23,11 @@ class Padding(NamedTuple):
     before: int
 
     @classmethod
-    def of(cls, source: Tensor, slot: int, dtype: DType, columns: int, channels: int, before: int = 0) -> "Padding":
+    def of(
+        cls, source: Tensor, arg_index: int, dtype: DType, columns: int, channels: int, before: int = 0
+    ) -> "Padding":
         pitch = round_up(columns * channels, WIDEST_ACCESS // dtype.itemsize)
-        return cls(source, Tensor.packed(source.name, slot, dtype, (*source.shape[:2], pitch)), channels, before)
+        return cls(source, Tensor.packed(source.name, arg_index, dtype, (*source.shape[:2], pitch)), channels, before)
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -35,7 +37,7 @@ class Padding(NamedTuple):
 class _Padder:
     @staticmethod
     def estimate(padding: Padding, chip: Chip) -> float:
-        return padding.destination.span[1] / chip.units / UNIT_BYTES_PER_CYCLE
+        return padding.destination.span[1] / chip.compute_units / UNIT_BYTES_PER_CYCLE
 
     @staticmethod
     def launches(padding: Padding, chip: Chip) -> list[Launch]:

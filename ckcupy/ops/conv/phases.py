@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckcupy.ops.windows import Sweep
+from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.tensors import Tensor, ceil_div
 
 
@@ -30,16 +30,16 @@ class Phase(NamedTuple):
     period: int
     first_tap: int
     tap_step: int
-    sweep: Sweep  # over the gradient of the output, with a negative dilation
+    dim: WindowDim  # over the gradient of the output, with a negative dilation
 
     def places(self, x: Tensor, axis: int) -> Tensor:
-        return x.sliced(axis, self.first, self.sweep.outputs, self.period)
+        return x.sliced(axis, self.first, self.dim.outputs, self.period)
 
     def taps(self, x: Tensor, axis: int) -> Tensor:
-        return x.sliced(axis, self.first_tap, self.sweep.taps, self.tap_step)
+        return x.sliced(axis, self.first_tap, self.dim.taps, self.tap_step)
 
 
-def phases(forward: Sweep) -> list[Phase]:
+def phases(forward: WindowDim) -> list[Phase]:
     """Those that have taps, and places."""
     common = math.gcd(forward.stride, forward.dilation)
     tap_step, found = forward.stride // common, []
@@ -47,12 +47,12 @@ def phases(forward: Sweep) -> list[Phase]:
         back, first = divmod(tap * forward.dilation - forward.before, forward.stride)
         taps, count = ceil_div(forward.taps - tap, tap_step), ceil_div(forward.length - first, forward.stride)
         if count > 0:
-            sweep = Sweep(forward.outputs, taps, 1, -forward.dilation // common, back, 0, count)
-            found.append(Phase(first, forward.stride, tap, tap_step, sweep))
+            dim = WindowDim(forward.outputs, taps, 1, -forward.dilation // common, back, 0, count)
+            found.append(Phase(first, forward.stride, tap, tap_step, dim))
     return found
 
 
-def holes(forward: Sweep) -> Iterator[Places]:
+def holes(forward: WindowDim) -> Iterator[Places]:
     """The places that no tap reaches. A last period that the image cuts short makes a run of its own."""
     edges = [-1, *sorted(phase.first for phase in phases(forward)), forward.stride]
     for below, above in itertools.pairwise(edges):

@@ -8,9 +8,9 @@ import numpy as np
 
 from ckcupy.epilogues.formula import bind
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Call, Request
+from ckcupy.ops.call import Call, CallSpec
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.copy.problem import CopyProblem, pose_copy
+from ckcupy.ops.copy.problem import CopyProblem, lower_copy
 from ckcupy.ops.copy.tiling import COLUMN, DESTINATION, LINE_BYTES, ROW, PatchAccess, Sides, Tiling
 from ckcupy.ops.formulas import chained
 from ckcupy.ops.strided import Grid, count, counter, divisors
@@ -37,7 +37,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
     """
 
     problem_type = CopyProblem
-    spelling: ClassVar = {"method": METHODS, "threads": "threads"}
+    name_format: ClassVar = {"method": METHODS, "threads": "threads"}
 
     def __init__(self, *, method: str = "direct", threads: int = 256) -> None:
         self.method = one_of("method", method, METHODS)
@@ -53,9 +53,9 @@ class DevicePermute(DeviceOperation[CopyProblem]):
         src: Array, dst: Array, casting: str = "same_kind", *, epilogue: Any = None
     ) -> Argument[CopyProblem]:
         """Returns the argument for `dst[...] = epilogue(src)`. To permute, pass a transposed view of either array."""
-        return Argument.of(Call(pose_copyto, ("src",), (src,), (bind(epilogue),), (dst,), (casting,), ("dst",)))
+        return Argument.of(Call(lower_copyto, ("src",), (src,), (bind(epilogue),), (dst,), (casting,), ("dst",)))
 
-    def objection(self, problem: CopyProblem, chip: Chip) -> str | None:
+    def unsupported_reason(self, problem: CopyProblem, chip: Chip) -> str | None:
         if self.method == "direct":
             return None
         sides = Sides(problem)
@@ -82,13 +82,13 @@ class DevicePermute(DeviceOperation[CopyProblem]):
             # The lines that a block reads in part serve its other threads, if the destination's rows are short.
             is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 4
             per_element = max(size + (SECTOR_BYTES if is_scattered else source_size), 8 if sides.is_transposing else 0)
-        return slots * per_element / chip.units / 18
+        return slots * per_element / chip.compute_units / 18
 
     def launches(self, problem: CopyProblem, chip: Chip) -> Sequence[Launch]:
         sides = Sides(problem)
         tiling, is_shared = self._tiling(sides), self.method == "shared"
         destination, *inputs = (PatchAccess.of(x, number, tiling) for number, x in enumerate(sides.tensors))
-        streams = (x.stream(number, problem.formula.inputs[number], tiling) for number, x in enumerate(inputs))
+        accessors = (x.accessor(number, problem.formula.inputs[number], tiling) for number, x in enumerate(inputs))
         items, rows, columns = count(tiling.axes), tiling.down.length, tiling.across.length
         grid = Grid.of(items if is_shared else ceil_div(items, self.threads), self.threads, items)
         size = sides.tensors[1].dtype.itemsize
@@ -107,8 +107,8 @@ class DevicePermute(DeviceOperation[CopyProblem]):
                 "RANK": len(tiling.axes),
                 "ROWS": rows,
                 "COLUMNS": columns,
-                "Destination": destination.stream(0, problem.destination.dtype, tiling),
-                "Inputs": template("List", *streams),
+                "Destination": destination.accessor(0, problem.destination.dtype, tiling),
+                "Inputs": template("List", *accessors),
             },
         )
         parameters = (
@@ -120,18 +120,18 @@ class DevicePermute(DeviceOperation[CopyProblem]):
         return [Launch(program, grid.blocks, shared_bytes, parameters)]
 
     def _tiling(self, sides: Sides) -> Tiling:
-        return {"direct": sides.in_runs, "registers": sides.in_patches, "shared": sides.in_tiles}[self.method]()
+        return {"direct": sides.in_vectors, "registers": sides.in_patches, "shared": sides.in_tiles}[self.method]()
 
 
-def pose_copyto(request: Request, casting: str) -> CopyProblem:
+def lower_copyto(spec: CallSpec, casting: str) -> CopyProblem:
     """`casting` is NumPy's rule for a plain conversion. A formula's value is rounded and saturated instead."""
-    (source,), (formula, *_), (out,) = request.inputs, request.formulas, request.outs
+    (source,), (formula, *_), (out,) = spec.inputs, spec.formulas, spec.outs
     if not _can_cast(source.dtype, out.dtype, one_of("casting", casting, CASTINGS)) and formula is None:
         raise TypeError(
             f"{source.name} is {source.dtype} and {out.name} is {out.dtype}, and casting={casting!r} forbids that; "
             "pass casting='unsafe', or an epilogue"
         )
-    return pose_copy(source, request.output(out.shape, out.dtype), chained(*request.formulas))
+    return lower_copy(source, spec.output(out.shape, out.dtype), chained(*spec.formulas))
 
 
 def _can_cast(source: DType, destination: DType, casting: Any) -> bool:

@@ -40,7 +40,7 @@ class CopyProblem:
         return self.destination.size
 
 
-def pose_copy(source: Tensor, destination: Tensor, formula: UntypedFormula | None) -> CopyProblem:
+def lower_copy(source: Tensor, destination: Tensor, formula: UntypedFormula | None) -> CopyProblem:
     """With no formula, elements are converted as by `astype`."""
     for x in (source, destination):
         require_kernel_type(x.name, x.dtype)

@@ -8,10 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Call, Request
+from ckcupy.ops.call import Call, CallSpec
 from ckcupy.ops.checks import integers, positive_pair
 from ckcupy.ops.copy.distribution import Distribution
-from ckcupy.ops.copy.problem import CopyProblem, pose_copy
+from ckcupy.ops.copy.problem import CopyProblem, lower_copy
 from ckcupy.ops.strided import Access, Grid, axes_of
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.current import current_target
@@ -38,7 +38,7 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
     """
 
     problem_type = CopyProblem
-    spelling: ClassVar = {
+    name_format: ClassVar = {
         "block_waves": "waves",
         "block_tile": "block",
         "wave_tile": "wave",
@@ -71,13 +71,13 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
     @staticmethod
     def make_argument(src: Array, dst: Array) -> Argument[CopyProblem]:
         """Returns the argument for a copy between two matrices of one shape and type, with any strides."""
-        return Argument.of(Call(_pose, ("src",), (src,), (), (dst,), (), ("dst",)))
+        return Argument.of(Call(_lower, ("src",), (src,), (), (dst,), (), ("dst",)))
 
     def distribution(self, lanes: int | None = None) -> Distribution:
         """Which lane moves which element, on waves of that many lanes; by default, the current device's."""
         lanes = lanes or current_target().chip.lanes
-        if objection := self._shape_objection(lanes):
-            raise ValueError(f"{self.name} has no distribution: {objection}")
+        if unsupported_reason := self._unsupported_shape_reason(lanes):
+            raise ValueError(f"{self.name} has no distribution: {unsupported_reason}")
         row, column = np.indices(self.block_tile)
         (wave_row, row), (wave_column, column) = np.divmod(row, self.wave_tile[0]), np.divmod(column, self.wave_tile[1])
         (repeat_row, wave_row), (repeat_column, wave_column) = map(np.divmod, (wave_row, wave_column), self._group)
@@ -89,12 +89,12 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
             access=(repeat_row * (repeat_column.max() + 1) + repeat_column) * lane_rows + row % lane_rows,
         )
 
-    def objection(self, problem: CopyProblem, chip: Chip) -> str | None:
+    def unsupported_reason(self, problem: CopyProblem, chip: Chip) -> str | None:
         if problem.destination.ndim != 2 or [x.dtype for x in problem.inputs] != [problem.destination.dtype]:
             return "it copies a matrix as it is"
         if (needed := self._shared_bytes(problem)) > chip.shared_bytes:
             return f"block_tile needs {needed} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
-        return self._shape_objection(chip.lanes)
+        return self._unsupported_shape_reason(chip.lanes)
 
     def estimate(self, problem: CopyProblem, chip: Chip) -> float:
         return problem.work / self.vector[1] / math.prod(self._group)
@@ -121,8 +121,8 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
                 "WORKING_GROUP": self.warp_id,
                 "SHARED_BYTES": shared_bytes,
                 "Index": grid.index_type,
-                "From": source.stream(0, problem.destination.dtype),
-                "To": destination.stream(0, problem.destination.dtype),
+                "From": source.accessor(0, problem.destination.dtype),
+                "To": destination.accessor(0, problem.destination.dtype),
             },
         )
         return [
@@ -134,7 +134,7 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
     def _shared_bytes(self, problem: CopyProblem) -> int:
         return math.prod(self.block_tile) * problem.destination.dtype.itemsize
 
-    def _shape_objection(self, lanes: int) -> str | None:
+    def _unsupported_shape_reason(self, lanes: int) -> str | None:
         waves, (wave_m, wave_n), (vector_m, vector_n) = math.prod(self.block_waves), self.wave_tile, self.vector
         if GROUPS * math.prod(self._group) != waves or waves * lanes > MAX_THREADS:
             return f"block_waves is {self.block_waves}; give 1 and an even number up to {MAX_THREADS // lanes}"
@@ -150,12 +150,12 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
         return None
 
 
-def _pose(request: Request) -> CopyProblem:
-    (source,), (out,) = request.inputs, request.outs
+def _lower(spec: CallSpec) -> CopyProblem:
+    (source,), (out,) = spec.inputs, spec.outs
     if source.ndim != 2:
         raise ValueError(f"src has shape {source.shape}, but the tile copy takes matrices; reshape it")
     if source.dtype != out.dtype:
         raise TypeError(
             f"src is {source.dtype} and dst is {out.dtype}; the tile copy does not convert, but ck.copyto does"
         )
-    return pose_copy(source, request.output(source.shape, out.dtype), None)
+    return lower_copy(source, spec.output(source.shape, out.dtype), None)

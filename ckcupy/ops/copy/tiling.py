@@ -12,7 +12,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, power_of_two_above
 DESTINATION, LINE_BYTES = 0, 128
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
-MAX_PATCH_BYTES, MAX_RUN_BYTES = 128, 64
+MAX_PATCH_BYTES, MAX_VECTOR_BYTES = 128, 64
 WAVE_PATCHES = 4, 8  # across and down; then waves follow the destination (H200, 16384² in f16: 8% over the source)
 TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
 
@@ -50,20 +50,20 @@ class Sides:
         self.columns = _counting(columns, COLUMN)
         self.rows = _counting(rows or Axis(1, (0,) * len(padded)), ROW)
 
-    def in_runs(self) -> Tiling:
+    def in_vectors(self) -> Tiling:
         """Patches of one row."""
         destination, source = self._sizes
-        widest = min(WIDEST_ACCESS // destination, MAX_RUN_BYTES // source)
+        widest = min(WIDEST_ACCESS // destination, MAX_VECTOR_BYTES // source)
         others = [self.rows, *self.rest]
         is_long = self.columns.length * destination >= LINE_BYTES
         candidate = self.columns.split(widest if is_long else math.gcd(widest, self.columns.length))[0]
-        across, runs = self.columns.split(Access.of(self.tensors[DESTINATION], DESTINATION, candidate, others).width)
-        axes = [runs, *self.rest]
+        across, vectors = self.columns.split(Access.of(self.tensors[DESTINATION], DESTINATION, candidate, others).width)
+        axes = [vectors, *self.rest]
         if self._is_shuffling and self.rest:
             near, far = self.rows.split(min(self.rows.length, 2 * LINE_BYTES // (self.columns.length * destination)))
-            axes = [runs, near, self.rest[0], far, *self.rest[1:]]
+            axes = [vectors, near, self.rest[0], far, *self.rest[1:]]
         elif self.rows.length > 1:
-            axes = [runs, self.rows, *self.rest]
+            axes = [vectors, self.rows, *self.rest]
         return Tiling(self.rows.split(1)[0], across, self.rows.length, self.columns.length, axes)
 
     def in_patches(self) -> Tiling:
@@ -92,9 +92,9 @@ class Sides:
 
 @dataclass(frozen=True)
 class PatchAccess:
-    """As `PatchStream` and `PatchTensor` in kernels/copy/patch.h."""
+    """As `PatchAccessor` and `PatchTensor` in kernels/copy/patch.h."""
 
-    runs: Access
+    vectors: Access
     line_step: int
     is_down: bool
     is_joined: bool
@@ -103,11 +103,11 @@ class PatchAccess:
     def of(cls, tensor: Operand, number: int, tiling: Tiling) -> "PatchAccess":
         down, across = (abs(axis.strides[number]) for axis in (tiling.down, tiling.across))
         is_down = number != DESTINATION and tiling.down.length > 1 and 0 < down < across
-        run, lines = (tiling.down, tiling.across) if is_down else (tiling.across, tiling.down)
-        runs = Access.of(tensor, number, run, tiling.axes)
-        is_joined = runs.step == 1 and lines.strides[number] == run.length
+        vector, lines = (tiling.down, tiling.across) if is_down else (tiling.across, tiling.down)
+        vectors = Access.of(tensor, number, vector, tiling.axes)
+        is_joined = vectors.step == 1 and lines.strides[number] == vector.length
         return cls(
-            replace(runs, run=run.length * lines.length) if is_joined else runs,
+            replace(vectors, vector=vector.length * lines.length) if is_joined else vectors,
             lines.strides[number] if lines.length > 1 else 0,
             is_down,
             is_joined,
@@ -115,18 +115,22 @@ class PatchAccess:
 
     @property
     def _aligned(self) -> Access:
-        return self.runs if self.is_joined else replace(self.runs, strides=(*self.runs.strides, self.line_step))
+        return (
+            self.vectors if self.is_joined else replace(self.vectors, strides=(*self.vectors.strides, self.line_step))
+        )
 
     @property
     def bytes_at_once(self) -> int:
-        return self._aligned.width * self.runs.tensor.dtype.itemsize
+        return self._aligned.width * self.vectors.tensor.dtype.itemsize
 
-    def stream(self, index: int, value: Definition, tiling: Tiling) -> str:
-        runs = self._aligned.stream(index, value)
-        return template("PatchStream", runs, tiling.down.length, tiling.across.length, self.is_down, self.is_joined)
+    def accessor(self, index: int, value: Definition, tiling: Tiling) -> str:
+        vectors = self._aligned.accessor(index, value)
+        return template(
+            "PatchAccessor", vectors, tiling.down.length, tiling.across.length, self.is_down, self.is_joined
+        )
 
     def fields(self) -> Fields:
-        return self.runs.fields(self.line_step)
+        return self.vectors.fields(self.line_step)
 
 
 def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:

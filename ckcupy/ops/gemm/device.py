@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 from ckcupy.epilogues.formula import bind
 from ckcupy.ops import names
 from ckcupy.ops.base import Argument
-from ckcupy.ops.call import Request
+from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.gemm.base import GemmOperation, optional_count
 from ckcupy.ops.gemm.buffers import from_flat_buffers
-from ckcupy.ops.gemm.course import Course, direct_course
-from ckcupy.ops.gemm.posing import Packings, describe_gemm, pose_gemm
+from ckcupy.ops.gemm.instances import stream_k_instances
+from ckcupy.ops.gemm.lowering import Packings, lower_gemm, make_gemm_call
+from ckcupy.ops.gemm.planner import GemmPlan, plan_gemv
 from ckcupy.ops.gemm.problem import GemmProblem
-from ckcupy.ops.gemm.schedule import CACHE_POLICIES, STRATEGIES, Splitting
-from ckcupy.ops.gemm.tuned import TunedProduct, optional_count
-from ckcupy.ops.gemm.tunings import split_tunings
+from ckcupy.ops.gemm.schedule import CACHE_POLICIES, STRATEGIES, SplitKConfig
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
@@ -23,7 +23,7 @@ from ckcupy.runtime.target import Array
 AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
 
 
-class _Gemm(TunedProduct[GemmProblem]):
+class _Gemm(GemmOperation[GemmProblem]):
     problem_type = GemmProblem
 
     @staticmethod
@@ -45,24 +45,24 @@ class _Gemm(TunedProduct[GemmProblem]):
             (a, b, e), formula = from_flat_buffers((a, b, e), formula, shape, **flat)
         elif given := [name for name, value in flat.items() if value is not None]:
             raise TypeError(f"{given[0]} is no keyword for shaped arrays; for flat buffers, give shape=(M, N, K) too")
-        return Argument.of(describe_gemm(_pose, a, b, (e,), formula, dtype, "e"))
+        return Argument.of(make_gemm_call(_lower, a, b, (e,), formula, dtype, "e"))
 
-    def course(self, problem: GemmProblem, chip: Chip) -> Course:
+    def gemm_plan(self, problem: GemmProblem, chip: Chip) -> GemmPlan:
         if self.method == "direct":
-            return direct_course(problem, chip)
-        return self.tiled_course(problem, chip, self.splitting)
+            return plan_gemv(problem, chip)
+        return self.plan_tiled(problem, chip, self.split_k)
 
-    def objection(self, problem: GemmProblem, chip: Chip) -> str | None:
-        return self.course(problem, chip).objection
+    def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
+        return self.gemm_plan(problem, chip).unsupported_reason
 
     def estimate(self, problem: GemmProblem, chip: Chip) -> float:
-        return self.course(problem, chip).cycles
+        return self.gemm_plan(problem, chip).cycles
 
-    def remarks(self, problem: GemmProblem, chip: Chip) -> list[str]:
-        return self.course(problem, chip).remarks
+    def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
+        return self.gemm_plan(problem, chip).notes
 
     def launches(self, problem: GemmProblem, chip: Chip) -> Sequence[Launch]:
-        return self.course(problem, chip).launches(chip)
+        return self.gemm_plan(problem, chip).launches(chip)
 
 
 class DeviceGemm(_Gemm):
@@ -106,8 +106,8 @@ class DeviceGemmStreamK(_Gemm):
         tile, stages, method, waves, cluster, swizzle: These are as for `DeviceGemm`.
     """
 
-    spelling: ClassVar[names.Spelling] = {
-        **_Gemm.spelling,
+    name_format: ClassVar[names.NameFormat] = {
+        **_Gemm.name_format,
         "num_sk_blocks": "skblocks",
         "strategy": STRATEGIES,
         "cache_policy": CACHE_POLICIES,
@@ -130,14 +130,14 @@ class DeviceGemmStreamK(_Gemm):
             raise ValueError("method is 'direct', which has no tiles to share out; choose another")
         if self.k_batch is not None and self.num_sk_blocks is not None:
             raise ValueError("k_batch and num_sk_blocks are both given, and each says how K is cut; give one")
-        self.splitting = Splitting(self.k_batch, self.num_sk_blocks, self.strategy, self.cache_policy)
+        self.split_k = SplitKConfig(self.k_batch, self.num_sk_blocks, self.strategy, self.cache_policy)
         self.is_repeatable = self.strategy != "atomic"
 
     @classmethod
     @functools.cache
     def instances_for(cls, chip: Chip) -> Sequence["DeviceGemmStreamK"]:
-        return cls._built([*(f"{tuning}_reduction_glc" for tuning in split_tunings(chip)), "atomic_glc"], chip)
+        return cls._built([*(f"{tuning}_reduction_glc" for tuning in stream_k_instances(chip)), "atomic_glc"], chip)
 
 
-def _pose(request: Request, dtype: Any, packings: Packings) -> GemmProblem:
-    return pose_gemm(request, dtype, packings)[0]
+def _lower(spec: CallSpec, dtype: Any, packings: Packings) -> GemmProblem:
+    return lower_gemm(spec, dtype, packings)[0]

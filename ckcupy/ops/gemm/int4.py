@@ -23,14 +23,14 @@ class Packing(NamedTuple):
     axis: int
     length: int
 
-    def unpacked(self, packed: Tensor, slot: int) -> tuple[CopyProblem, Tensor]:
+    def unpacked(self, packed: Tensor, arg_index: int) -> tuple[CopyProblem, Tensor]:
         """The copy into a workspace, and the int8 values there."""
         order = (*(axis for axis in range(packed.ndim) if axis != self.axis), self.axis)
         source = packed.permuted(order)
         padded = *source.shape[:-1], round_up(source.shape[-1], WIDEST_ACCESS // _PAIR.itemsize)
-        pairs = replace(Tensor.packed(packed.name, slot, _PAIR, padded), shape=source.shape)
+        pairs = replace(Tensor.packed(packed.name, arg_index, _PAIR, padded), shape=source.shape)
         strides = *(2 * stride for stride in pairs.strides[:-1]), 1
-        values = Tensor(packed.name, slot, I8, (*source.shape[:-1], self.length), strides)
+        values = Tensor(packed.name, arg_index, I8, (*source.shape[:-1], self.length), strides)
         return CopyProblem(pairs, (source,), _SPREAD), values.permuted(tuple(map(order.index, range(packed.ndim))))
 
 

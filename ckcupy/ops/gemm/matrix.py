@@ -19,7 +19,7 @@ class Matrix(Tensor):
     @classmethod
     def of(cls, tensor: Tensor, row_rank: int = 1) -> "Matrix":
         x = tensor.broadcast_to(tensor.shape)
-        return cls(x.name, x.slot, x.dtype, x.shape, x.strides, x.alignment, x.offset, row_rank)
+        return cls(x.name, x.arg_index, x.dtype, x.shape, x.strides, x.alignment, x.offset, row_rank)
 
     @property
     def batches(self) -> Shape:
@@ -46,7 +46,7 @@ class Matrix(Tensor):
         return self.shape[-1]
 
     @property
-    def depth(self) -> int:
+    def k(self) -> int:
         """Of a factor: the terms in each sum."""
         return self.columns
 
@@ -73,9 +73,9 @@ class Matrix(Tensor):
             and all(stride * self.dtype.itemsize % alignment == 0 for stride in self.strides[:-1])
         )
 
-    def aligned_run(self, most: int) -> int:
+    def vector_width(self, most: int) -> int:
         """The largest power of two, up to that, for which it has aligned rows."""
-        return most if most == 1 or self.has_aligned_rows(most) else self.aligned_run(most // 2)
+        return most if most == 1 or self.has_aligned_rows(most) else self.vector_width(most // 2)
 
 
 def _swapped(values: Shape) -> Shape:

@@ -29,15 +29,17 @@ class GemmProblem:
     a: Matrix
     b: Matrix
     e: Matrix
-    element: DType  # to which both operands are promoted
-    sums: DType
+    ab_dtype: DType  # to which both operands are promoted
+    acc_dtype: DType
     formula: TypedFormula
-    formula_operands: tuple[Matrix | Scalar, ...]
+    epilogue_inputs: tuple[Matrix | Scalar, ...]
     copies: tuple[Copy, ...] = ()
     updates_atomically: bool = False  # whether the last operand is E, and is to be replaced in atomic steps
 
     @classmethod
-    def of(cls, a: Tensor, b: Tensor, e: Tensor, element: DType, sums: DType, epilogue: Epilogue) -> "GemmProblem":
+    def of(
+        cls, a: Tensor, b: Tensor, e: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue
+    ) -> "GemmProblem":
         """From tensors with the same batch axes, which are merged; or, where they share B, joined to the rows."""
         tensors = [a, b, e, *epilogue.arrays]
         batches = merged(axes_of(e.shape[:-2], [_leading(x, -2) for x in tensors]), 2, len(tensors))
@@ -59,7 +61,7 @@ class GemmProblem:
         matrices = map(as_matrix, range(len(tensors)))
         first_three = next(matrices), next(matrices), next(matrices)
         operands = tuple(next(matrices) if isinstance(x, Tensor) else x for x in epilogue.operands)
-        problem = cls(*first_three, element, sums, epilogue.formula, operands)
+        problem = cls(*first_three, ab_dtype, acc_dtype, epilogue.formula, operands)
         return problem if problem.e.is_row_major else problem.transposed
 
     @property
@@ -72,23 +74,23 @@ class GemmProblem:
 
     @property
     def k(self) -> int:
-        return self.a.depth
+        return self.a.k
 
     @cached_property
     def batch_count(self) -> int:
         return math.prod(self.e.batches)
 
     @property
-    def factors(self) -> tuple[Matrix, Matrix]:
+    def ab(self) -> tuple[Matrix, Matrix]:
         return self.a, self.b
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        return tuple(x for x in (*self.factors, *(y for copy in self.copies for y in copy.operands)) if x.slot >= 0)
+        return tuple(x for x in (*self.ab, *(y for copy in self.copies for y in copy.operands)) if x.arg_index >= 0)
 
     @property
     def operands(self) -> tuple[Matrix, ...]:
-        return tuple(x for x in self.formula_operands if isinstance(x, Matrix))
+        return tuple(x for x in self.epilogue_inputs if isinstance(x, Matrix))
 
     @property
     def writes(self) -> tuple[Matrix, ...]:
@@ -97,7 +99,7 @@ class GemmProblem:
     @property
     def summary(self) -> str:
         batch = f" in a batch of {self.batch_count}" * (self.batch_count != 1)
-        return f"{self.element} gemm {spelled((self.m, self.n, self.k))}{batch}"
+        return f"{self.ab_dtype} gemm {spelled((self.m, self.n, self.k))}{batch}"
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:
@@ -109,41 +111,41 @@ class GemmProblem:
 
     @cached_property
     def distinct_bytes(self) -> int:
-        return sum(x.distinct_bytes for x in (*self.factors, self.e, *self.operands))
+        return sum(x.distinct_bytes for x in (*self.ab, self.e, *self.operands))
 
     def forms(self) -> list["GemmProblem"]:
         """The ways to pose it that are worth a main loop's consideration."""
         return [self]
 
-    def for_portable_loop(self) -> list["GemmProblem"]:
+    def with_matrix_b(self) -> list["GemmProblem"]:
         """The same, each with a B that is a plain matrix."""
         return self.forms()
 
     @property
     def transposed(self) -> "GemmProblem":
         """Eᵀ = B Aᵀ, which writes the same memory."""
-        operands = tuple(x.transposed if isinstance(x, Matrix) else x for x in self.formula_operands)
-        return replace(self, a=self.b, b=self.a, e=self.e.transposed, formula_operands=operands)
+        operands = tuple(x.transposed if isinstance(x, Matrix) else x for x in self.epilogue_inputs)
+        return replace(self, a=self.b, b=self.a, e=self.e.transposed, epilogue_inputs=operands)
 
 
-def sum_type(factors: Sequence[Tensor], element: DType, result: Tensor, depth: int, *, has_formula: bool) -> DType:
+def accumulator_dtype(ab: Sequence[Tensor], ab_dtype: DType, result: Tensor, k: int, *, has_formula: bool) -> DType:
     """Floats are summed in float32 or wider. Integers are summed in int32 if that gives the same result as int64."""
-    for x in (*factors, result):
+    for x in (*ab, result):
         require_kernel_type(x.name, x.dtype)
-    if result.dtype == BOOL and element != BOOL and not has_formula:
-        raise TypeError(f"{result.name} would be bool, but the operands are {element}; pass an epilogue that compares")
-    if result.dtype.kind == "u" and element.kind == "i" and not has_formula:
+    if result.dtype == BOOL and ab_dtype != BOOL and not has_formula:
+        raise TypeError(f"{result.name} would be bool, but the operands are {ab_dtype}; pass an epilogue that compares")
+    if result.dtype.kind == "u" and ab_dtype.kind == "i" and not has_formula:
         raise TypeError(
-            f"{result.name} would be {result.dtype}, but the product is {element}, which may be negative; choose a "
+            f"{result.name} would be {result.dtype}, but the product is {ab_dtype}, which may be negative; choose a "
             "signed type, or pass an epilogue, whose value is saturated: `epilogue=lambda acc: acc`"
         )
-    if is_float(element):
-        return F64 if F64 in (element, result.dtype) else F32
+    if is_float(ab_dtype):
+        return F64 if F64 in (ab_dtype, result.dtype) else F32
     wraps_anyway = result.dtype.kind in "iu" and result.dtype.itemsize <= I32.itemsize and not has_formula
-    largest_product = 1 if element == BOOL else 2 ** (2 * (8 * element.itemsize - (element.kind == "i")))
-    if wraps_anyway or depth * largest_product < 2**31:
+    largest_product = 1 if ab_dtype == BOOL else 2 ** (2 * (8 * ab_dtype.itemsize - (ab_dtype.kind == "i")))
+    if wraps_anyway or k * largest_product < 2**31:
         return I32
-    return U64 if element == U64 else I64
+    return U64 if ab_dtype == U64 else I64
 
 
 def _leading(x: Tensor, end: int) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ckcupy.ops.copy import DevicePermute
-from ckcupy.ops.copy.problem import pose_copy
+from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import Copy, GemmProblem
 from ckcupy.runtime.chips import LINE_BYTES, Chip
@@ -25,8 +25,8 @@ def free_slot(copies: Sequence[Copy]) -> int:
     return SUMS_SLOT - 1 - len(copies)
 
 
-def with_factor(problem: GemmProblem, side: int, factor: Matrix, *copies: Copy) -> GemmProblem:
-    a, b = (problem.a, factor) if side else (factor, problem.b)
+def with_operand(problem: GemmProblem, side: int, operand: Matrix, *copies: Copy) -> GemmProblem:
+    a, b = (problem.a, operand) if side else (operand, problem.b)
     return replace(problem, a=a, b=b, copies=(*problem.copies, *copies))
 
 
@@ -36,19 +36,19 @@ def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem |
 
     A matrix that the batches share is copied once.
     """
-    operand = problem.factors[side]
+    operand = problem.ab[side]
     lines = operand if k_major else operand.in_memory_order
     counts = (n if stride else 1 for n, stride in zip(lines.batches, lines.batch_strides, strict=True))
     source = replace(lines, shape=(*counts, *lines.row_lengths, lines.columns))
-    size = problem.element.itemsize
+    size = problem.ab_dtype.itemsize
     pitch = round_up(lines.columns * size, LINE_BYTES if lines.columns * size > 4 * LINE_BYTES else WIDEST_ACCESS)
-    padded = Tensor.packed(lines.name, free_slot(problem.copies), problem.element, (*source.shape[:-1], pitch // size))
+    padded = Tensor.packed(lines.name, free_slot(problem.copies), problem.ab_dtype, (*source.shape[:-1], pitch // size))
     if not operand.size or padded.size > max(SMALL_COPY, 2 * min(source.size, source.span[1] - source.span[0])):
         return None
     destination = replace(padded, shape=source.shape)
     copy = replace(lines, **vars(destination.broadcast_to(lines.shape)))
-    return with_factor(
-        problem, side, copy if lines is operand else copy.transposed, pose_copy(source, destination, None)
+    return with_operand(
+        problem, side, copy if lines is operand else copy.transposed, lower_copy(source, destination, None)
     )
 
 
@@ -78,4 +78,4 @@ def copy_launches(problem: GemmProblem, chip: Chip) -> list[Launch]:
 
 
 def _whole(x: Tensor) -> Tensor:
-    return Tensor.packed(x.name, x.slot, x.dtype, (round_up(x.span[1], WIDEST_ACCESS) // x.dtype.itemsize,))
+    return Tensor.packed(x.name, x.arg_index, x.dtype, (round_up(x.span[1], WIDEST_ACCESS) // x.dtype.itemsize,))

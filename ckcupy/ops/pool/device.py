@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Request
+from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.pool.problem import Pooling, PoolProblem, describe_pool, pose_pool
+from ckcupy.ops.pool.problem import Pooling, PoolProblem, lower_pool, make_pool_call
 from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors
-from ckcupy.ops.windows import Sweep
+from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Fields, Launch
 from ckcupy.runtime.program import Program
@@ -19,7 +19,7 @@ from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, largest_divisor
 
 MAX_BATCH = 9  # taps whose reads start together
-MAX_SCATTERED_RUN = 4  # channels that a thread takes when it cannot read them at once
+MAX_SCATTERED_VECTOR = 4  # channels that a thread takes when it cannot read them at once
 FULL_UNIT = 1024  # threads
 
 
@@ -32,7 +32,7 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
     """
 
     problem_type = PoolProblem
-    spelling: ClassVar = {"threads": "threads", "vector": "vector"}
+    name_format: ClassVar = {"threads": "threads", "vector": "vector"}
 
     def __init__(self, *, threads: int = 128, vector: int = 8) -> None:
         self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
@@ -50,68 +50,70 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
         `out` may be the pair (values, indices).
         """
         options.setdefault("return_indices", isinstance(out, tuple))
-        return Argument.of(describe_pool(_pose, x, out, window, **options))
+        return Argument.of(make_pool_call(_lower, x, out, window, **options))
 
-    def objection(self, problem: PoolProblem, chip: Chip) -> str | None:
+    def unsupported_reason(self, problem: PoolProblem, chip: Chip) -> str | None:
         return None
 
     def estimate(self, problem: PoolProblem, chip: Chip) -> float:
-        run = self._run(problem)
-        threads = max(problem.writes[0].size / run, chip.units * FULL_UNIT / 4)
-        return threads * (4 + run) * problem.sweeps[0].taps * problem.sweeps[1].taps / chip.units / 64
+        vector = self._vector_length(problem)
+        threads = max(problem.writes[0].size / vector, chip.compute_units * FULL_UNIT / 4)
+        return (
+            threads * (4 + vector) * problem.window_dims[0].taps * problem.window_dims[1].taps / chip.compute_units / 64
+        )
 
     def launches(self, problem: PoolProblem, chip: Chip) -> Sequence[Launch]:
-        x, (down, across) = problem.x, problem.sweeps
+        x, (h, w) = problem.x, problem.window_dims
         batch, rows, columns, channels = _axes(problem)
-        run, channels = channels.split(self._run(problem))
+        vector, channels = channels.split(self._vector_length(problem))
         is_channels_last = abs(x.strides[3]) <= abs(x.strides[2])
         axes = [channels, columns, rows, batch] if is_channels_last else [columns, rows, channels, batch]
-        image, items = _image(problem, run, axes), count(axes)
-        outputs, output_fields = problem.results.part(run, axes)
-        padded = down.reach * across.reach
+        image, items = _image(problem, vector, axes), count(axes)
+        outputs, output_fields = problem.results.part(vector, axes)
+        padded = h.reach * w.reach
         grid = Grid.of(ceil_div(items, self.threads), self.threads, items, padded)
-        batch_columns = largest_divisor(across.taps, MAX_BATCH)
-        batch_rows = largest_divisor(down.taps, MAX_BATCH // batch_columns)
+        batch_columns = largest_divisor(w.taps, MAX_BATCH)
+        batch_rows = largest_divisor(h.taps, MAX_BATCH // batch_columns)
         program = Program(
             entry="pool",
             file="pool/pool.hip",
             threads=self.threads,
-            blocks_per_unit=max(1, FULL_UNIT // self.threads // (2 if problem.fold.is_located else 1)),
-            headers=["reduce/folds.h", "reduce/results.h"],
+            blocks_per_unit=max(1, FULL_UNIT // self.threads // (2 if problem.reduce_op.has_index else 1)),
+            headers=["reduce/ops.h", "reduce/epilogue.h"],
             code=[problem.results.epilogue.formula.definition("Formula")],
             definitions={
                 "THREADS": self.threads,
                 "Index": grid.index_type,
-                "RUN": run.length,
+                "VEC": vector.length,
                 "COLUMN_AXIS": int(is_channels_last),
                 "ROW_AXIS": int(is_channels_last) + 1,
                 "BATCH_ROWS": batch_rows,
-                "ONE_BATCH": down.taps * across.taps <= MAX_BATCH,
+                "ONE_BATCH": h.taps * w.taps <= MAX_BATCH,
                 "BATCH_COLUMNS": batch_columns,
-                "Fold": problem.fold.definition(grid.index_type),
-                "Image": image.stream(0, x.dtype),
+                "ReduceOp": problem.reduce_op.definition(grid.index_type),
+                "Image": image.accessor(0, x.dtype),
                 "Outputs": outputs,
             },
         )
         steps = [stride * x.dtype.itemsize for stride in x.strides[1:3]]
-        sides = _side(problem, down, steps[0]), _side(problem, across, steps[1])
+        sides = _side(problem, h, steps[0]), _side(problem, w, steps[1])
         taps = tuple(
-            row * down.dilation * steps[0] + column * across.dilation * steps[1]
+            row * h.dilation * steps[0] + column * w.dilation * steps[1]
             for row, column in itertools.product(range(batch_rows), range(batch_columns))
         )
-        image_fields = Access.of(x, 0, run, axes).fields()
+        image_fields = Access.of(x, 0, vector, axes).fields()
         parameters = divisors(axis.length for axis in axes), items, sides, taps, image_fields, output_fields
         return [Launch(program, grid.blocks, 0, parameters)]
 
-    def _run(self, problem: PoolProblem) -> int:
+    def _vector_length(self, problem: PoolProblem) -> int:
         axes = _axes(problem)
         widest = math.gcd(axes[3].length, self.vector, WIDEST_ACCESS // problem.x.dtype.itemsize)
         width = _image(problem, axes[3].split(widest)[0], axes[:3]).width
-        return width if width > 1 else largest_divisor(axes[3].length, min(self.vector, MAX_SCATTERED_RUN))
+        return width if width > 1 else largest_divisor(axes[3].length, min(self.vector, MAX_SCATTERED_VECTOR))
 
 
-def _pose(request: Request, options: Pooling) -> PoolProblem:
-    return pose_pool(request, options)[0]
+def _lower(spec: CallSpec, options: Pooling) -> PoolProblem:
+    return lower_pool(spec, options)[0]
 
 
 def _axes(problem: PoolProblem) -> list[Axis]:
@@ -121,11 +123,11 @@ def _axes(problem: PoolProblem) -> list[Axis]:
     return [Axis(axis.length, (stride, *axis.strides)) for axis, stride in zip(axes, strides, strict=True)]
 
 
-def _image(problem: PoolProblem, run: Axis, axes: Sequence[Axis]) -> Access:
+def _image(problem: PoolProblem, vector: Axis, axes: Sequence[Axis]) -> Access:
     """With every stride that an address may be made of."""
-    return Access.of(problem.x, 0, run, [*axes, *axes_of(problem.x.shape, [problem.x])[1:3]])
+    return Access.of(problem.x, 0, vector, [*axes, *axes_of(problem.x.shape, [problem.x])[1:3]])
 
 
-def _side(problem: PoolProblem, sweep: Sweep, step: int) -> Fields:
-    counted = (-sweep.before, sweep.length + sweep.after) if problem.counts_padding else (0, sweep.length)
-    return sweep.fields(step), counted
+def _side(problem: PoolProblem, dim: WindowDim, step: int) -> Fields:
+    counted = (-dim.before, dim.length + dim.after) if problem.counts_padding else (0, dim.length)
+    return dim.fields(step), counted

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from ckcupy.epilogues.codegen import TypedFormula
 from ckcupy.epilogues.formula import bind
-from ckcupy.ops.call import Call, Request, outputs
+from ckcupy.ops.call import Call, CallSpec, outputs
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.formulas import Accumulator, Epilogue
-from ckcupy.ops.reduce.operators import OPERATORS, Fold, real_type
+from ckcupy.ops.reduce.operators import OPERATORS, ReduceOp, real_type
 from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.windows import Sweep, Window, described, image_axes, in_batch, require_channel_axis
+from ckcupy.ops.windows import Window, WindowDim, described, image_axes, in_batch, require_channel_axis
 from ckcupy.runtime.dtypes import BF16, F16, is_float, require_kernel_type
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor, spelled
@@ -33,9 +33,9 @@ class Pooling(NamedTuple):
 @dataclass(frozen=True)
 class PoolProblem:
     x: Tensor
-    sweeps: tuple[Sweep, Sweep]
+    window_dims: tuple[WindowDim, WindowDim]
     counts_padding: bool
-    fold: Fold
+    reduce_op: ReduceOp
     results: Results
 
     @property
@@ -52,7 +52,9 @@ class PoolProblem:
 
     @property
     def summary(self) -> str:
-        return f"{self.x.dtype} pool {self.fold.name.lower()} {spelled(self.x.shape)}, {described(self.sweeps)}"
+        return (
+            f"{self.x.dtype} pool {self.reduce_op.stored_name} {spelled(self.x.shape)}, {described(self.window_dims)}"
+        )
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:
@@ -60,11 +62,11 @@ class PoolProblem:
 
     @property
     def work(self) -> int:
-        return self.writes[0].size * self.sweeps[0].taps * self.sweeps[1].taps
+        return self.writes[0].size * self.window_dims[0].taps * self.window_dims[1].taps
 
 
-def describe_pool(
-    pose: Any,
+def make_pool_call(
+    lower: Any,
     x: Array,
     out: Any,
     window: Any,
@@ -85,33 +87,33 @@ def describe_pool(
         raise ValueError("op is 'avg', which has no indices and no dilation; leave them out")
     outs, out_names = outputs(out, is_pair=return_indices)
     options = Pooling(op, sliding, layout, bool(ceil_mode), bool(count_include_pad), bool(return_indices), dtype)
-    return Call(pose, ("x",), (x,), (bind(epilogue),), outs, (options,), out_names)
+    return Call(lower, ("x",), (x,), (bind(epilogue),), outs, (options,), out_names)
 
 
-def pose_pool(request: Request, options: Pooling) -> tuple[PoolProblem, tuple[Tensor, ...]]:
+def lower_pool(spec: CallSpec, options: Pooling) -> tuple[PoolProblem, tuple[Tensor, ...]]:
     """The problem, and its results in the layout that the user sees."""
-    (x,), (formula,), op = request.inputs, request.formulas, POOLINGS[options.op]
+    (x,), (formula,), op = spec.inputs, spec.formulas, POOLINGS[options.op]
     order = image_axes(x, options.layout)
     require_kernel_type(x.name, x.dtype)
     require_channel_axis(formula.operands if formula else (), options.layout)
     image = in_batch(x).permuted(order)
-    down, across = (options.window.sweep(side, image.shape[1 + side], ceil_mode=options.ceil_mode) for side in (0, 1))
-    for sweep in (down, across):
-        if max(sweep.before, sweep.after) > (sweep.taps - 1) * sweep.dilation:
+    h, w = (options.window.dim(side, image.shape[1 + side], ceil_mode=options.ceil_mode) for side in (0, 1))
+    for dim in (h, w):
+        if max(dim.before, dim.after) > (dim.taps - 1) * dim.dilation:
             raise ValueError(f"padding is {options.window.padding}, so a window could hold nothing else; use less")
 
-    lengths = dict(zip("NHWC", (image.shape[0], down.outputs, across.outputs, image.shape[3]), strict=True))
+    lengths = dict(zip("NHWC", (image.shape[0], h.outputs, w.outputs, image.shape[3]), strict=True))
     shape = tuple(lengths[letter] for letter in options.layout[-x.ndim :])
-    values = request.output(shape, request.result_type(options.dtype, op.result_type(x.dtype)))
+    values = spec.output(shape, spec.result_type(options.dtype, op.result_type(x.dtype)))
     require_kernel_type(values.name, values.dtype)
-    indices = request.index_output(shape, 1, largest=down.length * across.length - 1) if options.has_indices else None
-    term, is_quick = (
+    indices = spec.index_output(shape, 1, largest=h.length * w.length - 1) if options.has_indices else None
+    term, fast_math = (
         op.term_type(x.dtype, real_type(x.dtype, values.dtype)),
         values.dtype in (F16, BF16) and not formula,
     )
-    fold = Fold(op.fold, term, is_located=options.has_indices, is_quick=is_quick)
-    is_type_given = options.dtype is not None or bool(request.outs)
-    accumulator = Accumulator(fold.value, x.dtype if op.is_extreme and not is_float(x.dtype) else None)
+    reduce_op = ReduceOp(op.reduce_op, term, has_index=options.has_indices, fast_math=fast_math)
+    is_type_given = options.dtype is not None or bool(spec.outs)
+    accumulator = Accumulator(reduce_op.value, x.dtype if op.is_extreme and not is_float(x.dtype) else None)
     results = Results(values, indices, Epilogue.of(formula, accumulator, values, is_type_given=is_type_given))
     in_order = results.map(lambda y: in_batch(y).permuted(order))
-    return PoolProblem(image, (down, across), options.count_include_pad, fold, in_order), results.outputs
+    return PoolProblem(image, (h, w), options.count_include_pad, reduce_op, in_order), results.outputs

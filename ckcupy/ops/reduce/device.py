@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Request
+from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.reduce.geometry import Geometry, Walk, arrangements
 from ckcupy.ops.reduce.launches import Reducer
-from ckcupy.ops.reduce.posing import Reduction, describe_reduce, pose_reduce
+from ckcupy.ops.reduce.lowering import Reduction, lower_reduce, make_reduce_call
 from ckcupy.ops.reduce.problem import ReduceProblem
+from ckcupy.ops.reduce.thread_map import ThreadMap, VectorizedDims, arrangements
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import F32, F64
 from ckcupy.runtime.launch import Launch
@@ -25,7 +25,7 @@ BLOCKS_PER_UNIT = 1, 2, 4, 8, 16, 32  # that a multiblock method tries
 
 class _Choice(NamedTuple):
     cycles: float
-    geometries: tuple[Geometry, ...]
+    thread_maps: tuple[ThreadMap, ...]
 
 
 class DeviceReduce(DeviceOperation[ReduceProblem]):
@@ -41,7 +41,7 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
     """
 
     problem_type = ReduceProblem
-    spelling: ClassVar = {"method": METHODS, "threads": "threads", "reads": "reads"}
+    name_format: ClassVar = {"method": METHODS, "threads": "threads", "reads": "reads"}
 
     def __init__(self, *, method: str = "blockwise", threads: int = 256, reads: int = 4) -> None:
         self.method = one_of("method", method, METHODS)
@@ -58,9 +58,9 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
     def make_argument(x: Array, out: Any, op: str, axis: Any = None, **options: Any) -> Argument[ReduceProblem]:
         """Returns the argument for `ck.reduce`, whose keywords it takes. `out` may be the pair (values, indices)."""
         options.setdefault("return_indices", isinstance(out, tuple))
-        return Argument.of(describe_reduce(_pose, x, out, op, axis, **options))
+        return Argument.of(make_reduce_call(_lower, x, out, op, axis, **options))
 
-    def objection(self, problem: ReduceProblem, chip: Chip) -> str | None:
+    def unsupported_reason(self, problem: ReduceProblem, chip: Chip) -> str | None:
         values = problem.results.values
         if self.method == "multiblock_atomic" and not (problem.is_linear and values and values.dtype in (F32, F64)):
             return "it adds sums or means into float32 or float64, with no epilogue, and beta of 0"
@@ -72,18 +72,15 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
         return _choose(self, problem, chip).cycles
 
     def launches(self, problem: ReduceProblem, chip: Chip) -> Sequence[Launch]:
-        reducer, geometries = _reducer(problem), _choose(self, problem, chip).geometries
+        reducer, thread_maps = _reducer(problem), _choose(self, problem, chip).thread_maps
         if self.method == "multiblock_atomic":
-            return reducer.atomically(*geometries)
-        launches = reducer.in_two_calls(*geometries) if len(geometries) > 1 else reducer.in_one_call(*geometries)
-        return [
-            replace(launch, starts_early=x.may_start_early(chip))
-            for launch, x in zip(launches, geometries, strict=True)
-        ]
+            return reducer.atomically(*thread_maps)
+        launches = reducer.in_two_calls(*thread_maps) if len(thread_maps) > 1 else reducer.in_one_call(*thread_maps)
+        return [replace(launch, use_pdl=x.may_use_pdl(chip)) for launch, x in zip(launches, thread_maps, strict=True)]
 
 
-def _pose(request: Request, options: Reduction) -> ReduceProblem:
-    return pose_reduce(request, options)[0]
+def _lower(spec: CallSpec, options: Reduction) -> ReduceProblem:
+    return lower_reduce(spec, options)[0]
 
 
 _reducer = functools.lru_cache(16)(Reducer)
@@ -92,35 +89,35 @@ _reducer = functools.lru_cache(16)(Reducer)
 @functools.lru_cache(64)
 def _choose(op: DeviceReduce, problem: ReduceProblem, chip: Chip) -> _Choice:
     reducer = _reducer(problem)
-    walk = reducer.walk
+    dims = reducer.dims
     if op.method in ("threadwise", "blockwise"):
-        return _cheapest(_unsplit(op, walk, chip, is_threadwise=op.method == "threadwise"))
+        return _cheapest(_unsplit(op, dims, chip, is_threadwise=op.method == "threadwise"))
     splits = {
-        geometry.split(max(2, chip.units * per_unit // max(geometry.tiles, 1))): None
-        for geometry in arrangements(walk, op.threads, op.reads, is_threadwise=False)
+        thread_map.split(max(2, chip.compute_units * per_unit // max(thread_map.tiles, 1))): None
+        for thread_map in arrangements(dims, op.threads, op.reads, is_threadwise=False)
         for per_unit in BLOCKS_PER_UNIT
     }
     if op.method == "multiblock_atomic":
-        return _cheapest([_Choice(geometry.cycles(chip), (geometry,)) for geometry in splits])
-    size = walk.table.leader.dtype.itemsize * problem.work
+        return _cheapest([_Choice(thread_map.cycles(chip), (thread_map,)) for thread_map in splits])
+    size = dims.unvectorized.primary_input.dtype.itemsize * problem.work
     room = max(FREE_WORKSPACE_BYTES, WORKSPACE_SHARE * size)
 
     @functools.cache
     def second(splits: int) -> _Choice:
-        return _cheapest(_unsplit(op, reducer.second_walk(splits), chip, is_threadwise=False))
+        return _cheapest(_unsplit(op, reducer.second_dims(splits), chip, is_threadwise=False))
 
     firsts = sorted(((x.cycles(chip), x) for x in splits if x.workspace_bytes <= room), key=lambda pair: pair[0])
     return _cheapest(
         [
-            _Choice(cycles + second(first.splits).cycles, (first, *second(first.splits).geometries))
+            _Choice(cycles + second(first.splits).cycles, (first, *second(first.splits).thread_maps))
             for cycles, first in firsts[:12]
         ]
     )
 
 
-def _unsplit(op: DeviceReduce, walk: Walk, chip: Chip, *, is_threadwise: bool) -> list[_Choice]:
+def _unsplit(op: DeviceReduce, dims: VectorizedDims, chip: Chip, *, is_threadwise: bool) -> list[_Choice]:
     return [
-        _Choice(x.cycles(chip), (x,)) for x in arrangements(walk, op.threads, op.reads, is_threadwise=is_threadwise)
+        _Choice(x.cycles(chip), (x,)) for x in arrangements(dims, op.threads, op.reads, is_threadwise=is_threadwise)
     ]
 
 

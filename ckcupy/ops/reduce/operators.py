@@ -9,13 +9,14 @@ import numpy as np
 from ckcupy.runtime.dtypes import F16, F32, F64, I32, I64, U64, DType, is_float
 from ckcupy.runtime.program import template
 
-EXTREMES = "Least", "Largest"
+EXTREMES = "Min", "Max"
 _STATE_TERMS = {"Variance": 4, "MaskedVariance": 4, "MaskedMean": 2, "TwoNorm": 4, "PowerNorm": 2}  # if not 1
+_STORED_NAMES = {"Sum": "total", "Min": "least", "Max": "largest"}  # in the keys of the tuning store
 _COUNT_BITS = 32  # of a float's exponents, those that a sum of many terms may use up
 
 
 class Operator(NamedTuple):
-    fold: str  # as in kernels/reduce/folds.h, or one of EXTREMES
+    reduce_op: str  # as in kernels/reduce/ops.h, or one of EXTREMES
     term: Callable[[Any], Any] | None = None
     finish: Callable[[Any], Any] | None = None
     is_real: bool = False  # whether integers give floats
@@ -23,7 +24,7 @@ class Operator(NamedTuple):
 
     @property
     def is_extreme(self) -> bool:
-        return self.fold in EXTREMES
+        return self.reduce_op in EXTREMES
 
     def result_type(self, element: DType) -> DType:
         """NumPy's."""
@@ -37,31 +38,31 @@ class Operator(NamedTuple):
             return real_type(term, real)
         if self.is_extreme:
             return I32 if term.itemsize < I32.itemsize else term
-        if self.fold == "Variance" or (self.is_real and term.itemsize == I64.itemsize):
+        if self.reduce_op == "Variance" or (self.is_real and term.itemsize == I64.itemsize):
             return F64
         return U64 if term.kind == "u" else I64
 
 
 OPERATORS = {
-    "sum": Operator("Total"),
+    "sum": Operator("Sum"),
     "prod": Operator("Product"),
-    "min": Operator("Least"),
-    "max": Operator("Largest"),
-    "absmax": Operator("Largest", np.abs),
+    "min": Operator("Min"),
+    "max": Operator("Max"),
+    "absmax": Operator("Max", np.abs),
     "mean": Operator("Mean", is_real=True),
-    "norm1": Operator("Total", lambda x: np.abs(x * 1.0), is_real=True),
-    "norm2": Operator("Total", lambda x: np.square(x * 1.0), np.sqrt, is_real=True, order=2),
+    "norm1": Operator("Sum", lambda x: np.abs(x * 1.0), is_real=True),
+    "norm2": Operator("Sum", lambda x: np.square(x * 1.0), np.sqrt, is_real=True, order=2),
 }
 
 
-class Fold(NamedTuple):
+class ReduceOp(NamedTuple):
     """A fold of kernels/reduce/, with its types."""
 
     name: str
     term: DType
     propagate_nan: bool = True
-    is_located: bool = False
-    is_quick: bool = False
+    has_index: bool = False
+    fast_math: bool = False
     order: float | None = None  # of a PowerNorm
 
     @property
@@ -69,21 +70,25 @@ class Fold(NamedTuple):
         return F64 if self.name.endswith("Mean") and not is_float(self.term) else self.term
 
     @property
+    def stored_name(self) -> str:
+        return _STORED_NAMES.get(self.name, self.name.lower())
+
+    @property
     def header(self) -> str:
-        return "reduce/norms.h" if self.name.endswith("Norm") else "reduce/folds.h"
+        return "reduce/norms.h" if self.name.endswith("Norm") else "reduce/ops.h"
 
     def definition(self, index_type: str) -> str:
         if self.name == "PowerNorm":
             return template(self.name, self.term, f"0x{struct.pack('>d', self.order).hex()}ull")
         if self.name == "Mean":
-            return template(self.name, self.term, self.is_quick)
+            return template(self.name, self.term, self.fast_math)
         if self.name not in EXTREMES:
             return template(self.name, self.term)
-        order = template("Extreme", self.term, self.name == "Largest", self.propagate_nan)
-        return template("Located", order, index_type) if self.is_located else order
+        order = template("MinMax", self.term, self.name == "Max", self.propagate_nan)
+        return template("ArgMinMax", order, index_type) if self.has_index else order
 
     def state_bytes(self, index_type: str) -> int:
-        if self.is_located:
+        if self.has_index:
             return 2 * max(self.term.itemsize, 4 if index_type == "u32" else 8)
         return self.term.itemsize * _STATE_TERMS.get(self.name, 1)
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.ops.reduce.operators import Fold
+from ckcupy.ops.reduce.operators import ReduceOp
 from ckcupy.ops.reduce.results import Results
 from ckcupy.ops.strided import Operand
 from ckcupy.runtime.tensors import Shape, Tensor, spelled
@@ -16,7 +16,7 @@ class ReduceProblem:
     axes: tuple[int, ...]  # that are reduced
     inputs: tuple[Operand, ...]  # the term's arguments, of that shape
     term: TypedFormula
-    fold: Fold
+    reduce_op: ReduceOp
     divisor: float  # of a mean or a variance
     results: Results  # of that shape too, with no stride along the reduced axes
     is_linear: bool  # so that the results of parts add up to the result of the whole
@@ -37,7 +37,7 @@ class ReduceProblem:
 
     @property
     def summary(self) -> str:
-        return f"{self.reads[0].dtype} reduce {self.fold.name.lower()} {spelled(self.shape)} over {list(self.axes)}"
+        return f"{self.reads[0].dtype} reduce {self.reduce_op.stored_name} {spelled(self.shape)} over {list(self.axes)}"
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:

@@ -1,4 +1,4 @@
-"""The outputs of a reduction or a pooling. kernels/reduce/results.h is the other side of this file."""
+"""The outputs of a reduction or a pooling. kernels/reduce/epilogue.h is the other side of this file."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,11 +28,13 @@ class Results(NamedTuple):
         values, indices = (x and change(x) for x in (self.values, self.indices))
         return Results(values, indices, self.epilogue.map(change))
 
-    def part(self, run: Axis, axes: Sequence[Axis], fold: str = "Fold") -> tuple[str, Fields]:
+    def part(self, vector: Axis, axes: Sequence[Axis], reduce_op: str = "ReduceOp") -> tuple[str, Fields]:
         """The type `Results`, of a fold and `Formula`, and its parameters. An axis's last strides are for these."""
-        accesses = [Access.of(x, i, run, axes) if x else None for i, x in enumerate(self.tensors, -len(self.tensors))]
+        accesses = [
+            Access.of(x, i, vector, axes) if x else None for i, x in enumerate(self.tensors, -len(self.tensors))
+        ]
         value, *operand_types = self.epilogue.formula.inputs
         roles = [(0, value), (0, I64), *enumerate(operand_types)]
-        streams = [x.stream(*role) if x else "Unwanted" for x, role in zip(accesses, roles, strict=True)]
+        accessors = [x.accessor(*role) if x else "Unwanted" for x, role in zip(accesses, roles, strict=True)]
         fields = tuple(x.fields() if x else (0,) * (2 + len(axes)) for x in (*accesses, None))
-        return template("Results", fold, "Formula", len(axes), *streams), fields
+        return template("Epilogue", reduce_op, "Formula", len(axes), *accessors), fields

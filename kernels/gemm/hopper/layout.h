@@ -27,9 +27,9 @@ constexpr int TILE_PIECES = TILE_SLABS * (TILE_N / PIECE_COLUMNS), ROUND = TEAMS
 static_assert(2 <= SLOTS && SLOTS <= ROUND, "a slot is freed by the next piece's store, and within a round");
 
 struct PieceBarriers {
-  Barrier barriers[ROUND];
+  Mbarrier barriers[ROUND];
 
-  CK_DEVICE Barrier& of(u32 piece) { return barriers[piece % ROUND]; }
+  CK_DEVICE Mbarrier& of(u32 piece) { return barriers[piece % ROUND]; }
   CK_DEVICE void wait(u32 piece) { of(piece).wait(piece / ROUND); }
 };
 
@@ -40,22 +40,22 @@ struct Shared {
   char slots[SLOTS][PIECE_BYTES];
   char vectors[2][VECTOR_BYTES];  // the row and column operands of two tiles
 
-  Barrier stage_full[STAGES], stage_empty[STAGES];
-  Barrier vectors_full[2], vectors_empty[2];
+  Mbarrier stage_full[STAGES], stage_empty[STAGES];
+  Mbarrier vectors_full[2], vectors_empty[2];
   PieceBarriers filled, finished, drained;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
 // A place in the ring of stages.
-struct StageCursor {
-  u32 stage = 0, lap = 0;
+struct PipelineState {
+  u32 stage = 0, phase = 0;
 
   CK_DEVICE void advance() {
-    if (++stage == STAGES) stage = 0, ++lap;
+    if (++stage == STAGES) stage = 0, ++phase;
   }
 
   CK_DEVICE void skip(u32 steps) {
-    lap += (stage + steps) / STAGES;
+    phase += (stage + steps) / STAGES;
     stage = (stage + steps) % STAGES;
   }
 };

@@ -4,7 +4,7 @@
 
 namespace ck {
 
-using Sums = Array<Sum, TILE_N / 2>[OWN_SLABS];
+using Accumulators = Array<Acc, TILE_N / 2>[OWN_SLABS];
 
 // A thread's share of a piece is pairs of neighbours: in two rows, 8 apart, at every eighth column.
 constexpr int PAIRS = PIECE_COLUMNS / 4;
@@ -40,7 +40,7 @@ CK_DEVICE Share<T> read_slot(const char* slot) {
   if constexpr (sizeof(T) == 2) {
     Array<Bits<16>, PAIRS / 4> quads;
     CK_UNROLL
-    for (int quad = 0; quad < PAIRS / 4; ++quad) quads[quad] = load_matrices<false>(slot + matrix_line(quad));
+    for (int quad = 0; quad < PAIRS / 4; ++quad) quads[quad] = ldmatrix<false>(slot + matrix_line(quad));
     return bit_cast<Share<T>>(quads);
   } else {
     return gather<T>([&](int pair) { return load_shared<Pair<T>>(slot + pair_offset(pair)); });
@@ -52,7 +52,7 @@ CK_DEVICE void write_slot(char* slot, const Share<T>& share) {
   if constexpr (sizeof(T) == 2) {
     const auto quads = bit_cast<Array<Bits<16>, PAIRS / 4>>(share);
     CK_UNROLL
-    for (int quad = 0; quad < PAIRS / 4; ++quad) store_matrices(slot + matrix_line(quad), quads[quad]);
+    for (int quad = 0; quad < PAIRS / 4; ++quad) stmatrix(slot + matrix_line(quad), quads[quad]);
   } else {
     const auto pairs = bit_cast<Array<Pair<T>, PAIRS>>(share);
     CK_UNROLL
@@ -60,19 +60,19 @@ CK_DEVICE void write_slot(char* slot, const Share<T>& share) {
   }
 }
 
-// For results that the copy engine cannot address, each wave stores its own rows of the slot: STORE_RUN elements
+// For results that the copy engine cannot address, each wave stores its own rows of the slot: STORE_VEC elements
 // in each lane. Lanes run along the rows, or if STORE_DOWN down the columns.
 CK_DEVICE void copy_out(const EpilogueParams<Operands>& params, const char* slot, Position corner) {
-  constexpr int RUN = STORE_RUN, ROW_RUNS = PIECE_COLUMNS / RUN;
+  constexpr int VEC = STORE_VEC, ROW_RUNS = PIECE_COLUMNS / VEC;
   sync_wave();
 #pragma unroll 4
   for (u32 run = lane_index(); run < WAVE_ROWS * ROW_RUNS; run += LANES) {
     const u32 row = first_wave_row() + (STORE_DOWN ? run % WAVE_ROWS : run / ROW_RUNS);
-    const u32 column = (STORE_DOWN ? run / WAVE_ROWS : run % ROW_RUNS) * RUN;
+    const u32 column = (STORE_DOWN ? run / WAVE_ROWS : run % ROW_RUNS) * VEC;
     const Position at = {corner.batch, u32(corner.row) + row, u32(corner.column) + column};
     if (u32(at.row) < u32(params.extent.rows) && u32(at.column) < u32(params.extent.columns)) {
       store_global(params.result().at<Result>(params.extent, at),
-                   load_shared<Array<Result, RUN>>(slot + slot_offset(row, column)));
+                   load_shared<Array<Result, VEC>>(slot + slot_offset(row, column)));
     }
   }
 }
@@ -104,13 +104,11 @@ CK_DEVICE Share<typename Op::Value> read_operand(const EpilogueParams<Operands>&
     const u32 last_row = params.extent.rows - 1, last_column = params.extent.columns - 1;
     return gather<Value>([&](int pair) {
       const u32 row = u32(corner.row) + pair_row(pair), column = u32(corner.column) + pair_column(pair);
-      const Stored* const line = view.at<Stored>(params.extent, {corner.batch, lesser(row, last_row), 0});
+      const Stored* const line = view.at<Stored>(params.extent, {corner.batch, min(row, last_row), 0});
       if constexpr (Op::ROUTE == Route::PAIRS) {
-        return convert_all<Value>(load_global<Pair<Stored>>(line + lesser(column, last_column - 1)));
+        return convert_all<Value>(load_global<Pair<Stored>>(line + min(column, last_column - 1)));
       } else {
-        const auto read = [&](u32 at) {
-          return load_global<Stored>(line + lesser(at, last_column) * view.column_stride);
-        };
+        const auto read = [&](u32 at) { return load_global<Stored>(line + min(at, last_column) * view.column_stride); };
         return convert_all<Value>(Pair<Stored>{read(column), read(column + 1)});
       }
     });
@@ -118,27 +116,28 @@ CK_DEVICE Share<typename Op::Value> read_operand(const EpilogueParams<Operands>&
 }
 
 template <class... Ops>
-CK_DEVICE void finish_piece(const EpilogueParams<List<Ops...>>& params, const Piece& piece, const Share<Sum>& sums) {
-  write_slot(piece.slot, apply_formula<Result>(Formula{}, sums, read_operand<Ops>(params, piece)...));
+CK_DEVICE void finish_piece(const EpilogueParams<List<Ops...>>& params, const Piece& piece, const Share<Acc>& acc) {
+  write_slot(piece.slot, apply_formula<Result>(Formula{}, acc, read_operand<Ops>(params, piece)...));
   if (!TMA_STORE) copy_out(params, piece.slot, piece.corner);
-  fence_for_copy_engine();
+  fence_proxy_async();
 }
 
 constexpr int OWN_PIECES = TILE_PIECES / MEMBERS;
 
 // Picking by comparison keeps the sums in registers, even if `own` is not known at compile time.
-CK_DEVICE Share<Sum> pick_sums(const Sums& sums, int own) {
-  Share<Sum> share;
+CK_DEVICE Share<Acc> pick_sums(const Accumulators& acc, int own) {
+  Share<Acc> share;
   CK_UNROLL
   for (int piece = 0; piece < OWN_PIECES; ++piece) {
     if (piece != own && piece > 0) continue;
     CK_UNROLL
-    for (int i = 0; i < 2 * PAIRS; ++i) share[i] = sums[piece % OWN_SLABS][piece / OWN_SLABS * 2 * PAIRS + i];
+    for (int i = 0; i < 2 * PAIRS; ++i) share[i] = acc[piece % OWN_SLABS][piece / OWN_SLABS * 2 * PAIRS + i];
   }
   return share;
 }
 
-CK_DEVICE void store_sums(const Params& params, Shared& shared, const Sums& sums, Position tile, u32 turn, u32 member) {
+CK_DEVICE void store_sums(const Params& params, Shared& shared, const Accumulators& acc, Position tile, u32 turn,
+                          u32 member) {
   const u32 first_barrier = turn % TEAMS * TILE_PIECES;
   if (HAS_VECTORS) shared.vectors_full[turn % 2].wait(turn / 2);
 #pragma unroll(UNROLL_PIECES ? OWN_PIECES : 1)
@@ -147,7 +146,7 @@ CK_DEVICE void store_sums(const Params& params, Shared& shared, const Sums& sums
     char* const slot = shared.slots[(turn * TILE_PIECES + piece) % SLOTS];
     shared.filled.barriers[first_barrier + piece].wait(turn / TEAMS);
     finish_piece(params.epilogue, {piece_corner({}, piece), piece_corner(tile, piece), slot, shared.vectors[turn % 2]},
-                 pick_sums(sums, own));
+                 pick_sums(acc, own));
     shared.finished.barriers[first_barrier + piece].arrive_for_wave();
   }
   if (HAS_VECTORS) shared.vectors_empty[turn % 2].arrive_for_wave();
@@ -155,14 +154,14 @@ CK_DEVICE void store_sums(const Params& params, Shared& shared, const Sums& sums
 
 // A part's sums go straight from the registers to the scheduler's workspace.
 template <class Schedule = Scheduler>
-CK_DEVICE void store_part(const Params& params, const Sums& sums, Position tile, u32 part, u32 member) {
+CK_DEVICE void store_part(const Params& params, const Accumulators& acc, Position tile, u32 part, u32 member) {
   if constexpr (Schedule::SPLITS) {
     const int rows = int(params.epilogue.extent.rows - tile.row);
     CK_UNROLL
     for (int i = 0; i < OWN_SLABS * TILE_N / 4; ++i) {
       const int slab = i / (TILE_N / 4), pair = i % (TILE_N / 4);
       const int row = (slab * MEMBERS + member) * SLAB_ROWS + pair_row(pair);
-      const Pair<Sum> two = {sums[slab][2 * pair], sums[slab][2 * pair + 1]};
+      const Pair<Acc> two = {acc[slab][2 * pair], acc[slab][2 * pair + 1]};
       const u32 column = column_in_cluster() + pair_column(pair);
       if (row < rows) Schedule::put(params.schedule, part, row_in_cluster() + row, column, two);
     }

@@ -21,7 +21,7 @@ struct OperandMaps {
   i64 edge_row, edge_rows;
 
   CK_DEVICE void prefetch() const { whole.prefetch(), edge.prefetch(); }
-  CK_DEVICE int nearest_tile(int row) const { return lesser(row, int(edge_row)); }  // a cluster may overhang
+  CK_DEVICE int nearest_tile(int row) const { return min(row, int(edge_row)); }  // a cluster may overhang
 };
 
 // A tile is ROWS x DEPTH elements. If K_MAJOR, a line is one row. If not, the tile is a series of panels, each of DEPTH
@@ -39,7 +39,7 @@ class SwizzledTile {
   CK_DEVICE const TensorMap& map() const { return is_edge() ? maps.edge : maps.whole; }
   CK_DEVICE int bytes() const { return rows() * ROW_BYTES; }
 
-  CK_DEVICE void load(char* tile, Barrier& landed, int layer, int k) const {
+  CK_DEVICE void load(char* tile, Mbarrier& landed, int layer, int k) const {
     const int first_line = Blocks::own() * (u32(K_MAJOR ? rows() : DEPTH) / Blocks::COUNT);
     char* const to = tile + first_line * LINE_BYTES;
     if constexpr (K_MAJOR) {
@@ -82,7 +82,7 @@ struct TmaLoader {
   CK_DEVICE TmaLoader(const Params& params, Batch batch, int row)
       : tile(params.maps, row), layer(int(params.layers.offset(batch))) {}
 
-  CK_DEVICE void load(char* to, Barrier& landed, int step) const { tile.load(to, landed, layer, step * Tile::DEPTH); }
+  CK_DEVICE void load(char* to, Mbarrier& landed, int step) const { tile.load(to, landed, layer, step * Tile::DEPTH); }
 
   Tile tile;
   int layer;

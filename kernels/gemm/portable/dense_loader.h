@@ -5,7 +5,7 @@
 // has a call of its own, so the other two check no bounds. Rows past the edge repeat the last row: nobody stores
 // their sums.
 #pragma once
-#include "gemm/portable/carrier.h"
+#include "gemm/portable/tile_copy.h"
 #include "gemm/problem.h"
 
 namespace ck {
@@ -24,22 +24,22 @@ class DenseLoader {
 
   CK_DEVICE DenseLoader(const Params& params, Batch batch, i64 first_row, int first_step) : params(params) {
     next = params.data + params.batches.offset(batch) + first_row * params.row_stride + first_step * step_stride();
-    const int last_row = int(lesser<i64>(params.rows - first_row, Tile::ROWS)) - 1;
+    const int last_row = int(min<i64>(params.rows - first_row, Tile::ROWS)) - 1;
     const Offset row_stride = params.row_stride, k_stride = params.k_stride;
     CK_UNROLL
     for (int i = 0; i < Own::CHUNKS; ++i) {
-      line_offsets[i] = Tile::K_MAJOR ? lesser(own.line(i), last_row) * row_stride : own.line(i) * k_stride;
+      line_offsets[i] = Tile::K_MAJOR ? min(own.line(i), last_row) * row_stride : own.line(i) * k_stride;
     }
     CK_UNROLL
     for (int j = 0; j < Own::READS; ++j) {
-      const int along = Tile::K_MAJOR ? own.along(j) : lesser(own.along(j), last_row + 1 - READ);
+      const int along = Tile::K_MAJOR ? own.along(j) : min(own.along(j), last_row + 1 - READ);
       read_offsets[j] = along * (NEAR ? 1 : Tile::K_MAJOR ? k_stride : row_stride);
     }
   }
 
   // Loads the step that lies `ahead` steps on, which is number `step`, with zeros past the end of K.
-  CK_DEVICE void load_last(char* tile, int step, int ahead) {
-    const int depth = int(lesser<i64>(params.depth - i64(step) * Tile::DEPTH, Tile::DEPTH));
+  CK_DEVICE void load_k_residue(char* tile, int step, int ahead) {
+    const int depth = int(min<i64>(params.depth - i64(step) * Tile::DEPTH, Tile::DEPTH));
     const Stored* corner = next + ahead * step_stride();
     CK_UNROLL
     for (int j = 0; j < Own::READS; ++j) {
@@ -61,7 +61,7 @@ class DenseLoader {
     CK_UNROLL
     for (int i = 0; i < Own::CHUNKS; ++i) {
       if constexpr (Own::ASYNC) {
-        copy_async(tile + own.place(i), address(next, i, 0));
+        cp_async(tile + own.place(i), address(next, i, 0));
       } else {
         CK_UNROLL
         for (int j = 0; j < Own::READS; ++j) own.held[i][j] = load_global<Read>(address(next, i, j));
@@ -75,9 +75,9 @@ class DenseLoader {
   }
 
  private:
-  using Own = Carrier<Stored, Tile, THREADS, READ>;
+  using Own = TileCopy<Stored, Tile, THREADS, READ>;
   using Read = typename Own::Read;
-  using Offset = Either<NEAR, u32, i64>;
+  using Offset = Conditional<NEAR, u32, i64>;
 
   CK_DEVICE i64 step_stride() const { return Tile::DEPTH * (NEAR && Tile::K_MAJOR ? 1 : params.k_stride); }
 

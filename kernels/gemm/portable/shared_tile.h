@@ -36,7 +36,7 @@ struct SharedTile {
 
   static CK_DEVICE u32 unit_offset(u32 line, u32 unit) {
     constexpr u32 BANK_UNITS = 128 / UNIT, LINE_UNITS = LINE_CHUNKS * CHUNK_UNITS;
-    constexpr u32 PERIOD = lesser(LINE_UNITS, BANK_UNITS);
+    constexpr u32 PERIOD = min(LINE_UNITS, BANK_UNITS);
     return (line * LINE_UNITS + (unit ^ line / (BANK_UNITS / PERIOD) * GRAIN % PERIOD)) * UNIT;
   }
 };
@@ -51,7 +51,7 @@ struct Fragments {
 
   // `row` is the wave's first, and `k` a constant.
   CK_DEVICE void read(const char* tile, u32 row, u32 k) {
-    if constexpr (Side::IN_MATRICES && (Tile::K_MAJOR || sizeof(Element) == 2)) {
+    if constexpr (Side::USES_LDMATRIX && (Tile::K_MAJOR || sizeof(Element) == 2)) {
       read_matrices(tile, row, k);
     } else {
       read_elements(tile, row, k);
@@ -60,16 +60,16 @@ struct Fragments {
 
  private:
   CK_DEVICE void read_elements(const char* tile, u32 row, u32 k) {
-    constexpr int RUN = Tile::K_MAJOR ? Side::K_RUN : Side::ROW_RUN;
-    using Run = Bits<RUN * sizeof(Element)>;
+    constexpr int VEC = Tile::K_MAJOR ? Side::K_VEC : Side::ROW_VEC;
+    using Vec = Bits<VEC * sizeof(Element)>;
     const u32 first = Tile::offset(row + Side::row(lane_index(), 0), Side::k(lane_index(), 0));
     CK_UNROLL
     for (int fragment = 0; fragment < COUNT; ++fragment) {
-      Array<Run, Side::COUNT / RUN> runs;
+      Array<Vec, Side::COUNT / VEC> runs;
       CK_UNROLL
-      for (int i = 0; i < Side::COUNT; i += RUN) {
+      for (int i = 0; i < Side::COUNT; i += VEC) {
         const u32 further = Tile::offset(fragment * Side::ROWS + Side::row(0, i), k + Side::k(0, i));
-        runs[i / RUN] = load_shared<Run>(tile + add_swizzled(first, further));
+        runs[i / VEC] = load_shared<Vec>(tile + add_swizzled(first, further));
       }
       items[fragment] = bit_cast<Fragment>(runs);
     }
@@ -86,8 +86,7 @@ struct Fragments {
     Array<Bits<16>, COUNT / AT_ONCE> matrices;
     CK_UNROLL
     for (int i = 0; i < COUNT; i += AT_ONCE) {
-      matrices[i / AT_ONCE] =
-          load_matrices<!Tile::K_MAJOR>(tile + add_swizzled(first, Tile::offset(i * Side::ROWS, k)));
+      matrices[i / AT_ONCE] = ldmatrix<!Tile::K_MAJOR>(tile + add_swizzled(first, Tile::offset(i * Side::ROWS, k)));
     }
     items = bit_cast<Array<Fragment, COUNT>>(matrices);
   }

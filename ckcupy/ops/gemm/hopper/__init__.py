@@ -1,5 +1,5 @@
 """The persistent main loop for sm_90."""
 
-from ckcupy.ops.gemm.hopper.loop import CLUSTERS, HopperLoop
+from ckcupy.ops.gemm.hopper.mainloop import CLUSTERS, HopperMainloop
 
-__all__ = ["CLUSTERS", "HopperLoop"]
+__all__ = ["CLUSTERS", "HopperMainloop"]

@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from ckcupy.ops.gemm.hopper.epilogue import HopperEpilogue
-from ckcupy.ops.gemm.hopper.maps import LINE_BYTES
+from ckcupy.ops.gemm.hopper.tma import LINE_BYTES
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule
 from ckcupy.runtime.chips import Chip
 
 if TYPE_CHECKING:
-    from ckcupy.ops.gemm.hopper.loop import HopperLoop
+    from ckcupy.ops.gemm.hopper.mainloop import HopperMainloop
 
 L2_BYTES = 40e6  # that can be counted on
 
@@ -39,39 +39,44 @@ RELOADED_BYTE = 0.012  # more, each time that L2 hands a split tile's operand ou
 
 
 def hopper_cycles(
-    loop: "HopperLoop", epilogue: HopperEpilogue, problem: GemmProblem, schedule: Schedule, chip: Chip
+    mainloop: "HopperMainloop", epilogue: HopperEpilogue, problem: GemmProblem, schedule: Schedule, chip: Chip
 ) -> float:
-    (m, n, k), workers = loop.tile, loop.workers(problem, chip)
-    load, share = schedule.busiest(workers), k * loop.element_bytes / LINE_BYTES
+    (m, n, k), workers = mainloop.tile, mainloop.workers(problem, chip)
+    load, share = schedule.busiest(workers), k * mainloop.element_bytes / LINE_BYTES
     a, b = _lines(problem.a, min(m, problem.m), m, share), _lines(problem.b, min(n, problem.n), n, share)
-    busy_units = schedule.tiles * schedule.steps * loop.cluster / chip.units / max(load.steps, 1)
-    down, across = loop.cluster_shape
+    busy_units = schedule.tiles * schedule.steps * mainloop.cluster / chip.compute_units / max(load.steps, 1)
+    down, across = mainloop.cluster_shape
 
     multiply = m * n * share / 32 * MULTIPLY * (1 + NARROW_TILE / n + LOW_TILE / m) * (1 - IDLE_GAIN * (1 - busy_units))
     arrive = _largest(LINE * (a + b), SHARED_LINE * (a / across + b / down) * busy_units)
-    pairing = (loop.cluster > 1) * (
+    pairing = (mainloop.cluster > 1) * (
         PAIRED_PIXELS * (problem.a.row_rank > 1) + PAIRED + PAIRED_PANELS * (not problem.b.is_row_major)
     )
     steps = load.steps * _largest(multiply, arrive, LEAST_STEP) * (1 + pairing)
-    finish, part = FINISH * loop.sums * epilogue.instructions + PIECE * epilogue.pieces / loop.members, PART * m * n
+    finish, part = (
+        FINISH * mainloop.acc_dtype * epilogue.instructions + PIECE * epilogue.pieces / mainloop.members,
+        PART * m * n,
+    )
     finishing = load.tiles * finish + load.parts * part
-    computing = max(steps + (finish if load.tiles else part), (steps + finishing) / loop.teams)
+    computing = max(steps + (finish if load.tiles else part), (steps + finishing) / mainloop.teams)
 
     moved = float(problem.distinct_bytes)
-    if schedule.streams and schedule.streams.tiles > 1 and moved > L2_BYTES:
+    if schedule.stream_k and schedule.stream_k.tiles > 1 and moved > L2_BYTES:
         moved += UNSHARED * schedule.streamed_tiles * schedule.steps * (a + b) * LINE_BYTES
     loaded = schedule.streamed_tiles * schedule.steps * (a * down + b * across) * LINE_BYTES
     reloaded = max(0, loaded - moved)
-    memory = (moved * MEMORY_BYTE + reloaded * RELOADED_BYTE + problem.e.distinct_bytes * WRITTEN_BYTE) / chip.units
-    return START + PAIR_START * (loop.cluster > 1) + _largest(computing, memory)
+    memory = (
+        moved * MEMORY_BYTE + reloaded * RELOADED_BYTE + problem.e.distinct_bytes * WRITTEN_BYTE
+    ) / chip.compute_units
+    return START + PAIR_START * (mainloop.cluster > 1) + _largest(computing, memory)
 
 
-def _lines(factor: Matrix, rows: int, tile_rows: int, share: float) -> float:
+def _lines(operand: Matrix, rows: int, tile_rows: int, share: float) -> float:
     """What a step's load of a factor costs, in whole and aligned lines."""
-    lines = factor.in_memory_order
-    straddles = any(stride * factor.dtype.itemsize % LINE_BYTES for stride in lines.row_strides)
-    panels = 1 if factor.is_row_major else 64 // min(tile_rows & -tile_rows, 64)
-    extra = STRADDLING * straddles + NARROW_PANEL * (panels / share - 1) + GATHERED * (factor.row_rank > 1)
+    lines = operand.in_memory_order
+    straddles = any(stride * operand.dtype.itemsize % LINE_BYTES for stride in lines.row_strides)
+    panels = 1 if operand.is_row_major else 64 // min(tile_rows & -tile_rows, 64)
+    extra = STRADDLING * straddles + NARROW_PANEL * (panels / share - 1) + GATHERED * (operand.row_rank > 1)
     return rows * share * (1 + extra)
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from ckcupy.ops.gemm.hopper.maps import LINE_BYTES, map_objection, mapped
-from ckcupy.ops.gemm.loop import Route, epilogue_definitions
+from ckcupy.ops.gemm.hopper.tma import LINE_BYTES, mapped, tma_unsupported_reason
+from ckcupy.ops.gemm.mainloop import Route, epilogue_definitions
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Tile
@@ -20,11 +20,11 @@ class HopperEpilogue:
         self._problem, self._tile = problem, tile
         e, size = problem.e, problem.e.dtype.itemsize
         # The copy engine stores whole 16-byte chunks, and would write past a row that ends inside one.
-        self._run = math.gcd(e.aligned_run(WIDEST_ACCESS // size), e.columns)
-        self.stored = e if self._run * size == WIDEST_ACCESS and not map_objection(e) else None
+        self._vector_length = math.gcd(e.vector_width(WIDEST_ACCESS // size), e.columns)
+        self.stored = e if self._vector_length * size == WIDEST_ACCESS and not tma_unsupported_reason(e) else None
         self.staged: Matrix | None = None
         self._vector_bytes = 0
-        operands = zip(problem.formula_operands, problem.formula.inputs[1:], strict=True)
+        operands = zip(problem.epilogue_inputs, problem.formula.inputs[1:], strict=True)
         self.routes = [self._route(operand, value.itemsize) for operand, value in operands]
         self.is_unrolled = problem.formula.cost + 2 * len(self.routes) <= MAX_UNROLLED_COST
 
@@ -43,7 +43,7 @@ class HopperEpilogue:
     def instructions(self) -> float:
         """For each element, roughly, beyond those of a plain product."""
         direct = sum({"PAIRS": 4, "ELEMENTS": 12}.get(route.name, 1) for route in self.routes)
-        return self._problem.formula.cost + direct + (0 if self.stored else 16 / self._run)
+        return self._problem.formula.cost + direct + (0 if self.stored else 16 / self._vector_length)
 
     def definitions(self) -> dict[str, Definition]:
         return {
@@ -54,7 +54,7 @@ class HopperEpilogue:
             "HAS_VECTORS": self._vector_bytes > 0,
             "HAS_STAGED": self.staged is not None,
             "TMA_STORE": self.stored is not None,
-            "STORE_RUN": self._run,
+            "STORE_VEC": self._vector_length,
             "STORE_DOWN": not self._problem.e.is_row_major,
             "UNROLL_PIECES": self.is_unrolled,
         }
@@ -71,7 +71,11 @@ class HopperEpilogue:
             route = Route("ROW" if is_row else "COLUMN", self._vector_bytes)
             self._vector_bytes += value_bytes * round_up(self._tile.n if is_row else self._tile.m, LANES)
             return route
-        if not self.staged and operand.dtype.itemsize == self._problem.e.dtype.itemsize and not map_objection(operand):
+        if (
+            not self.staged
+            and operand.dtype.itemsize == self._problem.e.dtype.itemsize
+            and not tma_unsupported_reason(operand)
+        ):
             self.staged = operand
             return Route("STAGED")
         return Route("PAIRS" if operand.has_aligned_rows(2) and operand.columns % 2 == 0 else "ELEMENTS")

@@ -1,8 +1,8 @@
-"""AMD's matrix instructions: MFMA on CDNA's 64 lanes, and WMMA on RDNA's 32. All give 16 x 16 sums."""
+"""AMD's matrix instructions: MFMA on CDNA's 64 lanes, and WMMA on RDNA's 32. All give 16 x 16 acc."""
 
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.instructions.record import Instruction, Side, Swizzle
+from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, DType
 
 _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
@@ -15,47 +15,47 @@ class Builtin(Instruction):
     def swizzle(self, *, k_major: bool) -> Swizzle:
         """LDS serves 128 bytes at once: those of 16 lanes that read 8 each, or of 32 that read fewer."""
         if k_major:
-            return Swizzle(unit=max(8, self.a.k_run * self.element.itemsize))
-        return Swizzle(grain=4 if self.element == F32 else 1)
+            return Swizzle(unit=max(8, self.a.k_vector * self.ab_dtype.itemsize))
+        return Swizzle(grain=4 if self.ab_dtype == F32 else 1)
 
     def body(self) -> str:
-        sums = "bit_cast<NativeVector<Sum, SUM_COUNT>>(sums)"
+        acc_dtype = "bit_cast<NativeVector<Acc, ACC_COUNT>>(acc)"
         a, b = (f"bit_cast<{self._operand_type()}>({operand})" for operand in "ab")
         if self.name.startswith("mfma"):
-            arguments = f"{a}, {b}, {sums}, 0, 0, 0"
+            arguments = f"{a}, {b}, {acc_dtype}, 0, 0, 0"
         else:  # integers come with their signedness, and do not saturate
-            arguments = f"true, {a}, true, {b}, {sums}, false" if self.element == I8 else f"{a}, {b}, {sums}"
+            arguments = f"true, {a}, true, {b}, {acc_dtype}, false" if self.ab_dtype == I8 else f"{a}, {b}, {acc_dtype}"
         call = f"__builtin_amdgcn_{self.name}({arguments})"
-        return f"sums = bit_cast<Sums>({call if self.lanes == 64 else f'settled({call})'});"
+        return f"acc = bit_cast<Accumulators>({call if self.lanes == 64 else f'kept_in_register({call})'});"
 
     def _operand_type(self) -> str:
         count = self.a.elements
-        if self.element == I8:
+        if self.ab_dtype == I8:
             return f"i{8 * count}" if self.name.startswith("mfma") else f"NativeVector<i32, {count // 4}>"
-        return _PASSED_AS[self.element] if count == 1 else f"NativeVector<{_PASSED_AS[self.element]}, {count}>"
+        return _PASSED_AS[self.ab_dtype] if count == 1 else f"NativeVector<{_PASSED_AS[self.ab_dtype]}, {count}>"
 
 
-def _mfma(name: str, element: DType, k: int, cycles: int) -> Builtin:
+def _mfma(name: str, ab_dtype: DType, k: int, cycles: int) -> Builtin:
     held = k // 4
-    side = Side(held, row="lane % 16", k=f"lane // 16 * {held} + i", k_run=held)
-    sum_row = "lane // 16 + i * 4" if element == F64 else "lane // 16 * 4 + i"
-    return Builtin(element, 16, 16, k, 64, side, side, sum_row, "lane % 16", 4 * 256 * k // cycles, f"mfma_{name}")
+    side = FragmentLayout(held, row="lane % 16", k=f"lane // 16 * {held} + i", k_vector=held)
+    acc_row = "lane // 16 + i * 4" if ab_dtype == F64 else "lane // 16 * 4 + i"
+    return Builtin(ab_dtype, 16, 16, k, 64, side, side, acc_row, "lane % 16", 4 * 256 * k // cycles, f"mfma_{name}")
 
 
-def _wmma(name: str, element: DType, side: Side, sum_row: str, cycles: int) -> Builtin:
-    return Builtin(element, 16, 16, 16, 32, side, side, sum_row, "lane % 16", 4 * 4096 // cycles, f"wmma_{name}")
+def _wmma(name: str, ab_dtype: DType, side: FragmentLayout, acc_row: str, cycles: int) -> Builtin:
+    return Builtin(ab_dtype, 16, 16, 16, 32, side, side, acc_row, "lane % 16", 4 * 4096 // cycles, f"wmma_{name}")
 
 
-def _rdna3(name: str, element: DType) -> Builtin:
+def _rdna3(name: str, ab_dtype: DType) -> Builtin:
     """Both halves of a wave hold the whole of A and B."""
-    side = Side(16, row="lane % 16", k="i", k_run=16 // element.itemsize)
-    return _wmma(f"{name}_w32", element, side, "i * 2 + lane // 16", 32)
+    side = FragmentLayout(16, row="lane % 16", k="i", k_vector=16 // ab_dtype.itemsize)
+    return _wmma(f"{name}_w32", ab_dtype, side, "i * 2 + lane // 16", 32)
 
 
-def _rdna4(name: str, element: DType) -> Builtin:
-    run = 8 // element.itemsize
-    side = Side(8, row="lane % 16", k=f"lane // 16 * {run} + i % {run} + i // {run} * 8", k_run=run)
-    return _wmma(f"{name}_w32_gfx12", element, side, "lane // 16 * 8 + i", 8 * element.itemsize)
+def _rdna4(name: str, ab_dtype: DType) -> Builtin:
+    run = 8 // ab_dtype.itemsize
+    side = FragmentLayout(8, row="lane % 16", k=f"lane // 16 * {run} + i % {run} + i // {run} * 8", k_vector=run)
+    return _wmma(f"{name}_w32_gfx12", ab_dtype, side, "lane // 16 * 8 + i", 8 * ab_dtype.itemsize)
 
 
 def _cdna2(cycles: int) -> tuple[Builtin, ...]:

@@ -1,5 +1,5 @@
 """The main loop that runs on every chip."""
 
-from ckcupy.ops.gemm.portable.loop import PortableLoop
+from ckcupy.ops.gemm.portable.mainloop import PortableMainloop
 
-__all__ = ["PortableLoop"]
+__all__ = ["PortableMainloop"]

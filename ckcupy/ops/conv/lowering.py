@@ -1,0 +1,127 @@
+"""Reads a convolution's arguments, by PyTorch's rules."""
+
+from collections.abc import Sized
+from typing import Any, NamedTuple
+
+from ckcupy.epilogues.formula import BuiltIn, bind
+from ckcupy.ops.call import Call, CallSpec
+from ckcupy.ops.checks import integers
+from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.formulas import Accumulator, Epilogue, chained
+from ckcupy.ops.gemm.problem import accumulator_dtype
+from ckcupy.ops.reduce.results import Results
+from ckcupy.ops.windows import IMAGE_RANK, Window, image_axes, in_batch, require_channel_axis
+from ckcupy.runtime.dtypes import promote
+from ckcupy.runtime.target import Array
+from ckcupy.runtime.tensors import Shape, Tensor
+
+FILTER_AXES = {"NHWC": "(K, R, S, C/groups)", "NCHW": "(K, C/groups, R, S)"}
+
+
+class Convolution(NamedTuple):
+    """A call's options. One with an `input_shape` goes backward."""
+
+    window: Window  # whose taps are not yet known
+    groups: int
+    layout: str
+    dtype: Any
+    input_shape: Shape | None
+
+
+@BuiltIn
+def _accumulated(result: Any, out: Any) -> Any:
+    return result + out
+
+
+def make_conv_call(
+    lower: Any,
+    images: Array,
+    w: Array,
+    out: Array,
+    input_shape: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    accumulate: bool = False,
+    dtype: Any = None,
+    epilogue: Any = None,
+) -> Call:
+    if accumulate and out is None:
+        raise ValueError("accumulate is True, but there is no out to add to; pass out=")
+    shape = None if input_shape is None else read_input_shape(input_shape)
+    window = Window.of(1, stride, dilation, padding)
+    options = Convolution(window, integers("groups", [groups], 1)[0], layout, dtype, shape)
+    formulas = bind(epilogue), _accumulated(out) if accumulate else None
+    return Call(lower, ("dy" if shape else "x", "w"), (images, w), formulas, () if out is None else (out,), (options,))
+
+
+def read_input_shape(shape: Any) -> Shape:
+    return integers("input_shape", shape, IMAGE_RANK if isinstance(shape, Sized) and len(shape) == IMAGE_RANK else 4)
+
+
+def lower_conv(spec: CallSpec, options: Convolution) -> tuple[ConvProblem, Tensor]:
+    """The problem, and its result in the layout that the user sees."""
+    (given, w), (formula, accumulation), groups = spec.inputs, spec.formulas, options.groups
+    order = image_axes(given, options.layout)
+    if w.ndim != 4 or 0 in w.permuted(order).shape[1:3]:
+        raise ValueError(f"w has shape {w.shape}, but it must be {FILTER_AXES[options.layout]}, with at least one tap")
+    require_channel_axis(formula.operands if formula else (), options.layout)
+    input_shape, filters = options.input_shape or given.shape, w.permuted(order)
+    count, height, width, channels = ((1, *input_shape)[-4:][axis] for axis in order)
+    _check_channels("input_shape" if options.input_shape else "x", input_shape, channels, w, filters.shape, options)
+
+    window = options.window._replace(taps=(filters.shape[1], filters.shape[2]))
+    window_dims = window.dim(0, height), window.dim(1, width)
+    lengths = dict(zip("NHWC", (count, window_dims[0].outputs, window_dims[1].outputs, filters.shape[0]), strict=True))
+    output_shape = tuple(lengths[letter] for letter in options.layout[-len(input_shape) :])
+    if options.input_shape and output_shape != given.shape:
+        raise ValueError(
+            f"input_shape is {input_shape}, which this convolution turns into {output_shape}, but dy is {given.shape}; "
+            "give the forward call's input shape and options"
+        )
+
+    taps = filters.split(0, groups, filters.shape[0] // groups).permuted(
+        (0, 2, 3, 4, 1) if options.input_shape else (0, 2, 3, 1, 4)
+    )
+    ab_dtype = promote(given.dtype, w.dtype)
+    result = spec.output(options.input_shape or output_shape, spec.result_type(options.dtype, ab_dtype))
+    k = taps.shape[1] * taps.shape[2] * taps.shape[4]
+    acc_dtype = accumulator_dtype(spec.inputs, ab_dtype, result, k, has_formula=formula is not None)
+    accumulator = Accumulator(acc_dtype, is_product=True)
+    finish = Epilogue.of(formula, accumulator, result, is_type_given=options.dtype is not None or bool(spec.outs))
+    if accumulation:
+        wraps = result.dtype.kind in "iu" and not formula  # as a plain result does
+        whole = chained(formula, accumulation, (lambda total: total.astype(result.dtype)) if wraps else None)
+        finish = Epilogue.of(whole, accumulator, result, is_type_given=True)
+
+    def in_groups(x: Tensor) -> Tensor:
+        x = in_batch(x).permuted(order)
+        return x.split(3, groups, x.shape[3] // groups).permuted((3, 0, 1, 2, 4))
+
+    results = Results(result, None, finish).map(in_groups)
+    is_backward, accumulates = options.input_shape is not None, accumulation is not None
+    return ConvProblem(
+        in_groups(given), taps, window_dims, is_backward, ab_dtype, acc_dtype, results, accumulates
+    ), result
+
+
+def _check_channels(name: str, shape: Shape, channels: int, w: Tensor, filters: Shape, options: Convolution) -> None:
+    groups, layout = options.groups, options.layout
+    if min(shape) < 0:
+        raise ValueError(f"{name} is {shape}; no length may be negative")
+    if groups < 1 or channels % groups or filters[0] % groups:
+        raise ValueError(
+            f"groups is {groups}, but it must divide both the {channels} channels and the {filters[0]} filters"
+        )
+    if filters[3] * groups != channels:
+        other_channels, order = (w.shape[1], (0, 2, 3, 1)) if layout == "NHWC" else (w.shape[3], (0, 3, 1, 2))
+        hint = f"; it seems to be in the other layout, so pass w.transpose{order}" * (
+            other_channels * groups == channels
+        )
+        raise ValueError(
+            f"{name} is {shape}, with {channels} channels, so with groups={groups} each filter needs "
+            f"{channels // groups}; but w is {w.shape}, which in {layout} is read as {FILTER_AXES[layout]}{hint}"
+        )

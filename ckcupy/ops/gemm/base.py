@@ -1,0 +1,100 @@
+"""What all operations that run on the GEMM main loops share: a tuning, and the course that follows from it."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from ckcupy.ops import names
+from ckcupy.ops.base import DeviceOperation, P
+from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop
+from ckcupy.ops.gemm.instances import data_parallel_instances
+from ckcupy.ops.gemm.mainloop import Mainloop
+from ckcupy.ops.gemm.planner import GemmPlan, plan_gemm
+from ckcupy.ops.gemm.portable import PortableMainloop
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.schedule import SplitKConfig, Tile
+from ckcupy.runtime.chips import Chip
+
+METHODS = "pingpong", "cooperative", "mma", "fma", "direct"
+MAX_STAGES = 16
+
+Self = TypeVar("Self", bound="GemmOperation[Any]")
+
+
+class GemmOperation(DeviceOperation[P]):
+    """If no part of the main loop's tuning is given, the cost model picks one of the built-in loops."""
+
+    name_format: ClassVar[names.NameFormat] = {
+        "method": METHODS,
+        "tile": "",
+        "stages": "stages",
+        "cluster": "cluster",
+        "waves": "waves",
+        "swizzle": "swizzle",
+        "k_batch": "kbatch",
+    }
+
+    def __init__(
+        self,
+        *,
+        tile: Sequence[int] | None = None,
+        stages: int | None = None,
+        method: str | None = None,
+        waves: Sequence[int] | None = None,
+        cluster: int | None = None,
+        swizzle: int | None = None,
+        k_batch: int | None = None,
+    ) -> None:
+        self.swizzle, self.k_batch = optional_count("swizzle", swizzle), optional_count("k_batch", k_batch)
+        self.split_k = None if self.k_batch is None else SplitKConfig(self.k_batch)
+        given = {"tile": tile, "stages": stages, "waves": waves, "cluster": cluster}
+        has_mainloop = any(value is not None for value in given.values())
+        self.method = one_of("method", method or "mma", METHODS) if method or has_mainloop else None
+        self.tile = self.stages = self.waves = self.cluster = None
+        self.mainloop: Mainloop | None = None
+        if self.method == "direct":
+            self._refuse(**given, swizzle=swizzle, k_batch=k_batch)
+        elif self.method:
+            is_portable = self.method in ("mma", "fma")
+            self.tile = Tile(*integers("tile", tile or (128, 128, 32 if is_portable else 64), 3))
+            self.stages = one_of("stages", stages or (2 if is_portable else 4), range(2, MAX_STAGES + 1))
+            if is_portable:
+                self._refuse(cluster=cluster)
+                self.waves = positive_pair("waves", waves or (2, 2))
+                self.mainloop = PortableMainloop(self.tile, self.stages, self.waves, self.method == "mma")
+            else:
+                self._refuse(waves=waves)
+                self.cluster = one_of("cluster", 1 if cluster is None else cluster, CLUSTERS)
+                self.mainloop = HopperMainloop(self.tile, self.stages, self.cluster, 2 if method == "pingpong" else 1)
+
+    @classmethod
+    @functools.cache
+    def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]:
+        return cls._built(data_parallel_instances(chip), chip)
+
+    @classmethod
+    def _built(cls: type[Self], tunings: Iterable[str], chip: Chip) -> Sequence[Self]:
+        instances = (cls.named(f"{cls.__name__}_{tuning}", chip) for tuning in tunings)
+        return tuple(instance for instance in instances if not instance.mainloop or instance.mainloop.runs_on(chip))
+
+    def plan_tiled(self, problem: GemmProblem, chip: Chip, split_k: SplitKConfig | None) -> GemmPlan:
+        """On its own main loop, or if it has none, on the best."""
+        mainloops = (
+            [self.mainloop]
+            if self.mainloop
+            else dict.fromkeys(op.mainloop for op in self.instances_for(chip) if op.mainloop)
+        )
+        gemm_plans = (plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops)
+        return min(gemm_plans, key=lambda gemm_plan: gemm_plan.sort_key)
+
+    def _refuse(self, **unwanted: Any) -> None:
+        for name, value in unwanted.items():
+            if value is not None:
+                raise ValueError(f"method {self.method!r} takes no {name}; leave it out")
+
+
+def optional_count(name: str, value: int | None, least: int = 1) -> int | None:
+    if value is not None and integers(name, [value], 1)[0] < least:
+        raise ValueError(f"{name} is {value}; it must be {least} or more")
+    return None if value is None else int(value)

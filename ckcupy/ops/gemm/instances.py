@@ -1,0 +1,61 @@
+"""The built-in tunings, by their names. A chip gets those of its maker's that it can run."""
+
+from ckcupy.runtime.chips import Chip
+
+_HOPPER = """
+    pingpong_128x192x64_stages4_cluster2  pingpong_128x192x64_stages4_cluster1  pingpong_192x128x64_stages4_cluster2
+    pingpong_192x128x64_stages4_cluster1  pingpong_128x128x64_stages6_cluster2  pingpong_128x128x64_stages6_cluster1
+    pingpong_256x64x64_stages5_cluster1  pingpong_128x64x64_stages8_cluster1  pingpong_64x256x64_stages5_cluster1
+    pingpong_64x192x64_stages6_cluster1  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1
+    cooperative_128x256x64_stages4_cluster2  cooperative_128x256x64_stages4_cluster1
+    cooperative_256x128x64_stages4_cluster1  pingpong_192x96x64_stages5_cluster1
+    cooperative_128x128x64_stages6_cluster1  pingpong_128x192x128_stages4_cluster2
+    pingpong_128x128x128_stages6_cluster1  pingpong_64x64x128_stages13_cluster1
+"""
+_HOPPER_SPLIT = """
+    cooperative_128x128x64_stages6_cluster2  cooperative_128x128x64_stages6_cluster1
+    cooperative_128x64x64_stages8_cluster4  cooperative_128x64x64_stages8_cluster1
+    pingpong_64x128x64_stages8_cluster2  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1
+    pingpong_128x128x128_stages6_cluster1
+"""
+_HOPPER_CONV = """
+    pingpong_256x64x32_stages8_cluster2  pingpong_128x32x64_stages10_cluster1
+"""
+_NVIDIA = """
+    mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
+    mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
+"""
+_NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
+_CDNA3 = "mma_256x256x32_stages2_waves2x4"  # it spills with ROCm 5.0's compiler, and in float32 on gfx950
+_CDNA = """
+    mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
+    mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2  fma_128x64x16_stages2_waves2x2
+"""
+_CDNA_SPLIT = "mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2"
+_RDNA = """
+    mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
+"""
+_RDNA_SPLIT = "mma_128x128x32_stages2_waves2x4"
+_ANY_CHIP = """
+    mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_32x32x32_stages2_waves1x1
+    mma_16x16x32_stages2_waves1x1  fma_64x64x16_stages2_waves2x2  fma_16x16x16_stages2_waves1x1
+    fma_32x32x32_stages2_waves2x2
+"""
+_ANY_CHIP_SPLIT = """
+    mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
+    fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
+"""
+
+
+def data_parallel_instances(chip: Chip) -> list[str]:
+    own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
+    return f"{_CDNA3 * (chip.name == 'gfx942')} {own} direct {_ANY_CHIP}".split()
+
+
+def stream_k_instances(chip: Chip) -> list[str]:
+    own = f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}" if not chip.is_amd else _CDNA_SPLIT if chip.lanes == 64 else _RDNA_SPLIT
+    return f"{own} {_ANY_CHIP_SPLIT}".split()
+
+
+def conv_instances(chip: Chip) -> list[str]:
+    return _HOPPER_CONV.split() + data_parallel_instances(chip)

@@ -1,0 +1,144 @@
+"""DeviceSoftmax and DeviceNormalization, and how they lay rows over threads."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+from ckcupy.ops.base import Argument, DeviceOperation
+from ckcupy.ops.checks import one_of
+from ckcupy.ops.norm.launches import BOTH, FIRST, ONLY, SECOND, norm_launch, vectorized_dims
+from ckcupy.ops.norm.problem import DEFAULT_EPS, SOFTMAXES, NormProblem, lower_norm, make_norm_call
+from ckcupy.ops.reduce.thread_map import MEMORY_BYTE, ROUND_TRIP, ThreadMap
+from ckcupy.ops.strided import MAX_GRID_THREADS
+from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.target import Array
+from ckcupy.runtime.tensors import ceil_div, power_of_two_above
+
+METHODS = "block", "cluster", "two_pass"
+MAX_CLUSTER = 8
+MAX_HELD_VECTORS = 32
+SECTOR_BYTES, NARROWEST = 32, 64
+BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
+
+Self = TypeVar("Self", bound="_Norm")
+
+
+class _Norm(DeviceOperation[NormProblem]):
+    problem_type = NormProblem
+    name_format: ClassVar = {"method": METHODS, "threads": "threads", "held": "held", "trips": "trips"}
+    ops: ClassVar[Sequence[str]]
+
+    def __init__(self, *, method: str = "two_pass", threads: int = 256, held: int = 32, trips: int = 1) -> None:
+        self.method = one_of("method", method, METHODS)
+        self.threads = one_of("threads", threads, (64, 128, 256, 512, 1024))
+        self.held = one_of("held", held, (8, 16, 32, 64))
+        self.trips = one_of("trips", trips, (1,) if method == "two_pass" else range(1, 65))
+
+    @classmethod
+    @functools.cache
+    def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]:
+        blocks = [(128, 1), (256, 1), (512, 1), (512, 2), (1024, 2)]
+        clusters = [(256, 2), (256, 4), (512, 4)] * _has_clusters(chip)
+        teams = ("block", blocks), ("cluster", clusters)
+        return *(cls(method=team, threads=n, trips=trips) for team, sizes in teams for n, trips in sizes), cls()
+
+    def unsupported_reason(self, problem: NormProblem, chip: Chip) -> str | None:
+        if problem.op not in self.ops:
+            return f"it computes {' and '.join(self.ops)}, not {problem.op}"
+        thread_map = self._thread_map(problem, chip)
+        if 2 * self.threads * thread_map.dims.vector_state_bytes > chip.shared_bytes:
+            return f"{chip.name} has too little shared memory for its threads' statistics"
+        if self.method == "cluster":
+            if not _has_clusters(chip):
+                return f"it needs a real sm_90 or later, not {'the emulator' if chip.emulated else chip.name}"
+            if not thread_map.dims.is_rowwise or thread_map.splits == 1:
+                return "it is for contiguous rows that one block cannot hold"
+            if thread_map.tiles * thread_map.splits * self.threads > MAX_GRID_THREADS:
+                return "a cluster takes one row, and there are more rows than a launch has clusters"
+        most = {"block": 1, "cluster": MAX_CLUSTER}.get(self.method, MAX_SPLITS)
+        return (
+            f"a row is too long for the registers of {most * self.threads} threads"
+            if thread_map.splits > most
+            else None
+        )
+
+    def estimate(self, problem: NormProblem, chip: Chip) -> float:
+        """Larger teams idle for longer while they merge, and narrow columns waste part of each line."""
+        thread_map = self._thread_map(problem, chip)
+        dims, passes = thread_map.dims, 2 if self.method == "two_pass" else 1
+        width = dims.vector_bytes * (thread_map.reduced_threads if dims.is_rowwise else thread_map.kept_threads)
+        waste = 1 if dims.is_rowwise or thread_map.tiles == 1 else max(1, (LINE_BYTES / width) ** 0.7)
+        idling = 1 + self.threads * self.held / 2**18 + (self.method == "cluster") * 0.08 + (self.trips - 1) * 0.04
+        moved = (1 + passes) * problem.work * dims.unvectorized.primary_input.dtype.itemsize * waste
+        return passes * 2 * ROUND_TRIP + moved * idling / chip.compute_units * MEMORY_BYTE
+
+    def launches(self, problem: NormProblem, chip: Chip) -> Sequence[Launch]:
+        thread_map = self._thread_map(problem, chip)
+        is_held = thread_map.share == thread_map.reduced_threads * thread_map.batch
+        steps = (FIRST, SECOND) if self.method == "two_pass" else (ONLY if is_held else BOTH,)
+        return [norm_launch(problem, thread_map, step) for step in steps]
+
+    def _thread_map(self, problem: NormProblem, chip: Chip) -> ThreadMap:
+        """A row gets the fewest threads that can hold it, but no fewer than cover two sectors of memory."""
+        dims, threads = vectorized_dims(problem), self.threads
+        items, in_line = max(dims.reduced_items, 1), max(1, LINE_BYTES // dims.vector_bytes)
+        most_held = max(1, min(self.held * 4 // problem.real.itemsize // dims.vector.length, MAX_HELD_VECTORS))
+        holders = power_of_two_above(ceil_div(items, most_held))
+        if dims.is_rowwise:
+            holders = max(holders, min(power_of_two_above(items), max(1, NARROWEST // dims.vector_bytes)))
+        else:
+            columns = power_of_two_above(max(dims.kept_items, 1))
+            least = in_line if self.method == "two_pass" else max(1, SECTOR_BYTES // dims.vector_bytes)
+            holders = min(max(holders, threads // columns), threads // min(least, columns))
+        holders = min(holders, threads)
+        splits = ceil_div(items, holders * most_held * self.trips)
+        if self.method == "two_pass":
+            thread_map = ThreadMap(dims, threads, threads // holders, 1, most_held)
+            return thread_map.split(
+                min(MAX_SPLITS, ceil_div(BLOCKS_PER_UNIT * chip.compute_units, max(thread_map.tiles, 1)))
+            )
+        held = ceil_div(items, holders * splits)
+        thread_map = ThreadMap(dims, threads, threads // holders, 1, min(most_held, held + held % 2 * (held > 4)))
+        return replace(thread_map, splits=splits)
+
+
+class DeviceSoftmax(_Norm):
+    """One instance of softmax and log-softmax. The default instance takes any problem.
+
+    Args:
+        method: How a row is read. "block" and "cluster" (sm_90 and later) read it once, into the registers of a block
+            or of a cluster. "two_pass" reads it twice, and so takes a row of any length.
+        threads: The number of threads in a block.
+        held: The largest number of float32 values that a thread keeps in registers.
+        trips: The largest number of times that a thread fills those registers for one row. With more than one, the row
+            is read a second time, from the caches.
+    """
+
+    ops = SOFTMAXES
+
+    @staticmethod
+    def make_argument(
+        x: Array, out: Array, axis: Any = -1, *, log: bool = False, **options: Any
+    ) -> Argument[NormProblem]:
+        """Returns the argument for `ck.softmax`, whose keywords it takes, or with `log` for `ck.log_softmax`."""
+        return Argument.of(make_norm_call(lower_norm, SOFTMAXES[bool(log)], x, out, axis=axis, **options))
+
+
+class DeviceNormalization(_Norm):
+    """One instance of layer norm and RMS norm. It takes `DeviceSoftmax`'s keywords."""
+
+    ops = tuple(DEFAULT_EPS)
+
+    @staticmethod
+    def make_argument(
+        x: Array, out: Array, weight: Array = None, bias: Array = None, *, op: str = "layer_norm", **options: Any
+    ) -> Argument[NormProblem]:
+        """Returns the argument for `op`, which is "layer_norm" or "rms_norm". It takes that function's keywords."""
+        options.setdefault("eps", DEFAULT_EPS[one_of("op", op, DEFAULT_EPS)])
+        return Argument.of(make_norm_call(lower_norm, op, x, out, weight, bias, **options))
+
+
+def _has_clusters(chip: Chip) -> bool:
+    return chip.sm >= 90 and not chip.emulated

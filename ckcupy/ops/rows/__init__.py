@@ -1,5 +1,0 @@
-"""Softmax and the norms: operations that scale each element by a statistic of its row."""
-
-from ckcupy.ops.rows.device import DeviceNormalization, DeviceSoftmax
-
-__all__ = ["DeviceNormalization", "DeviceSoftmax"]

@@ -1,0 +1,143 @@
+// The ways to fold many terms into one, for reductions and pooling. A fold has:
+//
+//   Term, State             what goes in, and what is known of any set of terms
+//   none()                  the state of no terms
+//   one(term, position)     the state of one
+//   merge<IN_ORDER>(a, b)   the state of both sets; IN_ORDER promises that a's positions all come before b's
+//   finalize(state, count)     the result
+#pragma once
+#include "core/convert.h"
+
+namespace ck {
+
+template <class T>
+struct PlainOp {
+  using Term = T;
+  using State = T;
+  static CK_DEVICE T lift(T term, u64) { return term; }
+  static CK_DEVICE T finalize(T state, double) { return state; }
+};
+
+template <class T>
+struct Sum : PlainOp<T> {
+  static CK_DEVICE T identity() { return 0; }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE T combine(T a, T b) {
+    return Wrapping<T>(a) + Wrapping<T>(b);
+  }
+};
+
+// If FAST_MATH, for results of 16 bits, a run of sums shares one division.
+template <class T, bool FAST_MATH>
+struct Mean : Sum<T> {
+  using Real = Conditional<IS_FLOAT<T>, T, double>;
+  static CK_DEVICE Real finalize(T total, double count) {
+    return FAST_MATH ? Real(total) * (1 / Real(count)) : Real(total) / Real(count);
+  }
+};
+
+template <class T>
+struct Product : PlainOp<T> {
+  static CK_DEVICE T identity() { return 1; }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE T combine(T a, T b) {
+    return Wrapping<T>(a) * Wrapping<T>(b);
+  }
+};
+
+// A NaN wins if PROPAGATE_NAN. If not, it loses to every number, and is the result only of NaNs alone.
+template <class T, bool LARGEST, bool PROPAGATE_NAN>
+struct MinMax : PlainOp<T> {
+  static CK_DEVICE T identity() {
+    if constexpr (IS_FLOAT<T>) {
+      return PROPAGATE_NAN ? (LARGEST ? -math::infinity() : math::infinity()) : math::not_a_number();
+    } else {
+      return clamp_to<T>(LARGEST ? -math::infinity() : math::infinity());
+    }
+  }
+
+  static CK_DEVICE bool beats(T challenger, T holder) {
+    const T must_be_number = PROPAGATE_NAN ? holder : challenger;
+    return !(LARGEST ? challenger <= holder : challenger >= holder) & (must_be_number == must_be_number);
+  }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE T combine(T a, T b) {
+    if constexpr (PROPAGATE_NAN) return LARGEST ? math::maximum(a, b) : math::minimum(a, b);
+    return beats(b, a) ? b : a;
+  }
+};
+
+// An extreme, and the first position at which it stands.
+template <class Order, class Position>
+struct ArgMinMax {
+  using Term = typename Order::Term;
+  struct State {
+    Term term;
+    Position position;
+  };
+
+  static CK_DEVICE State identity() { return {Order::identity(), Position(-1)}; }
+  static CK_DEVICE State lift(Term term, Position position) { return {term, position}; }
+  static CK_DEVICE Term finalize(State state, double) { return state.term; }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE State combine(State a, State b) {
+    const bool b_wins_tie = !IN_ORDER & (b.position < a.position) & !Order::beats(a.term, b.term);
+    const bool b_wins = Order::beats(b.term, a.term) | b_wins_tie;
+    return {b_wins ? b.term : a.term, b_wins ? b.position : a.position};
+  }
+};
+
+// The variance, by Chan's pairwise update. The mean is kept as an offset from one of the terms, so that no digits are
+// lost to a mean that is far larger than the spread.
+template <class T>
+struct Variance {
+  using Term = T;
+  struct State {
+    T count, pivot, mean, squares;
+  };
+
+  static CK_DEVICE State identity() { return {}; }
+  static CK_DEVICE State lift(T term, u64) { return {1, term, -T(0), -T(0)}; }  // adding -0 compiles to nothing
+
+  static CK_DEVICE T finalize(State state, double count) {
+    return (state.squares + (state.pivot - state.pivot)) / T(count);  // NaN for one infinite term, as for several
+  }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE State combine(State a, State b) {
+    return blend(a, b, b.count / math::maximum(a.count + b.count, T(1)));
+  }
+
+  // `weight` is b's share of the terms.
+  static CK_DEVICE State blend(State a, State b, T weight) {
+    const T pivot = a.count == 0 ? b.pivot : a.pivot, shift = gap(a, b) * weight;
+    return {a.count + b.count, pivot, a.mean + shift, a.squares + b.squares + gap(a, b) * (shift * a.count)};
+  }
+
+  // How far b's mean lies above a's.
+  static CK_DEVICE T gap(State a, State b) {
+    if (a.count == 0) a.pivot = b.pivot;
+    if (b.count == 0) b.pivot = a.pivot;
+    return (b.pivot - a.pivot) + (b.mean + -a.mean);
+  }
+};
+
+// Merges neighbours, then their results: quicker than a chain, and more accurate.
+template <class ReduceOp, bool IN_ORDER, int N>
+CK_DEVICE typename ReduceOp::State tree_reduce(const Array<typename ReduceOp::State, N>& states) {
+  if constexpr (N == 1) {
+    return states[0];
+  } else {
+    Array<typename ReduceOp::State, (N + 1) / 2> pairs;
+    pairs[(N - 1) / 2] = states[N - 1];
+    CK_UNROLL
+    for (int i = 0; i < N / 2; ++i) pairs[i] = ReduceOp::template combine<IN_ORDER>(states[2 * i], states[2 * i + 1]);
+    return tree_reduce<ReduceOp, IN_ORDER>(pairs);
+  }
+}
+
+}  // namespace ck

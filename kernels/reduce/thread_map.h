@@ -1,0 +1,56 @@
+// The kept items and the reduced items of a tensor form a table, and a block takes a rectangle of it: a tile of kept
+// items, and one split's share of the reduced ones. Its threads form a grid over that rectangle, with neighbouring
+// lanes along whichever side is contiguous in memory: the reduced side if ROWWISE. Runs lie that way too.
+//
+// Python supplies: THREADS, SHARED_BYTES, Index, KEPT_RANK, REDUCED_RANK, ROWWISE, VEC, Fold; and ITEMS, the kept items
+// that a thread has.
+#pragma once
+#include "core/strided.h"
+
+namespace ck {
+
+struct ThreadMap {
+  Axes<KEPT_RANK> kept;
+  Axes<REDUCED_RANK> reduced;
+  Axes<2> threads;  // along the contiguous side, then the other
+  Axes<2> blocks;   // tiles, then splits
+  i64 kept_items, reduced_elements, share;
+
+  CK_DEVICE u32 kept_threads() const { return threads.lengths[ROWWISE].value; }
+  CK_DEVICE u32 reduced_threads() const { return threads.lengths[!ROWWISE].value; }
+  CK_DEVICE i64 block_count() const { return blocks.lengths[0].value * blocks.lengths[1].value; }
+};
+
+constexpr int KEPT_VEC = ROWWISE ? 1 : VEC, REDUCED_VEC = ROWWISE ? VEC : 1;
+using State = ReduceOp::State;
+using States = Array<Array<State, KEPT_VEC>, ITEMS>;
+
+CK_DEVICE void merge_into(States& states, const States& others) {
+  CK_UNROLL
+  for (int k = 0; k < ITEMS; ++k) {
+    CK_UNROLL
+    for (int i = 0; i < KEPT_VEC; ++i) states[k][i] = ReduceOp::combine<false>(states[k][i], others[k][i]);
+  }
+}
+
+// Leaves the whole result with the first of the threads that hold parts of it. `thread` is this one's place among them.
+CK_DEVICE void merge_threads(const ThreadMap& thread_map, u32 thread, States& states) {
+  u32 holders = thread_map.reduced_threads(), spacing = thread_map.kept_threads();
+  if constexpr (ROWWISE) {
+    CK_NO_UNROLL
+    for (u32 mask = min<u32>(holders, LANES) / 2; mask; mask /= 2) merge_into(states, shuffle_xor_words(states, mask));
+    holders /= LANES, thread /= LANES, spacing = LANES;
+  }
+  static_assert(THREADS * sizeof(States) <= SHARED_BYTES);
+  States* const mine = reinterpret_cast<States*>(shared_memory<SHARED_BYTES>()) + thread_index();
+  CK_NO_UNROLL
+  while (holders > 1) {
+    const u32 staying = (holders + 1) / 2;
+    if (staying <= thread && thread < holders) store_shared(mine, states);
+    sync_block();
+    if (thread + staying < holders) merge_into(states, load_shared<States>(mine + staying * spacing));
+    holders = staying;
+  }
+}
+
+}  // namespace ck
