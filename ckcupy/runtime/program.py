@@ -76,6 +76,11 @@ def template(name: str, *arguments: Definition) -> str:
     return f"{name}<{', '.join(map(cpp, arguments))}>"
 
 
+def constants_struct(name: str, **constants: int) -> str:
+    """Returns a C++ struct of constants, by which a template takes many parameters by name."""
+    return f"struct {name} {{\n" + "".join(f"  static {_define(*each)}\n" for each in constants.items()) + "};"
+
+
 def inline_includes(text: str) -> str:
     """Replaces each file's first `#include` by the file, so that the text alone says what is compiled."""
     seen: set[str] = set()

@@ -65,6 +65,12 @@ CK_DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+CK_DEVICE void sync_wave() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
 template <int BYTES>
 CK_DEVICE char* shared_memory() {
   __attribute__((shared, aligned(WIDEST_ACCESS))) static char lds[BYTES];

@@ -10,6 +10,7 @@ inline int block_index() { return ck_emulator_thread.block; }
 inline int block_count() { return ck_emulator_thread.blocks; }
 inline int wave_index() { return thread_index() / CK_LANES; }
 inline void sync_block() { ck_emulator_sync_block(); }
+inline void sync_wave() { ck_emulator_sync_wave(); }
 
 inline void prefetch(const void* address) { ck_emulator_check_global(address, 1, 1); }
 inline void grid_dependency_wait() {}

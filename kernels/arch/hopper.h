@@ -5,7 +5,7 @@
 
 namespace ck {
 
-constexpr int GROUP_WAVES = 4, GROUP_THREADS = GROUP_WAVES * LANES;  // a warpgroup
+constexpr int WARPGROUP_WAVES = 4, WARPGROUP_THREADS = WARPGROUP_WAVES * LANES;  // a warpgroup
 
 // True in one lane of a wave. Knowing that, the compiler keeps what the lane gives the copy engine in uniform
 // registers.
@@ -27,10 +27,10 @@ CK_DEVICE void grow_registers() {
 
 // A turn that one warpgroup gives and another takes, on hardware barrier `id` (1 to 15).
 CK_DEVICE void order_barrier_arrive(int id) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory");
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * WARPGROUP_THREADS) : "memory");
 }
 CK_DEVICE void order_barrier_wait(int id) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * GROUP_THREADS) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * WARPGROUP_THREADS) : "memory");
 }
 
 // This block and those that need the same data: COUNT of a cluster's BLOCKS, whose numbers lie APART.
@@ -51,25 +51,25 @@ struct Multicast {
 class alignas(64) TensorMap {
  public:
   struct Corner {
-    int inner, outer, layer;
+    int inner, outer, batch_coord;
   };
 
   CK_DEVICE void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
 
   // The box lands in the shared memory of each of the sharers, and counts on each one's barrier.
   template <class Blocks = Multicast<1, 1, 1>>
-  CK_DEVICE void load(char* to, Corner at, Mbarrier& landed) const {
+  CK_DEVICE void load(char* to, Corner at, Mbarrier& full) const {
     if constexpr (Blocks::COUNT == 1) {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address())
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.batch_coord), "r"(full.address())
           : "memory");
     } else {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
           " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(landed.address()), "h"(Blocks::mask())
+          "l"(this), "r"(at.inner), "r"(at.outer), "r"(at.batch_coord), "r"(full.address()), "h"(Blocks::mask())
           : "memory");
     }
   }
@@ -81,19 +81,19 @@ class alignas(64) TensorMap {
   };
 
   template <bool STACKED>
-  CK_DEVICE void load_pixels(char* to, Pixel at, u16 across, u16 down, Mbarrier& landed) const {
+  CK_DEVICE void load_pixels(char* to, Pixel at, u16 across, u16 down, Mbarrier& full) const {
     if constexpr (STACKED) {
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.channel), "r"(at.across), "r"(at.down), "r"(at.image), "r"(at.stack), "r"(landed.address()),
+          "l"(this), "r"(at.channel), "r"(at.across), "r"(at.down), "r"(at.image), "r"(at.stack), "r"(full.address()),
           "h"(across), "h"(down), "h"(u16(0))
           : "memory");
     } else {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.channel), "r"(at.across), "r"(at.down), "r"(at.image), "r"(landed.address()), "h"(across),
+          "l"(this), "r"(at.channel), "r"(at.across), "r"(at.down), "r"(at.image), "r"(full.address()), "h"(across),
           "h"(down)
           : "memory");
     }
@@ -103,7 +103,7 @@ class alignas(64) TensorMap {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
         "cp.async.bulk.commit_group;" ::"l"(this),
-        "r"(at.inner), "r"(at.outer), "r"(at.layer), "r"(shared_address(from))
+        "r"(at.inner), "r"(at.outer), "r"(at.batch_coord), "r"(shared_address(from))
         : "memory");
   }
 

@@ -4,22 +4,20 @@
 
 namespace ck {
 
-CK_DEVICE void sync_wave() { __syncwarp(); }
-
 // Makes this thread's writes to shared memory visible to the copy engine.
 CK_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Makes initialised mbarriers visible to the cluster and to TMA.
+CK_DEVICE void fence_barrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  fence_proxy_async();
+}
 
 // A barrier that counts arrivals and copied bytes. Each time all have come, it starts a new phase.
 class Mbarrier {
  public:
   CK_DEVICE void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
-  }
-
-  // Makes initialised barriers visible to the cluster and to the copy engine.
-  static CK_DEVICE void publish() {
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    fence_proxy_async();
   }
 
   CK_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }

@@ -9,6 +9,7 @@ CK_DEVICE int block_index() { return blockIdx.x; }
 CK_DEVICE int block_count() { return gridDim.x; }
 CK_DEVICE int wave_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 CK_DEVICE void sync_block() { __syncthreads(); }
+CK_DEVICE void sync_wave() { __syncwarp(); }
 CK_DEVICE void check_global(const void*, int, int) {}
 
 CK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

@@ -6,6 +6,7 @@
 #define CK_DEVICE inline
 #define CK_KERNEL(threads, blocks_per_unit) extern "C" __attribute__((visibility("default"))) void
 #define CK_PARAMETER(type) const type&
+#define CK_ASSUME(condition)
 #define CK_UNROLL
 #define CK_NO_UNROLL
 
@@ -14,6 +15,7 @@
 #define CK_KERNEL(threads, blocks_per_unit) \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
 #define CK_PARAMETER(type) const type
+#define CK_ASSUME(condition) __builtin_assume(condition)
 #define CK_UNROLL _Pragma("unroll")
 #define CK_NO_UNROLL _Pragma("unroll 1")
 
@@ -25,6 +27,7 @@
 #else
 #define CK_PARAMETER(type) const type
 #endif
+#define CK_ASSUME(condition) __builtin_assume(condition)
 #define CK_UNROLL _Pragma("unroll")
 #define CK_NO_UNROLL _Pragma("unroll 1")
 #endif

@@ -1,7 +1,7 @@
-// A convolution's two loaders for the Hopper kernel. A K step is one block of channels at one tap of the filter: the
-// copy engine gathers that tap's pixel for each output (im2col), with zeros for the padding.
+// The two TMA loaders of an implicit GEMM. A K step is one block of channels at one tap of the filter. In im2col mode,
+// TMA gathers that tap's pixel for each output, with zeros for the padding.
 #pragma once
-#include "gemm/hopper/tma_loader.h"
+#include "tile/tma_loader.h"
 
 namespace ck {
 
@@ -11,8 +11,8 @@ template <class Tile_, bool GROUPED>
 struct TmaIm2colLoader {
   using Tile = Tile_;
 
-  struct Side {
-    i64 lower, stride, first_offset, dilation;  // the walk's start and steps; then the taps'
+  struct Dim {
+    i64 lower, stride, first_offset, dilation;  // of the im2col box's pixels, and then of the taps' offsets
 
     CK_DEVICE int start(u32 output) const { return int(lower) + int(output) * int(stride); }
     CK_DEVICE u16 offset(u32 tap) const { return int(first_offset) + int(tap) * int(dilation); }
@@ -21,20 +21,20 @@ struct TmaIm2colLoader {
   struct Params {
     OperandMaps maps;
     Axes<3> steps, outputs;  // outputs are numbered across, down, and from image to image
-    Side h, w;
+    Dim h, w;
   };
 
-  CK_DEVICE TmaIm2colLoader(const Params& params, Batch group, int row) : tile(params.maps, row), params(params) {
+  CK_DEVICE TmaIm2colLoader(const Params& params, Batch<1> group, int row) : tile(params.maps, row), params(params) {
     const auto output = params.outputs.locate(u32(row));
     first = {0, params.w.start(output[0]), params.h.start(output[1]), int(output[2]), int(group[0])};
   }
 
-  CK_DEVICE void load(char* to, Mbarrier& landed, int step) const {
+  CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
     const auto at = params.steps.locate(u32(step));
     TensorMap::Pixel pixel = first;
-    pixel.channel = at[BLOCK] * Tile::DEPTH;
+    pixel.channel = at[BLOCK] * Tile::K;
     tile.map().template load_pixels<GROUPED>(to, pixel, params.w.offset(at[TAP_COLUMN]), params.h.offset(at[TAP_ROW]),
-                                             landed);
+                                             full);
   }
 
   Tile tile;
@@ -42,29 +42,30 @@ struct TmaIm2colLoader {
   TensorMap::Pixel first;
 };
 
-// Each tap of each group's filters is a layer of the map.
+// Each tap of each group's filters is one matrix along the tensor map's batch axis.
 template <class Tile_>
 struct TmaFilterLoader {
   using Tile = Tile_;
 
   struct Params {
     OperandMaps maps;
-    i64 column_layers, row_layers, group_layers;
+    i64 tap_w_coords, tap_h_coords, group_coords;
     Axes<3> steps;
   };
 
-  CK_DEVICE TmaFilterLoader(const Params& params, Batch group, int row)
-      : tile(params.maps, row), params(params), first_layer(group[0] * int(params.group_layers)) {}
+  CK_DEVICE TmaFilterLoader(const Params& params, Batch<1> group, int row)
+      : tile(params.maps, row), params(params), first_coord(group[0] * int(params.group_coords)) {}
 
-  CK_DEVICE void load(char* to, Mbarrier& landed, int step) const {
+  CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
     const auto at = params.steps.locate(u32(step));
-    const int layer = first_layer + at[TAP_ROW] * int(params.row_layers) + at[TAP_COLUMN] * int(params.column_layers);
-    tile.load(to, landed, layer, at[BLOCK] * Tile::DEPTH);
+    const int batch_coord =
+        first_coord + at[TAP_ROW] * int(params.tap_h_coords) + at[TAP_COLUMN] * int(params.tap_w_coords);
+    tile.load(to, full, batch_coord, at[BLOCK] * Tile::K);
   }
 
   Tile tile;
   const Params& params;
-  int first_layer;
+  int first_coord;
 };
 
 }  // namespace ck

@@ -1,46 +1,47 @@
-// The second kernel of stream-K and split-K, after either main loop: a thread adds up the parts of 16 bytes of sums,
-// in K order, and runs the epilogue on them. Nobody waits for anybody.
+// The fix-up kernel of stream-K and split-K, which follows either main loop. A thread adds the partials of 16 bytes of
+// accumulators in K order, and runs the epilogue on the total. No thread waits for another.
 //
-// Python supplies: THREADS, PARTS_IN_FLIGHT; Scheduler, as the main loop had it; and the epilogue's Sum, Result,
-// Operands and Formula.
-#include "gemm/epilogue_vec.h"
+// Python supplies THREADS and PARTIALS_IN_FLIGHT, and the types Acc, Scheduler and Epilogue, as the main loop had them.
+#include "tile/epilogue.h"
 
 namespace ck {
 
 struct Params {
   Scheduler::Params schedule;
-  EpilogueParams<Operands> epilogue;
-  Axes<4> runs;  // a little way across a tile, down it, further across, and from tile to tile
+  Epilogue epilogue;
+  Axes<4> vectors;  // a few across a tile, then down it, then further across, then from tile to tile
 };
 
 constexpr int VEC = WIDEST_ACCESS / sizeof(Acc);
-using Vec = Array<Acc, VEC>;
+using Vector = Array<Acc, VEC>;
 
-CK_DEVICE Vec add_parts(const Scheduler::Params& schedule, u32 tile, u32 row, u32 column) {
-  const auto parts = Scheduler::parts_of(schedule, tile);
-  Vec total = {};
+CK_DEVICE Vector add_partials(const Scheduler::Params& schedule, u32 tile, u32 row, u32 column) {
+  const auto partials = Scheduler::partials_of(schedule, tile);
+  Vector total = {};
   CK_NO_UNROLL
-  for (u32 first = parts[0]; first <= parts[1]; first += PARTS_IN_FLIGHT) {
-    Array<Vec, PARTS_IN_FLIGHT> runs = {};
+  for (u32 first = partials[0]; first <= partials[1]; first += PARTIALS_IN_FLIGHT) {
+    Array<Vector, PARTIALS_IN_FLIGHT> terms = {};
     CK_UNROLL
-    for (int i = 0; i < PARTS_IN_FLIGHT; ++i) {
-      if (first + i <= parts[1]) runs[i] = bit_cast<Vec>(Scheduler::get(schedule, first + i, row, column));
+    for (int i = 0; i < PARTIALS_IN_FLIGHT; ++i) {
+      if (first + i <= partials[1])
+        terms[i] = bit_cast<Vector>(Scheduler::load_partial(schedule, first + i, row, column));
     }
     CK_UNROLL
-    for (int i = 0; i < PARTS_IN_FLIGHT * VEC; ++i) total[i % VEC] += Wrapping<Acc>(runs[i / VEC][i % VEC]);
+    for (int i = 0; i < PARTIALS_IN_FLIGHT * VEC; ++i) total[i % VEC] += Wrapping<Acc>(terms[i / VEC][i % VEC]);
   }
   return total;
 }
 
 CK_DEVICE void run(const Params& params) {
-  const auto place = params.runs.locate(u32(block_index()) * THREADS + thread_index());
-  const u32 column = (place[2] * u32(params.runs.lengths[0].value) + place[0]) * VEC, row = place[1], tile = place[3];
-  const Work work = params.schedule.order.locate(tile);
-  const Position at = {work.batch, i64(work.tile_row) * Scheduler::PART_ROWS + row,
-                       i64(work.tile_column) * Scheduler::PART_COLUMNS + column};
+  const auto place = params.vectors.locate(u32(block_index()) * THREADS + thread_index());
+  const u32 column = (place[2] * u32(params.vectors.lengths[0].value) + place[0]) * VEC, row = place[1],
+            tile = place[3];
+  const Scheduler::Work work = params.schedule.order.locate(tile);
+  const Epilogue::Position at = {work.batch, i64(work.tile_row) * Scheduler::TILE_M + row,
+                                 i64(work.tile_column) * Scheduler::TILE_N + column};
   grid_dependency_wait();
-  if (tile < u32(params.schedule.streams.tiles) && params.epilogue.extent.contains(at)) {
-    finish_run(params.epilogue, at, add_parts(params.schedule, tile, row, column));
+  if (tile < u32(params.schedule.stream_k.tiles) && params.epilogue.extent.contains(at)) {
+    params.epilogue.store(at, add_partials(params.schedule, tile, row, column));
   }
 }
 

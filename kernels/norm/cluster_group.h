@@ -11,7 +11,7 @@ struct ClusterGroup {
   static constexpr int MEMBERS = BLOCKS;
 
   static CK_DEVICE void start() {
-    if (thread_index() == 0) scratch_full().init(1), Mbarrier::publish();
+    if (thread_index() == 0) scratch_full().init(1), fence_barrier_init();
     cluster_arrive();
   }
 

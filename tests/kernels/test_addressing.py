@@ -17,7 +17,7 @@ def tabulate(emulator, header, expressions, count):
     stores = "".join(f"params.table[{row} * {count} + i] = {x};" for row, x in enumerate(expressions))
     loop = f"for (u32 i = 0; i < {count}; ++i) {{ {stores} }}"
     code = f"struct Params {{ u32* table; }};\nvoid run(const Params& params) {{ {loop} }}"
-    program = Program("tabulate", header, 64, {"BATCH_RANK": 1, "ROW_RANK": 1, "SHORT_ROWS": True}, [header], [code])
+    program = Program("tabulate", header, 64, {}, [header], [code])
     table = np.zeros((len(expressions), count), "u4")
     tensor = Tensor.packed("table", 0, table.dtype, table.shape)
     emulator.load(Launch(program, 1, 0, (Address(0),)), [tensor])([emulator.address(table)])
@@ -36,14 +36,14 @@ def test_tiles_in_lds_have_no_bank_conflicts(emulator, chip):
     """For each type, with lines of 32 to 128 bytes along K. The same tile with no swizzle shows that they would."""
     rows, cases, expressions = 64, [], []
     for instruction in matrix_instructions(KNOWN_CHIPS[chip]).values():
-        size, swizzle = instruction.ab_dtype.itemsize, instruction.swizzle(k_major=True)
+        size, swizzle = instruction.a.dtype.itemsize, instruction.swizzle(instruction.a, k_major=True)
         for depth in {max(line // size, 2 * instruction.k) for line in (32, 64, 128)}:
-            tile = template("SharedTile", instruction.ab_dtype, rows, depth, True, *swizzle)
+            tile = template("SharedTile", instruction.a.dtype, rows, depth, True, *swizzle)
             cases.append((instruction, depth, swizzle.unit))
             expressions.append(f"{tile}::offset(i / {depth}, i % {depth})")
-    tables = tabulate(emulator, "gemm/portable/shared_tile.h", expressions, rows * 128)
+    tables = tabulate(emulator, "tile/shared_tile.h", expressions, rows * 128)
     for (instruction, depth, unit), table in zip(cases, tables, strict=True):
-        side, size, offsets = instruction.a, instruction.ab_dtype.itemsize, table[: rows * depth].reshape(rows, depth)
+        side, size, offsets = instruction.a, instruction.a.dtype.itemsize, table[: rows * depth].reshape(rows, depth)
         row, k = (eval(x, {"lane": np.arange(64), "i": 0}) for x in (side.row, side.k))
         reads = [offsets[top + row, left + k] for top in range(0, rows, 16) for left in range(0, depth, instruction.k)]
         writes = [offsets[:, first :: 16 // size] for first in range(0, 16 // size, unit // size)]
@@ -57,7 +57,7 @@ def test_tiles_in_lds_have_no_bank_conflicts(emulator, chip):
 def test_each_chiplet_gets_runs_of_neighbouring_tiles(emulator):
     blocks, chiplets = 304, KNOWN_CHIPS["gfx942"].chiplets
     workers, unchanged = tabulate(
-        emulator, "gemm/scheduler.h", [f"xcd_remap<{n}>(i, {blocks})" for n in (chiplets, 1)], blocks
+        emulator, "tile/scheduler.h", [f"xcd_remap<{n}>(i, {blocks})" for n in (chiplets, 1)], blocks
     )
     assert chiplets == 8
     assert sorted(workers) == list(unchanged) == list(range(blocks))

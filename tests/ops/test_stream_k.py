@@ -18,22 +18,23 @@ from tests.support import assert_equal, check_matmul, place, sample
 # Counts each step of each tile as it is worked, and notes the part that it goes to and the parts that will be added.
 WALK = """struct Params { Scheduler::Params schedule; int* seen; i64 rows, columns; };
 template <class S = Scheduler> void run(const Params& params) {
+  grid_dependency_wait();
   if (thread_index()) return;
   const typename S::Params& schedule = params.schedule;
   S scheduler(schedule, block_index(), block_count());
-  for (Work work; scheduler.next(work);) {
+  for (typename S::Work work; scheduler.next(work);) {
     Array<u32, 2> parts = {};
-    const TileOrder& order = *(const TileOrder*)&params.schedule;
-    if constexpr (S::SPLITS) for (u32 tile = 0; tile < schedule.streams.tiles; ++tile) {
-      const Work at = order.locate(tile);
+    const auto& order = *(const TileOrder<1>*)&params.schedule;
+    if constexpr (S::SPLITS) for (u32 tile = 0; tile < schedule.stream_k.tiles; ++tile) {
+      const auto at = order.locate(tile);
       if (at.batch[0] == work.batch[0] && at.tile_row == work.tile_row && at.tile_column == work.tile_column)
-        parts = S::parts_of(params.schedule, tile);
+        parts = S::partials_of(params.schedule, tile);
     }
     for (int k = work.k_begin; k < work.k_end; ++k) {
       int* seen = params.seen + 4 * (((work.batch[0] * params.rows + work.tile_row) * params.columns
                                       + work.tile_column) * order.steps + k);
       check_global(seen, 16, 4);
-      ++seen[0], seen[1] = work.part, seen[2] = parts[0], seen[3] = parts[1];
+      ++seen[0], seen[1] = work.partial, seen[2] = parts[0], seen[3] = parts[1];
     }
   }
 }"""
@@ -47,8 +48,8 @@ def test_every_step_of_every_tile_is_worked_once(emulator, counts, steps, worker
     batches, rows, columns, band = counts
     whole = Schedule(Tile(4, 4, 4), F32, (batches,), rows, columns, min(band, rows), steps)
     for schedule in whole.split(data.draw(configs | st.just(SplitKConfig())), workers):
-        definitions = {"BATCH_RANK": 1, "ROW_RANK": 1, "SHORT_ROWS": True, "Scheduler": schedule.definition()}
-        program = Program("walk", "gemm/scheduler.h", 64, definitions, ["gemm/scheduler.h"], [WALK])
+        definitions = {"Scheduler": schedule.definition()}
+        program = Program("walk", "tile/scheduler.h", 64, definitions, ["tile/scheduler.h"], [WALK])
         seen = np.zeros((whole.tiles, steps, 4), "i4")
         launch = Launch(program, workers, 0, (schedule.fields(), Address(0), rows, columns))
         emulator.load(launch, [Tensor.packed("seen", 0, seen.dtype, seen.shape)])([emulator.address(seen), 0])

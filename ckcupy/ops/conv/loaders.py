@@ -32,7 +32,16 @@ def _(operand: Im2colOperand, config: portable.LoadConfig) -> Loader:
     index = "u32" if operand.k <= MAX_LENGTH else "u64"
     return Loader(
         "conv/im2col_loader.h",
-        template("Im2colLoader", operand.dtype, config.tile, config.threads, config.read, offset, index),
+        template(
+            "Im2colLoader",
+            operand.dtype,
+            config.tile,
+            config.threads,
+            config.read,
+            offset,
+            index,
+            "u32" if math.prod(operand.outputs) <= MAX_SHORT_INDEX else "u64",
+        ),
         (
             (Address.of(operand), group, image, channel, math.prod(operand.outputs), operand.k),
             divisors(operand.outputs[::-1]),

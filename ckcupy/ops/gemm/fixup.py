@@ -43,10 +43,11 @@ def with_fixup(main: Launch, problem: GemmProblem, schedule: Schedule) -> list[L
         entry="gemm_finish",
         file="gemm/fixup.hip",
         threads=THREADS,
-        headers=["gemm/scheduler.h", "gemm/epilogue.h"],
+        headers=["tile/scheduler.h", "tile/epilogue.h"],
         definitions={
             "THREADS": THREADS,
-            "PARTS_IN_FLIGHT": PARTS_IN_FLIGHT,
+            "PARTIALS_IN_FLIGHT": PARTS_IN_FLIGHT,
+            "Acc": problem.acc_dtype,
             "Scheduler": schedule.definition(),
             **epilogue_definitions(problem),
         },

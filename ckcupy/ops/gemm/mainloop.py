@@ -67,7 +67,7 @@ class Mainloop(ABC):
 
 
 class Route(NamedTuple):
-    """As `Route` in kernels/gemm/epilogue.h."""
+    """As `Route` in kernels/tile/epilogue.h."""
 
     name: str
     shared_offset: int = 0
@@ -77,24 +77,19 @@ def epilogue_definitions(problem: GemmProblem, routes: Sequence[Route] | None = 
     """By default, every array is read from global memory."""
     routes = routes or [Route("SCALAR" if isinstance(x, Scalar) else "ELEMENTS") for x in problem.epilogue_inputs]
     if problem.updates_atomically:
-        routes = [*routes[:-1], Route("UPDATED")]
+        routes = [*routes[:-1], Route("ATOMIC")]
     types = [x.stored_type if isinstance(x, Scalar) else x.dtype for x in problem.epilogue_inputs]
     operands = [
-        template("Operand", index, stored, value, f"Route::{route.name}", route.shared_offset)
+        template("Aux", index, stored, value, f"AuxLoad::{route.name}", route.shared_offset)
         for index, (stored, value, route) in enumerate(zip(types, problem.formula.inputs[1:], routes, strict=True))
     ]
-    return {
-        "BATCH_RANK": len(problem.e.batches),
-        "ROW_RANK": problem.e.row_rank,
-        "SHORT_ROWS": problem.m <= MAX_SHORT_INDEX,
-        "Acc": problem.acc_dtype,
-        "Result": problem.e.dtype,
-        "Operands": template("List", *operands),
-    }
+    row_index = "u32" if problem.m <= MAX_SHORT_INDEX else "u64"
+    layout = template("ResultLayout", len(problem.e.batches), problem.e.row_rank, row_index)
+    return {"Epilogue": template("TileEpilogue", layout, problem.e.dtype, "Formula", *operands)}
 
 
 def epilogue_parameters(problem: GemmProblem) -> Fields:
-    """As `EpilogueParams` in kernels/gemm/epilogue.h."""
+    """As `EpilogueParams` in kernels/tile/epilogue.h."""
 
     def view(x: Matrix | Scalar) -> Fields:
         if isinstance(x, Scalar):

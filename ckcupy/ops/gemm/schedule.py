@@ -1,4 +1,4 @@
-"""Who computes what: whole tiles, or shares of their K steps. kernels/gemm/scheduler.h is the other side."""
+"""Who computes what: whole tiles, or shares of their K steps. kernels/tile/scheduler.h is the other side."""
 
 import math
 from dataclasses import dataclass, replace
@@ -134,9 +134,11 @@ class Schedule:
 
     def definition(self) -> str:
         if not self.stream_k:
-            return "DataParallel"
+            return template("DataParallel", len(self.batches))
         policy = f"CachePolicy::{self.stream_k.cache_policy.upper()}"
-        return template("StreamK", self.acc_dtype, self.tile.m, self.tile.n, self.stream_k.is_atomic, policy)
+        return template(
+            "StreamK", len(self.batches), self.acc_dtype, self.tile.m, self.tile.n, self.stream_k.is_atomic, policy
+        )
 
     def fields(self) -> Fields:
         whole_groups, last_group_m = divmod(self.rows, self.group_m)

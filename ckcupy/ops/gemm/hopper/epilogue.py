@@ -3,12 +3,12 @@
 import math
 
 from ckcupy.ops.gemm.hopper.tma import LINE_BYTES, mapped, tma_unsupported_reason
-from ckcupy.ops.gemm.mainloop import Route, epilogue_definitions
+from ckcupy.ops.gemm.mainloop import Route
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Tile
 from ckcupy.runtime.launch import Fields
-from ckcupy.runtime.program import Definition
+from ckcupy.runtime.program import constants_struct
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, round_up
 
 SLAB_ROWS, LANES = 64, 32
@@ -45,19 +45,23 @@ class HopperEpilogue:
         direct = sum({"PAIRS": 4, "ELEMENTS": 12}.get(route.name, 1) for route in self.routes)
         return self._problem.formula.cost + direct + (0 if self.stored else 16 / self._vector_length)
 
-    def definitions(self) -> dict[str, Definition]:
-        return {
-            **epilogue_definitions(self._problem, self.routes),
-            "PIECE_COLUMNS": self._piece_columns,
-            "SLOTS": self.slots,
-            "VECTOR_BYTES": max(self._vector_bytes, WIDEST_ACCESS),
-            "HAS_VECTORS": self._vector_bytes > 0,
-            "HAS_STAGED": self.staged is not None,
-            "TMA_STORE": self.stored is not None,
-            "STORE_VEC": self._vector_length,
-            "STORE_DOWN": not self._problem.e.is_row_major,
-            "UNROLL_PIECES": self.is_unrolled,
-        }
+    def config(self, teams: int) -> str:
+        return constants_struct(
+            "EpilogueConfig",
+            TILE_M=self._tile.m,
+            TILE_N=self._tile.n,
+            WARPGROUPS_PER_TILE=2 // teams,
+            CONCURRENT_TILES=teams,
+            EPI_N=self._piece_columns,
+            BUFFERS=self.slots,
+            VECTOR_BYTES=max(self._vector_bytes, WIDEST_ACCESS),
+            HAS_VECTORS=self._vector_bytes > 0,
+            TMA_LOAD=self.staged is not None,
+            TMA_STORE=self.stored is not None,
+            STORE_VEC=self._vector_length,
+            STORE_DOWN=not self._problem.e.is_row_major,
+            UNROLL=self.is_unrolled,
+        )
 
     def maps(self) -> tuple[Fields, ...]:
         piece = self._piece_columns, SLAB_ROWS
@@ -68,7 +72,7 @@ class HopperEpilogue:
             return Route("SCALAR")
         is_row = not any(operand.row_strides)
         if is_row or operand.strides[-1] == 0:
-            route = Route("ROW" if is_row else "COLUMN", self._vector_bytes)
+            route = Route("ROW_BROADCAST" if is_row else "COL_BROADCAST", self._vector_bytes)
             self._vector_bytes += value_bytes * round_up(self._tile.n if is_row else self._tile.m, LANES)
             return route
         if (
@@ -77,5 +81,5 @@ class HopperEpilogue:
             and not tma_unsupported_reason(operand)
         ):
             self.staged = operand
-            return Route("STAGED")
+            return Route("TMA")
         return Route("PAIRS" if operand.has_aligned_rows(2) and operand.columns % 2 == 0 else "ELEMENTS")

@@ -25,7 +25,7 @@ class Multicast(NamedTuple):
 
 
 class SwizzledTile(NamedTuple):
-    """As in kernels/gemm/hopper/tma_loader.h."""
+    """As in kernels/tile/tma_loader.h."""
 
     operand: Matrix
     rows: int
@@ -69,4 +69,4 @@ def can_multicast(operand: Matrix) -> bool:
 @functools.singledispatch
 def loader(operand: Matrix, tile: SwizzledTile) -> Loader:
     fields = tile.maps(), batch_coord_strides(operand)
-    return Loader("gemm/hopper/tma_loader.h", template("TmaLoader", tile.definition), fields)
+    return Loader("tile/tma_loader.h", template("TmaLoader", tile.definition, len(operand.batches)), fields)

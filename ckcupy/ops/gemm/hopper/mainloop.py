@@ -7,8 +7,9 @@ from ckcupy.ops.gemm.hopper import loaders
 from ckcupy.ops.gemm.hopper.cost import hopper_cycles
 from ckcupy.ops.gemm.hopper.epilogue import SLAB_ROWS, HopperEpilogue
 from ckcupy.ops.gemm.hopper.tma import LINE_BYTES, MAX_LENGTH
-from ckcupy.ops.gemm.instructions.nvidia import WGMMA_ACCUMULATORS, WGMMA_K_BYTES, wgmma_wrapper
-from ckcupy.ops.gemm.mainloop import Mainloop, epilogue_parameters
+from ckcupy.ops.gemm.instructions.mma import usual_accumulator
+from ckcupy.ops.gemm.instructions.nvidia import WGMMA_TYPES, wgmma
+from ckcupy.ops.gemm.mainloop import Mainloop, epilogue_definitions, epilogue_parameters
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
@@ -80,7 +81,11 @@ class HopperMainloop(Mainloop):
         if not has_bindings():
             return "it needs the cuda-bindings package, which is not installed"
         size = self.element_bytes
-        if problem.ab_dtype.itemsize != size or (problem.ab_dtype, problem.acc_dtype) not in WGMMA_ACCUMULATORS.items():
+        if (
+            problem.ab_dtype.itemsize != size
+            or problem.ab_dtype not in WGMMA_TYPES
+            or problem.acc_dtype != usual_accumulator(problem.ab_dtype)
+        ):
             own = "int8 in int32" if size == 1 else "float16 or bfloat16 in float32"
             return f"it sums {own}, not {problem.ab_dtype} in {problem.acc_dtype}"
         if problem.updates_atomically:
@@ -132,22 +137,24 @@ class HopperMainloop(Mainloop):
             file="gemm/hopper.hip",
             threads=THREADS,
             attributes=f"CK_CLUSTER({self.cluster})" if self.cluster > 1 else "",
-            headers=[a_loader.header, b_loader.header, "gemm/scheduler.h", "gemm/epilogue.h"],
+            headers=[a_loader.header, b_loader.header, "tile/scheduler.h", "tile/epilogue.h"],
             definitions={
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
-                "WGMMA_K": WGMMA_K_BYTES // problem.ab_dtype.itemsize,
                 "STAGES": self.stages,
-                "TEAMS": self.teams,
-                "CLUSTER_DOWN": down,
-                "CLUSTER_ACROSS": across,
+                "PINGPONG": self.teams > 1,
+                "CLUSTER_M": down,
+                "CLUSTER_N": across,
                 "SHARED_BYTES": shared_bytes,
                 "LoaderA": a_loader.definition,
                 "LoaderB": b_loader.definition,
                 "Scheduler": schedule.definition(),
-                **epilogue.definitions(),
+                **epilogue_definitions(problem, epilogue.routes),
             },
             code=[
-                wgmma_wrapper(self.tile.n, problem.ab_dtype, a_k_major=a.is_row_major, b_k_major=b.is_row_major),
+                wgmma(self.tile.n, problem.ab_dtype, a_k_major=a.is_row_major, b_k_major=b.is_row_major).definition(
+                    chip
+                ),
+                epilogue.config(self.teams),
                 problem.formula.definition("Formula"),
             ],
         )

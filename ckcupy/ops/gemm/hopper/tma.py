@@ -1,4 +1,4 @@
-"""Describes matrices to TMA. kernels/gemm/hopper/tma_loader.h is the other side of this file."""
+"""Describes matrices to TMA. kernels/tile/tma_loader.h is the other side of this file."""
 
 import functools
 import math

@@ -6,7 +6,7 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import DType
 
 
-def matrix_instructions(chip: Chip) -> dict[DType, Instruction]:
-    """By element type. A chip that is not known to have any gets none."""
+def matrix_instructions(chip: Chip) -> dict[tuple[DType, DType], Instruction]:
+    """Returns a chip's instructions for one wave, by the types of A and B. An unknown chip has none."""
     records = amd.BY_CHIP.get(chip.name, ()) if chip.is_amd else nvidia.by_generation(chip.sm)
-    return {record.ab_dtype: record for record in records}
+    return {(record.a.dtype, record.b.dtype): record for record in records}

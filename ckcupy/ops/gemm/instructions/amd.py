@@ -1,10 +1,11 @@
-"""AMD's matrix instructions: MFMA on CDNA's 64 lanes, and WMMA on RDNA's 32. All give 16 x 16 acc."""
+"""AMD's matrix instructions: MFMA on CDNA's 64 lanes, and WMMA on RDNA's 32. All have 16 x 16 accumulators."""
 
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle
+from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, DType
 
+SIMDS = 4  # in a compute unit, or in RDNA's workgroup processor
 _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
 
 
@@ -12,50 +13,52 @@ _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
 class Builtin(Instruction):
     name: str
 
-    def swizzle(self, *, k_major: bool) -> Swizzle:
-        """LDS serves 128 bytes at once: those of 16 lanes that read 8 each, or of 32 that read fewer."""
+    def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
+        """LDS serves 128 bytes at once: those of 16 lanes that read 8 bytes each, or of 32 lanes that read fewer."""
         if k_major:
-            return Swizzle(unit=max(8, self.a.k_vector * self.ab_dtype.itemsize))
-        return Swizzle(grain=4 if self.ab_dtype == F32 else 1)
+            return Swizzle(unit=max(8, operand.k_vector * operand.dtype.itemsize))
+        return Swizzle(grain=4 if operand.dtype == F32 else 1)
 
     def body(self) -> str:
-        acc_dtype = "bit_cast<NativeVector<Acc, ACC_COUNT>>(acc)"
-        a, b = (f"bit_cast<{self._operand_type()}>({operand})" for operand in "ab")
+        acc = "bit_cast<NativeVector<Acc, ACC_COUNT>>(acc)"
+        a, b = f"bit_cast<{self._native_type(self.a)}>(a)", f"bit_cast<{self._native_type(self.b)}>(b)"
         if self.name.startswith("mfma"):
-            arguments = f"{a}, {b}, {acc_dtype}, 0, 0, 0"
+            arguments = f"{a}, {b}, {acc}, 0, 0, 0"
         else:  # integers come with their signedness, and do not saturate
-            arguments = f"true, {a}, true, {b}, {acc_dtype}, false" if self.ab_dtype == I8 else f"{a}, {b}, {acc_dtype}"
+            arguments = f"true, {a}, true, {b}, {acc}, false" if self.a.dtype == I8 else f"{a}, {b}, {acc}"
         call = f"__builtin_amdgcn_{self.name}({arguments})"
         return f"acc = bit_cast<Accumulators>({call if self.lanes == 64 else f'kept_in_register({call})'});"
 
-    def _operand_type(self) -> str:
-        count = self.a.elements
-        if self.ab_dtype == I8:
+    def _native_type(self, operand: FragmentLayout) -> str:
+        dtype, count = operand.dtype, operand.elements
+        if dtype == I8:
             return f"i{8 * count}" if self.name.startswith("mfma") else f"NativeVector<i32, {count // 4}>"
-        return _PASSED_AS[self.ab_dtype] if count == 1 else f"NativeVector<{_PASSED_AS[self.ab_dtype]}, {count}>"
+        return _PASSED_AS[dtype] if count == 1 else f"NativeVector<{_PASSED_AS[dtype]}, {count}>"
 
 
-def _mfma(name: str, ab_dtype: DType, k: int, cycles: int) -> Builtin:
-    held = k // 4
-    side = FragmentLayout(held, row="lane % 16", k=f"lane // 16 * {held} + i", k_vector=held)
-    acc_row = "lane // 16 + i * 4" if ab_dtype == F64 else "lane // 16 * 4 + i"
-    return Builtin(ab_dtype, 16, 16, k, 64, side, side, acc_row, "lane % 16", 4 * 256 * k // cycles, f"mfma_{name}")
+def _square(name: str, lanes: int, k: int, operand: FragmentLayout, acc_row: str, cycles: int) -> Builtin:
+    acc_dtype, rate = usual_accumulator(operand.dtype), SIMDS * 16 * 16 * k // cycles
+    return Builtin(acc_dtype, 16, 16, k, lanes, operand, operand, acc_row, "lane % 16", rate, name)
 
 
-def _wmma(name: str, ab_dtype: DType, side: FragmentLayout, acc_row: str, cycles: int) -> Builtin:
-    return Builtin(ab_dtype, 16, 16, 16, 32, side, side, acc_row, "lane % 16", 4 * 4096 // cycles, f"wmma_{name}")
+def _mfma(name: str, dtype: DType, k: int, cycles: int) -> Builtin:
+    count = k // 4
+    operand = FragmentLayout(dtype, count, row="lane % 16", k=f"lane // 16 * {count} + i", k_vector=count)
+    acc_row = "lane // 16 + i * 4" if dtype == F64 else "lane // 16 * 4 + i"
+    return _square(f"mfma_{name}", 64, k, operand, acc_row, cycles)
 
 
-def _rdna3(name: str, ab_dtype: DType) -> Builtin:
-    """Both halves of a wave hold the whole of A and B."""
-    side = FragmentLayout(16, row="lane % 16", k="i", k_vector=16 // ab_dtype.itemsize)
-    return _wmma(f"{name}_w32", ab_dtype, side, "i * 2 + lane // 16", 32)
+def _rdna3(name: str, dtype: DType) -> Builtin:
+    """Returns RDNA 3's WMMA, in which each half of a wave holds the whole of A and B."""
+    operand = FragmentLayout(dtype, 16, row="lane % 16", k="i", k_vector=16 // dtype.itemsize)
+    return _square(f"wmma_{name}_w32", 32, 16, operand, "i * 2 + lane // 16", 32)
 
 
-def _rdna4(name: str, ab_dtype: DType) -> Builtin:
-    run = 8 // ab_dtype.itemsize
-    side = FragmentLayout(8, row="lane % 16", k=f"lane // 16 * {run} + i % {run} + i // {run} * 8", k_vector=run)
-    return _wmma(f"{name}_w32_gfx12", ab_dtype, side, "lane // 16 * 8 + i", 8 * ab_dtype.itemsize)
+def _rdna4(name: str, dtype: DType) -> Builtin:
+    vector = 8 // dtype.itemsize
+    k = f"lane // 16 * {vector} + i % {vector} + i // {vector} * 8"
+    operand = FragmentLayout(dtype, 8, row="lane % 16", k=k, k_vector=vector)
+    return _square(f"wmma_{name}_w32_gfx12", 32, 16, operand, "lane // 16 * 8 + i", 8 * dtype.itemsize)
 
 
 def _cdna2(cycles: int) -> tuple[Builtin, ...]:

@@ -1,7 +1,7 @@
-"""What the portable kernel must know of an instruction.
+"""The record that describes a matrix instruction, and the C++ struct that is generated from it.
 
-A record says which matrix element a lane holds in slot `i` of each operand, in expressions that read the same in
-Python and, with `//` as `/`, in C++. The kernel's addressing and the emulator's arithmetic both come from them.
+A record says which matrix element a lane holds as element `i` of each fragment. It does so in expressions that read the
+same in Python and, with `//` as `/`, in C++. The kernel's addressing and the emulator's arithmetic both come from them.
 """
 
 from dataclasses import dataclass
@@ -13,18 +13,23 @@ from ckcupy.runtime.program import cpp
 
 
 class FragmentLayout(NamedTuple):
-    """The A operand, or B as N x K."""
+    """The lane layout of the A operand, or of B taken as N x K."""
 
-    elements: int  # in a lane
+    dtype: DType
+    elements: int  # in one lane
     row: str
     k: str
-    k_vector: int = 1  # neighbours along K that lie in neighbouring slots
-    row_vector: int = 1  # likewise, down the rows
-    uses_ldmatrix: bool = False  # each register is part of 8 lines of 16 bytes, as NVIDIA's ldmatrix reads them
+    k_vector: int = 1  # how many neighbours along K are neighbours in the fragment too
+    row_vector: int = 1  # the same, for neighbouring rows
+    uses_ldmatrix: bool = False  # whether each register is part of 8 lines of 16 bytes, as ldmatrix reads them
+
+    @property
+    def bytes(self) -> int:
+        return self.elements * self.dtype.itemsize
 
 
 class Swizzle(NamedTuple):
-    """As in kernels/gemm/portable/shared_tile.h."""
+    """The last two parameters of `SharedTile` in kernels/tile/shared_tile.h."""
 
     unit: int = 16
     grain: int = 1
@@ -32,9 +37,9 @@ class Swizzle(NamedTuple):
 
 @dataclass(frozen=True)
 class Instruction:
-    """D += A B for one wave, where D is m x n."""
+    """An instruction with which `lanes` threads add A (m x k) times B (k x n) to their accumulators."""
 
-    ab_dtype: DType
+    acc_dtype: DType
     m: int
     n: int
     k: int
@@ -43,54 +48,58 @@ class Instruction:
     b: FragmentLayout
     acc_row: str
     acc_column: str
-    rate: int  # multiply-adds that one unit does in a cycle, roughly
-
-    @property
-    def acc_dtype(self) -> DType:
-        return F64 if self.ab_dtype == F64 else F32 if is_float(self.ab_dtype) else I32
+    rate: int  # the multiply-adds that one compute unit does in a cycle, roughly
 
     @property
     def acc_count(self) -> int:
         return self.m * self.n // self.lanes
 
-    def swizzle(self, *, k_major: bool) -> Swizzle:
-        """That lets a wave read its fragments with no bank conflict."""
+    def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
+        """Returns the swizzle with which a wave reads that operand's fragments with no bank conflict."""
         return Swizzle()
 
-    def wrapper(self, chip: Chip) -> str:
-        """`struct Mma`, the portable kernel's whole view of the instruction."""
-        a_bytes, b_bytes = (side.elements * self.ab_dtype.itemsize for side in (self.a, self.b))
-        return f"""struct Mma {{
-  static constexpr int M = {self.m}, N = {self.n}, K = {self.k}, ACC_COUNT = {self.acc_count};
+    def definition(self, chip: Chip, name: str = "Mma") -> str:
+        """Returns the C++ struct that kernels/tile/ takes as its `Mma` parameter."""
+        return f"""struct {name} {{
+  static constexpr int M = {self.m}, N = {self.n}, K = {self.k}, THREADS = {self.lanes}, ACC_COUNT = {self.acc_count};
+  using Acc = {cpp(self.acc_dtype)};
   using Accumulators = Array<Acc, ACC_COUNT>;
-{_side("A", self.m, self.a)}
-{_side("B", self.n, self.b)}
-  {_layout("acc_row", self.acc_row)}
-  {_layout("acc_column", self.acc_column)}
+{_fragment_struct("A", self.m, self.a)}
+{_fragment_struct("B", self.n, self.b)}
+  {_layout_function("acc_row", self.acc_row)}
+  {_layout_function("acc_column", self.acc_column)}
 
-  static CK_DEVICE void multiply_add(Accumulators& acc, const Bits<{a_bytes}>& a, const Bits<{b_bytes}>& b) {{
-    {self.emulated_body() if chip.emulated else self.body()}
+  static CK_DEVICE void multiply_add(Accumulators& acc, {self.parameters()}) {{
+    {self.emulated_body(name) if chip.emulated else self.body()}
   }}
 }};"""
+
+    def parameters(self) -> str:
+        return f"const Bits<{self.a.bytes}>& a, const Bits<{self.b.bytes}>& b"
 
     def body(self) -> str:
         raise NotImplementedError
 
-    def emulated_body(self) -> str:
-        a, b = (
-            f"convert_all<Acc>(bit_cast<Array<{cpp(self.ab_dtype)}, {side}::COUNT>>({side.lower()}))" for side in "AB"
-        )
-        return f"emulate_mma<Mma>(acc, {a}, {b});"
+    def emulated_body(self, name: str = "Mma") -> str:
+        a, b = (f"convert_all<Acc>(bit_cast<Array<{x}::Element, {x}::COUNT>>({x.lower()}))" for x in "AB")
+        return f"emulate_mma<{name}>(acc, {a}, {b});"
 
 
-def _layout(name: str, expression: str) -> str:
-    return f"static CK_DEVICE u32 {name}(u32 lane, u32 i) {{ return {expression.replace('//', '/')}; }}"
+def usual_accumulator(dtype: DType) -> DType:
+    """Returns the type in which both makers' instructions accumulate products of this type."""
+    return F64 if dtype == F64 else F32 if is_float(dtype) else I32
 
 
-def _side(name: str, rows: int, side: FragmentLayout) -> str:
+def _layout_function(name: str, expression: str) -> str:
+    return f"static CK_DEVICE constexpr u32 {name}(u32 lane, u32 i) {{ return {expression.replace('//', '/')}; }}"
+
+
+def _fragment_struct(name: str, rows: int, layout: FragmentLayout) -> str:
     return f"""  struct {name} {{
-    static constexpr int ROWS = {rows}, COUNT = {side.elements}, K_VEC = {side.k_vector}, ROW_VEC = {side.row_vector};
-    static constexpr bool USES_LDMATRIX = {cpp(side.uses_ldmatrix)};
-    {_layout("row", side.row)}
-    {_layout("k", side.k)}
+    using Element = {cpp(layout.dtype)};
+    static constexpr int ROWS = {rows}, COUNT = {layout.elements};
+    static constexpr int K_VEC = {layout.k_vector}, ROW_VEC = {layout.row_vector};
+    static constexpr bool USES_LDMATRIX = {cpp(layout.uses_ldmatrix)};
+    {_layout_function("row", layout.row)}
+    {_layout_function("k", layout.k)}
   }};"""

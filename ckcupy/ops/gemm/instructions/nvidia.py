@@ -1,59 +1,75 @@
-"""NVIDIA's matrix instructions: mma.sync for a wave, from sm_80 on, and Hopper's wgmma for four waves together."""
+"""NVIDIA's matrix instructions: mma.sync for a warp, from sm_80 on, and Hopper's wgmma for a warpgroup."""
 
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle
+from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
+from ckcupy.runtime.program import template
 
-WGMMA_ACCUMULATORS = {F16: F32, BF16: F32, I8: I32}
-WGMMA_K_BYTES = 32
+WGMMA_TYPES = F16, BF16, I8
+WGMMA_M, WGMMA_K_BYTES, WARPGROUP_THREADS = 64, 32, 128
 
 _PTX_TYPES = {F16: "f16", BF16: "bf16", F32: "f32", F64: "f64", I8: "s8", I32: "s32"}
 _CONSTRAINTS = {F32: "f", F64: "d", I32: "r"}
+_ACC_ROW, _ACC_COLUMN = "lane // 4 + i // 2 * 8", "lane % 4 * 2 + i % 2"
 
 
 @dataclass(frozen=True)
 class MmaSync(Instruction):
-    def swizzle(self, *, k_major: bool) -> Swizzle:
-        return Swizzle(grain=2 if self.ab_dtype == F64 else 1)
+    def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
+        return Swizzle(grain=2 if operand.dtype == F64 else 1)
 
     def body(self) -> str:
-        word = F64 if self.ab_dtype == F64 else I32
-        a, b = (side.elements * self.ab_dtype.itemsize // word.itemsize for side in (self.a, self.b))
-        acc_dtype, ab_dtype, total = (
-            _registers(0, self.acc_count),
-            _PTX_TYPES[self.ab_dtype],
-            _PTX_TYPES[self.acc_dtype],
-        )
-        operands = f"{acc_dtype}, {_registers(self.acc_count, a)}, {_registers(self.acc_count + a, b)}, {acc_dtype}"
-        held = "double" if word == F64 else "u32"
-        inputs = [
-            f'"{_CONSTRAINTS[word]}"(bit_cast<Array<{held}, {count}>>({name})[{i}])'
-            for name, count in (("a", a), ("b", b))
-            for i in range(count)
-        ]
-        return (
-            f'asm("mma.sync.aligned.m{self.m}n{self.n}k{self.k}.row.col.{total}.{ab_dtype}.{ab_dtype}.{total} '
-            f'{operands};"\n        : {_acc_constraints(self.acc_dtype, self.acc_count)}\n'
-            f"        : {', '.join(inputs)});"
-        )
+        a, b = _fragment_constraints("a", self.a), _fragment_constraints("b", self.b)
+        acc = _registers(0, self.acc_count)
+        operands = f"{acc}, {_registers(self.acc_count, len(a))}, {_registers(self.acc_count + len(a), len(b))}, {acc}"
+        types = _ptx_types(self.acc_dtype, self.a.dtype, self.b.dtype, self.acc_dtype)
+        return f"""asm("mma.sync.aligned.m{self.m}n{self.n}k{self.k}.row.col.{types} {operands};"
+        : {_acc_constraints(self)}
+        : {", ".join(a + b)});"""
 
 
-_ACC_ROW, _ACC_COLUMN = "lane // 4 + i // 2 * 8", "lane % 4 * 2 + i % 2"
+@dataclass(frozen=True)
+class Wgmma(Instruction):
+    """B comes from shared memory, through a matrix descriptor. So does A, unless it is in registers."""
+
+    a_k_major: bool
+    b_k_major: bool
+    a_in_registers: bool
+
+    def parameters(self) -> str:
+        return f"{f'const Bits<{self.a.bytes}>&' if self.a_in_registers else 'u64'} a, u64 b, bool accumulate"
+
+    def body(self) -> str:
+        a = _fragment_constraints("a", self.a) if self.a_in_registers else ['"l"(a)']
+        first, b = self.acc_count, self.acc_count + len(a)
+        transposes = [not self.b_k_major] if self.a_in_registers else [not self.a_k_major, not self.b_k_major]
+        flags = "" if self.a.dtype == I8 else ", 1, 1" + "".join(f", {int(x)}" for x in transposes)
+        types = _ptx_types(self.acc_dtype, self.a.dtype, self.b.dtype)
+        operands = f"{_registers(0, first)}, {_registers(first, len(a)) if self.a_in_registers else f'%{first}'}, %{b}"
+        return f"""asm volatile("{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{b + 1}, 0;"
+        "wgmma.mma_async.sync.aligned.m{self.m}n{self.n}k{self.k}.{types} "
+        "{operands}, accumulate{flags}; }}"
+        : {_acc_constraints(self)}
+        : {", ".join(a)}, "l"(b), "r"(int(accumulate)));"""
+
+    def emulated_body(self, name: str = "Mma") -> str:
+        return f"{template('emulate_wgmma', name, self.a_k_major, self.b_k_major)}(acc, a, b, accumulate);"
 
 
-def _narrow(ab_dtype: DType) -> MmaSync:
-    run = 4 // ab_dtype.itemsize
-    k = f"lane % 4 * {run} + i % {run}"
-    a = FragmentLayout(
-        4 * run, f"lane // 4 + i // {run} % 2 * 8", f"{k} + i // {2 * run} * {4 * run}", run, uses_ldmatrix=True
+def _narrow(dtype: DType) -> MmaSync:
+    vector = 4 // dtype.itemsize
+    k = f"lane % 4 * {vector} + i % {vector}"
+    a_row, a_k = f"lane // 4 + i // {vector} % 2 * 8", f"{k} + i // {2 * vector} * {4 * vector}"
+    a = FragmentLayout(dtype, 4 * vector, a_row, a_k, vector, uses_ldmatrix=True)
+    b = FragmentLayout(
+        dtype, 2 * vector, "lane // 4", f"{k} + i // {vector} * {4 * vector}", vector, uses_ldmatrix=True
     )
-    b = FragmentLayout(2 * run, "lane // 4", f"{k} + i // {run} * {4 * run}", run, uses_ldmatrix=True)
-    return MmaSync(ab_dtype, 16, 8, 8 * run, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=512 * run)
+    return MmaSync(usual_accumulator(dtype), 16, 8, 8 * vector, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=512 * vector)
 
 
 def _double(m: int) -> MmaSync:
-    a, b = (FragmentLayout(rows // 8, "lane // 4 + i * 8", "lane % 4") for rows in (m, 8))
+    a, b = (FragmentLayout(F64, rows // 8, "lane // 4 + i * 8", "lane % 4") for rows in (m, 8))
     return MmaSync(F64, m, 8, 4, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=8 * m)
 
 
@@ -65,22 +81,38 @@ def by_generation(sm: int) -> tuple[MmaSync, ...]:
     return _HOPPER if sm >= 90 else _AMPERE if sm >= 80 else ()
 
 
-def wgmma_wrapper(n: int, ab_dtype: DType, *, a_k_major: bool, b_k_major: bool) -> str:
-    """64 x n acc, from operands in shared memory. Only 16-bit operands may be scaled and transposed."""
-    count, acc_dtype, name = n // 2, WGMMA_ACCUMULATORS[ab_dtype], _PTX_TYPES[ab_dtype]
-    flags = f", 1, 1, {int(not a_k_major)}, {int(not b_k_major)}" * (ab_dtype != I8)
-    return f"""CK_DEVICE void wgmma(Array<Acc, {count}>& acc, u64 a, u64 b, bool accumulate) {{
-  asm volatile("{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{count + 2}, 0;"
-      "wgmma.mma_async.sync.aligned.m64n{n}k{WGMMA_K_BYTES // ab_dtype.itemsize}.{_PTX_TYPES[acc_dtype]}.{name}.{name} "
-      "{_registers(0, count)}, %{count}, %{count + 1}, accumulate{flags}; }}"
-      : {_acc_constraints(acc_dtype, count)}
-      : "l"(a), "l"(b), "r"(int(accumulate)));
-}}"""
+def wgmma(
+    n: int, dtype: DType, *, a_k_major: bool = True, b_k_major: bool = True, a_in_registers: bool = False
+) -> Wgmma:
+    """Returns the wgmma of n columns. Each warp has 16 rows, in mma.sync's layout. int8 operands must be K-major."""
+    warp = _narrow(dtype)
+    first_row = "lane // 32 * 16 + "
+    return Wgmma(
+        *(warp.acc_dtype, WGMMA_M, n, WGMMA_K_BYTES // dtype.itemsize, WARPGROUP_THREADS),
+        a=warp.a._replace(row=first_row + warp.a.row.replace("lane", "lane % 32")),
+        b=warp.b._replace(elements=0),
+        acc_row=first_row + "lane % 32 // 4 + i // 2 % 2 * 8",
+        acc_column="lane % 4 * 2 + i // 4 * 8 + i % 2",
+        rate=2 * warp.rate,
+        a_k_major=a_k_major,
+        b_k_major=b_k_major,
+        a_in_registers=a_in_registers,
+    )
+
+
+def _ptx_types(*dtypes: DType) -> str:
+    return ".".join(_PTX_TYPES[dtype] for dtype in dtypes)
 
 
 def _registers(first: int, count: int) -> str:
     return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
 
 
-def _acc_constraints(acc_dtype: DType, count: int) -> str:
-    return ", ".join(f'"+{_CONSTRAINTS[acc_dtype]}"(acc.items[{i}])' for i in range(count))
+def _fragment_constraints(name: str, layout: FragmentLayout) -> list[str]:
+    word, held = (F64, "double") if layout.dtype == F64 else (I32, "u32")
+    count = layout.bytes // word.itemsize
+    return [f'"{_CONSTRAINTS[word]}"(bit_cast<Array<{held}, {count}>>({name})[{i}])' for i in range(count)]
+
+
+def _acc_constraints(instruction: Instruction) -> str:
+    return ", ".join(f'"+{_CONSTRAINTS[instruction.acc_dtype]}"(acc.items[{i}])' for i in range(instruction.acc_count))

@@ -40,8 +40,8 @@ def loader(operand: Matrix, config: LoadConfig) -> Loader:
         round_up(operand.rows, 1 if operand.is_row_major else config.read),
     )
     return Loader(
-        "gemm/portable/dense_loader.h",
-        template("DenseLoader", operand.dtype, config.tile, config.threads, config.read, is_near),
+        "tile/dense_loader.h",
+        template("DenseLoader", operand.dtype, config.tile, config.threads, config.read, is_near, len(operand.batches)),
         (Address.of(operand), operand.batch_strides[::-1], operand.strides[-2:], readable_rows, operand.columns),
     )
 

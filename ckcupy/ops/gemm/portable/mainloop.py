@@ -66,7 +66,7 @@ class PortableMainloop(Mainloop):
 
     def unsupported_types_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
         if self.uses_matrix_instruction:
-            instruction = matrix_instructions(chip).get(problem.ab_dtype)
+            instruction = matrix_instructions(chip).get((problem.ab_dtype, problem.ab_dtype))
             if not instruction or instruction.acc_dtype != problem.acc_dtype:
                 return f"{chip.name} has no matrix instruction that sums {problem.ab_dtype} in {problem.acc_dtype}"
         return _layout(self, problem, chip).unsupported_reason()
@@ -91,7 +91,7 @@ class PortableMainloop(Mainloop):
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         layout, tile = _layout(self, problem, chip), self.tile
         unit, worker = schedule.busiest(chip.compute_units), schedule.busiest(self.workers(problem, chip))
-        (wave_m, wave_n), line = layout.wave_tile, tile.k * layout.instruction.ab_dtype.itemsize
+        (wave_m, wave_n), line = layout.wave_tile, tile.k * layout.instruction.a.dtype.itemsize
         waves = self.waves[0] * self.waves[1]
         tile_lines = (tile.m + tile.n) * (THROUGH_REGISTERS if chip.is_amd else 1)
         step = MULTIPLY * math.prod(tile) / layout.instruction.rate
@@ -119,23 +119,23 @@ class PortableMainloop(Mainloop):
             headers=[
                 a.header,
                 b.header,
-                "gemm/portable/multiply_add.h",
-                "gemm/scheduler.h",
-                "gemm/epilogue.h",
+                "tile/fma.h",
+                "tile/scheduler.h",
+                "tile/epilogue.h",
             ],
             definitions={
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
                 "STAGES": self.stages,
                 "CHIPLETS": chip.chiplets,
-                "VEC": _vector_length(problem),
+                "EPILOGUE_VEC": _vector_length(problem),
                 "SHARED_BYTES": layout.shared_bytes,
                 "LoaderA": a.definition,
                 "LoaderB": b.definition,
                 "Scheduler": schedule.definition(),
                 **epilogue_definitions(problem),
             },
-            code=[layout.instruction.wrapper(chip), problem.formula.definition("Formula")],
+            code=[layout.instruction.definition(chip), problem.formula.definition("Formula")],
         )
         parameters = a.fields, b.fields, schedule.fields(), epilogue_parameters(problem)
         return Launch(
@@ -160,13 +160,13 @@ class _Layout:
         self.threads = mainloop.waves[0] * mainloop.waves[1] * chip.lanes
         self.wave_tile = wave_m, wave_n = mainloop.tile.m // mainloop.waves[0], mainloop.tile.n // mainloop.waves[1]
         self.instruction = instruction = (
-            matrix_instructions(chip)[problem.ab_dtype]
+            matrix_instructions(chip)[problem.ab_dtype, problem.ab_dtype]
             if mainloop.uses_matrix_instruction
             else multiply_add(
                 problem.acc_dtype, chip.lanes, self.wave_tile, (problem.a.is_row_major, problem.b.is_row_major)
             )
         )
-        self._tile, self._chip, size = mainloop.tile, chip, instruction.ab_dtype.itemsize
+        self._tile, self._chip, size = mainloop.tile, chip, instruction.a.dtype.itemsize
         self._chunk = WIDEST_ACCESS // size
 
         ring = mainloop.stages * (mainloop.tile.m + mainloop.tile.n) * mainloop.tile.k * size
@@ -183,7 +183,7 @@ class _Layout:
         return max(1, min(by_registers, self._chip.shared_bytes // self.shared_bytes, MAX_RESIDENT_BLOCKS))
 
     def unsupported_reason(self) -> str | None:
-        tile, chip, ab_dtype = self._tile, self._chip, self.instruction.ab_dtype
+        tile, chip, ab_dtype = self._tile, self._chip, self.instruction.a.dtype
         if self.threads > MAX_THREADS:
             return f"it has {self.threads} threads on {chip.name}, and a block may have {MAX_THREADS}"
         if min(self.wave_tile) < 16 or tile.k < 2 * self.instruction.k:
@@ -210,20 +210,20 @@ class _Layout:
 
     def is_gathered(self, operand: Matrix) -> bool:
         """Whether its fragments would be read from shared memory in less than whole words."""
-        size = self.instruction.ab_dtype.itemsize
+        size = self.instruction.a.dtype.itemsize
         return size < (2 if self.instruction.a.uses_ldmatrix else 4) and not operand.is_row_major
 
     def loader(self, operand: Matrix, rows: int) -> Loader:
         instruction = self.instruction
-        swizzle = instruction.swizzle(k_major=operand.is_row_major)
-        tile = template("SharedTile", instruction.ab_dtype, rows, self._tile.k, operand.is_row_major, *swizzle)
+        swizzle = instruction.swizzle(instruction.a, k_major=operand.is_row_major)
+        tile = template("SharedTile", instruction.a.dtype, rows, self._tile.k, operand.is_row_major, *swizzle)
         return loaders.loader(
             operand, loaders.LoadConfig(tile, self.threads, rows, loaders.load_width(operand, self._chunk))
         )
 
     def _words_each(self, rows: int) -> int:
         """A thread's share of that many rows of a step."""
-        return rows * self._tile.k * self.instruction.ab_dtype.itemsize // (4 * self.threads)
+        return rows * self._tile.k * self.instruction.a.dtype.itemsize // (4 * self.threads)
 
 
 _layout = functools.lru_cache(64)(_Layout)

@@ -1,15 +1,15 @@
-// What stands in for a matrix instruction on chips and types that have none.
+// Plain multiply-adds, in place of a matrix instruction, for the chips and types that have none.
 #pragma once
 #include "arch/arch.h"
 
 namespace ck {
 
-template <class Side, int K>
-CK_DEVICE constexpr int slot(int row, int k) {
-  return Side::ROW_VEC > 1 ? k * Side::ROW_VEC + row : row * K + k;
+template <class Layout, int K>
+CK_DEVICE constexpr int fragment_index(int row, int k) {
+  return Layout::ROW_VEC > 1 ? k * Layout::ROW_VEC + row : row * K + k;
 }
 
-// A lane multiplies its rows of A by its rows of B. It holds each as it lies in shared memory.
+// Multiplies a lane's rows of A by its rows of B. Each fragment is ordered as it lies in shared memory.
 template <class A, class B, int K, class Acc, int ACC_COUNT>
 CK_DEVICE void multiply_add_rows(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A::COUNT>& a,
                                  const Array<Acc, B::COUNT>& b) {
@@ -18,7 +18,7 @@ CK_DEVICE void multiply_add_rows(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A:
   for (int k = 0; k < K; ++k) {
     CK_UNROLL
     for (int i = 0; i < ACC_COUNT; ++i) {
-      const Wrapping<Acc> x = a[slot<A, K>(i / COLUMNS, k)], y = b[slot<B, K>(i % COLUMNS, k)];
+      const Wrapping<Acc> x = a[fragment_index<A, K>(i / COLUMNS, k)], y = b[fragment_index<B, K>(i % COLUMNS, k)];
       acc[i] = x * y + Wrapping<Acc>(acc[i]);
     }
   }

@@ -1,0 +1,159 @@
+// Tile schedulers, which assign work to persistent workers. A worker is a block or a cluster, and calls next() until
+// that returns false. ckcupy/ops/gemm/schedule.py computes their parameters.
+#pragma once
+#include "core/memory.h"
+#include "tile/coordinates.h"
+
+namespace ck {
+
+// Grouped rasterisation: tiles are numbered down a group of `group_m` tile rows, and then across. The tiles that are in
+// flight together then share their operands in L2.
+template <int BATCH_RANK>
+struct TileOrder {
+  Axes<BATCH_RANK> batches;
+  Divisor matrix_tiles, group_m_tiles, group_m, last_group_m;
+  i64 tiles, steps, whole_groups;
+
+  CK_DEVICE Work<BATCH_RANK> locate(u32 tile) const {
+    const auto [in_matrix, matrix] = matrix_tiles.split(tile);
+    const auto [in_group, groups] = group_m_tiles.split(in_matrix);
+    const auto [row, column] = groups < u32(whole_groups) ? group_m.split(in_group) : last_group_m.split(in_group);
+    return {batches.locate(matrix), int(groups * u32(group_m.value) + row), int(column), 0, int(steps)};
+  }
+};
+
+// An AMD chip deals blocks to its chiplets (XCDs) in turn. This renumbers the blocks, so that each chiplet gets a
+// series of neighbouring tiles, which share its L2 cache.
+template <int CHIPLETS>
+CK_DEVICE u32 xcd_remap(u32 block, u32 blocks) {
+  constexpr u32 SERIES = 16, ROUND = CHIPLETS * SERIES;
+  const u32 first = block / ROUND * ROUND;
+  return CHIPLETS == 1 || first + ROUND > blocks ? block : first + block % CHIPLETS * SERIES + block % ROUND / CHIPLETS;
+}
+
+// Deals whole tiles to the workers in turn.
+template <int BATCH_RANK>
+class DataParallel {
+ public:
+  static constexpr bool SPLITS = false;
+  using Params = TileOrder<BATCH_RANK>;
+  using Work = ck::Work<BATCH_RANK>;
+
+  CK_DEVICE DataParallel(const Params& order, u32 worker, u32 workers) : order(order), tile(worker), workers(workers) {}
+
+  CK_DEVICE bool next(Work& work) {
+    if (tile >= u32(order.tiles)) return false;
+    work = order.locate(tile);
+    tile += workers;
+    return true;
+  }
+
+ private:
+  const Params& order;
+  u32 tile, workers;
+};
+
+// The first `tiles` are split along K. They form groups, and each group's K steps are cut into stream-K units of nearly
+// equal length. With one group that is stream-K, and with a group for each tile it is split-K. A unit leaves one
+// partial tile for each tile that it touches.
+struct StreamKPartition {
+  Divisor group_tiles, group_units, tile_steps;
+  Divisor short_unit, long_unit;  // a group's first `long_units` have one step more than the rest
+  i64 long_units, tiles, sk_units;
+
+  CK_DEVICE u32 first_step(u32 sk_unit) const {
+    return sk_unit * u32(short_unit.value) + min(sk_unit, u32(long_units));
+  }
+
+  CK_DEVICE u32 unit_of_step(u32 step) const {
+    const u32 border = first_step(long_units);
+    return step < border ? long_unit.quotient(step) : u32(long_units) + short_unit.quotient(step - border);
+  }
+
+  // Returns a partial tile's place in the workspace. From each partial to the next, the unit or the tile advances.
+  CK_DEVICE u32 partial(u32 group, u32 sk_unit, u32 tile) const {
+    return group * u32(group_units.value + group_tiles.value - 1) + sk_unit + tile;
+  }
+};
+
+// Deals the stream-K units, and then the other tiles whole, to the workers in turn. Partials go to a workspace of
+// ROWS x COLUMNS tiles, from which gemm/fixup.hip adds them. If ATOMIC, all partials of a tile are added in one place.
+template <int BATCH_RANK, class Acc, int ROWS, int COLUMNS, bool ATOMIC, CachePolicy POLICY>
+class StreamK {
+ public:
+  static constexpr bool SPLITS = true;
+  static constexpr int TILE_M = ROWS, TILE_N = COLUMNS;
+
+  using Work = ck::Work<BATCH_RANK>;
+
+  struct Params {
+    TileOrder<BATCH_RANK> order;
+    StreamKPartition stream_k;
+    char* workspace;
+  };
+
+  CK_DEVICE StreamK(const Params& params, u32 worker, u32 workers) : params(params), job(worker), workers(workers) {}
+
+  CK_DEVICE bool next(Work& work) {
+    const StreamKPartition& stream_k = params.stream_k;
+    if (job < u32(stream_k.sk_units)) return next_partial(work), true;
+    const u32 tile = job - u32(stream_k.sk_units) + u32(stream_k.tiles);
+    if (tile >= u32(params.order.tiles)) return false;
+    work = params.order.locate(tile);
+    job += workers;
+    return true;
+  }
+
+  // Returns the first and the last of a split tile's partials.
+  static CK_DEVICE Array<u32, 2> partials_of(const Params& params, u32 tile) {
+    if (ATOMIC) return {tile, tile};
+    const StreamKPartition& stream_k = params.stream_k;
+    const auto [in_group, group] = stream_k.group_tiles.split(tile);
+    const u32 steps = stream_k.tile_steps.value;
+    return {stream_k.partial(group, stream_k.unit_of_step(in_group * steps), in_group),
+            stream_k.partial(group, stream_k.unit_of_step(in_group * steps + steps - 1), in_group)};
+  }
+
+  template <int N>
+  static CK_DEVICE void store_partial(const Params& params, u32 partial, u32 row, u32 column,
+                                      const Array<Acc, N>& acc) {
+    constexpr int BYTES = min<int>(sizeof acc, WIDEST_ACCESS);
+    const u32 first = offset(partial, row, column);
+    const auto chunks = bit_cast<Array<Bits<BYTES>, sizeof acc / BYTES>>(acc);
+    CK_UNROLL
+    for (int i = 0; i < (ATOMIC ? N : sizeof acc / BYTES); ++i) {
+      if constexpr (ATOMIC) atomic_add(reinterpret_cast<Acc*>(params.workspace + first) + i, acc[i]);
+      if constexpr (!ATOMIC) store_with<POLICY>(params.workspace, first + i * BYTES, chunks[i]);
+    }
+  }
+
+  static CK_DEVICE Bits<WIDEST_ACCESS> load_partial(const Params& params, u32 partial, u32 row, u32 column) {
+    return load_with<POLICY>(params.workspace, offset(partial, row, column));
+  }
+
+ private:
+  // A partial lies in panels as wide as a matrix instruction's accumulator, so that a wave's stores fill cache lines.
+  static CK_DEVICE u32 offset(u32 partial, u32 row, u32 column) {
+    constexpr u32 PANEL = 8;
+    return ((partial * COLUMNS + column / PANEL * PANEL) * ROWS + row * PANEL + column % PANEL) * u32(sizeof(Acc));
+  }
+
+  CK_DEVICE void next_partial(Work& work) {
+    const StreamKPartition& stream_k = params.stream_k;
+    const auto [sk_unit, group] = stream_k.group_units.split(job);
+    const u32 begin = stream_k.first_step(sk_unit) + done, left = stream_k.first_step(sk_unit + 1) - begin;
+    const auto [k_begin, in_group] = stream_k.tile_steps.split(begin);
+    const u32 tile = group * u32(stream_k.group_tiles.value) + in_group;
+    work = params.order.locate(tile);
+    work.k_begin = k_begin;
+    work.k_end = min(k_begin + left, u32(work.k_end));
+    work.partial = ATOMIC ? tile : stream_k.partial(group, sk_unit, in_group);
+    done += work.steps();
+    if (u32(work.steps()) == left) done = 0, job += workers;
+  }
+
+  const Params& params;
+  u32 job, workers, done = 0;  // `done` counts the steps of the current stream-K unit
+};
+
+}  // namespace ck
