@@ -73,8 +73,10 @@ def store(tmp_path, monkeypatch):
     forget_choices()
 
 
-@pytest.fixture
-def hopper(gpu):
-    if gpu.chip.sm != 90:
-        pytest.skip("no Hopper GPU")
-    return gpu
+@pytest.fixture(params=["sm_90", GPU])
+def hopper(request):
+    """Hopper's kernels, on the emulator and on such a GPU."""
+    for target in enter(request.param):
+        if target.chip.sm != 90:
+            pytest.skip("no Hopper GPU")
+        yield target

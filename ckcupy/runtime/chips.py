@@ -16,6 +16,7 @@ class Chip:
     compute_units: int  # compute units, or multiprocessors
     shared_bytes: int  # the most that one block can have
     emulated: bool = False
+    has_tensor_maps: bool = True  # whether TMA's descriptors can be encoded, which on a card needs cuda-bindings
 
     @property
     def units(self) -> int:

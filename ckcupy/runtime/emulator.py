@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import struct
 import tempfile
 import threading
 import time
@@ -24,9 +25,11 @@ from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.launch import Launch, ParameterPacker, RuntimeArgs
 from ckcupy.runtime.program import inline_includes
 from ckcupy.runtime.target import Array, Launcher, Target
+from ckcupy.runtime.tensor_map import MAP_BYTES, Im2colBox, TensorMap
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor
 
 DEFAULT_WORK_LIMIT = 2**33
+MAX_BOX_SIDE = 256  # of a tensor map
 _POISON = 0xFF  # a NaN in every float type
 
 _running = threading.Lock()  # there is one set of fibers
@@ -48,11 +51,12 @@ class Emulator(Target):
         source = launch.source(self.chip)
         if source not in self._kernels:
             self._kernels[source] = EmulatedKernel(source, launch.program.entry, self.chip)
-        kernel, packer = self._kernels[source], ParameterPacker(launch.parameters)
+        kernel, packer = self._kernels[source], ParameterPacker(launch.parameters, _MapEncoder)
 
         def launcher(args: RuntimeArgs) -> None:
             ranges = [[args[tensor.arg_index] + end for end in tensor.span] for tensor in tensors]
-            kernel.run(packer.pack(*args), launch.blocks, launch.program.threads, launch.shared_bytes, ranges)
+            sizes = launch.blocks, launch.program.threads, launch.shared_bytes
+            kernel.run(packer.pack(*args), *sizes, ranges, launch.program.cluster)
 
         return launcher
 
@@ -109,6 +113,27 @@ class Emulator(Target):
         pass
 
 
+class _MapEncoder:
+    """Encodes a tensor map as kernels/arch/hopper_emulator.h reads it, and refuses what the driver would refuse."""
+
+    def __init__(self, description: TensorMap) -> None:
+        self._description = x = description
+        if any(size % WIDEST_ACCESS for size in (*x.byte_strides, x.box[0] * x.itemsize)) or max(x.box) > MAX_BOX_SIDE:
+            raise EmulationError(f"TMA cannot address {x}")
+
+    def at(self, address: int) -> bytes:
+        x = self._description
+        if (address + x.offset) % WIDEST_ACCESS:
+            raise EmulationError(f"TMA cannot address {x} at an address that is no multiple of 16")
+
+        def padded(values: Sequence[int], count: int) -> list[int]:
+            return [*values, *[0] * (count - len(values))]
+
+        bounds = (value for each in x.im2col or Im2colBox((), (), ()) for value in padded(each, 3))
+        sizes = *padded(x.byte_strides, 4), *padded(x.lengths, 5), x.itemsize, len(x.lengths), *x.box
+        return struct.pack("=Q4q18i", address + x.offset, *sizes, *bounds).ljust(MAP_BYTES)
+
+
 class EmulatedKernel:
     """A kernel's source, compiled for the host and loaded."""
 
@@ -123,9 +148,11 @@ class EmulatedKernel:
         self.entry, self._chip = entry, chip
         self._function = _library(source, chip.name)[entry]
 
-    def run(self, parameters: Any, blocks: int, threads: int, shared_bytes: int, ranges: Sequence[Any]) -> None:
+    def run(
+        self, parameters: Any, blocks: int, threads: int, shared_bytes: int, ranges: Sequence[Any], cluster: int = 1
+    ) -> None:
         """`ranges` are the first and end addresses of the memory that it may touch."""
-        sizes, table = (blocks, threads, self._chip.lanes, shared_bytes), np.array(ranges, np.uintp)
+        sizes, table = (blocks, cluster, threads, self._chip.lanes, shared_bytes), np.array(ranges, np.uintp)
         launch = functools.partial(self._launch, self._function, parameters, *sizes, table.ctypes, len(table))
         with _running:
             fault = _interruptibly(launch)

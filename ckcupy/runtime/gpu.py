@@ -12,7 +12,7 @@ from cupy.cuda import driver, get_current_stream, runtime
 from ckcupy.runtime.cache import compiled
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
-from ckcupy.runtime.driver import PdlLauncher, capture_number, has_bindings
+from ckcupy.runtime.driver import MapEncoder, PdlLauncher, capture_number, has_bindings
 from ckcupy.runtime.dtypes import BF16, BYTE, DType
 from ckcupy.runtime.launch import Launch, ParameterPacker
 from ckcupy.runtime.target import Array, Launcher, Target
@@ -32,7 +32,8 @@ class Gpu(Target):
             name, shared_bytes = properties["gcnArchName"].decode().partition(":")[0], properties["sharedMemPerBlock"]
         else:
             name, shared_bytes = "sm_{major}{minor}".format_map(properties), properties["sharedMemPerBlockOptin"]
-        self.chip = Chip(name, properties["warpSize"], properties["multiProcessorCount"], shared_bytes)
+        lanes, compute_units = properties["warpSize"], properties["multiProcessorCount"]
+        self.chip = Chip(name, lanes, compute_units, shared_bytes, has_tensor_maps=runtime.is_hip or has_bindings())
         self.xp = cupy
         self.title = properties["name"].decode()
         self._device, self._is_alone = device, bool(runtime.getDeviceCount() == 1)
@@ -50,7 +51,7 @@ class Gpu(Target):
         source = launch.source(self.chip)
         if source not in self._kernels:
             self._kernels.setdefault(source, self._load_kernel(source, launch, shared_bytes))
-        (function, _), pack = self._kernels[source], ParameterPacker(launch.parameters).pack
+        (function, _), pack = self._kernels[source], ParameterPacker(launch.parameters, MapEncoder).pack
         if self.chip.sm >= 90 and has_bindings():
             start = PdlLauncher(
                 function.ptr, launch.blocks, launch.program.threads, shared_bytes, use_pdl=launch.use_pdl

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.driver import MapEncoder
 from ckcupy.runtime.dtypes import F64, U64
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, TensorMap
@@ -57,14 +56,14 @@ class Launch:
 class ParameterPacker:
     """`pack(*args)` gives the struct. A pool's addresses recur, so with no scalars the last few are remembered."""
 
-    def __init__(self, parameters: Fields) -> None:
+    def __init__(self, parameters: Fields, map_encoder: Callable[[TensorMap], Any]) -> None:
         self._fields = list(_flatten(parameters))
         self._struct = _struct(parameters)
         numbered = list(enumerate(self._fields))
         self._scalars = [(at, field.arg_index) for at, field in numbered if isinstance(field, Scalar)]
         self._addresses = [(at, field.arg_index, field.offset) for at, field in numbered if isinstance(field, Address)]
         self._maps = [
-            ([at for at, field in numbered if field == each], each.arg_index, MapEncoder(each))
+            ([at for at, field in numbered if field == each], each.arg_index, map_encoder(each))
             for each in {field for field in self._fields if isinstance(field, TensorMap)}
         ]
         self.pack = self._pack if self._scalars else functools.lru_cache(_PACKINGS_KEPT)(self._pack)

@@ -32,7 +32,7 @@ class Program:
     headers: Sequence[str] = ()  # what the types and the code need; they see the constants
     code: Sequence[str] = ()
     blocks_per_unit: int = 1  # that the compiler must leave registers for
-    attributes: str = ""
+    cluster: int = 1  # the number of blocks in a cluster
     has_short_offsets: bool = False  # whether every array spans less than 2^31 bytes
 
     def source(self, chip: Chip, parameter_bytes: int) -> str:
@@ -54,7 +54,8 @@ class Program:
             "}  // namespace ck",
             f'#include "{self.file}"',
             f'static_assert(sizeof(ck::Params) == {parameter_bytes}, "Python packs other parameters");',
-            f"CK_KERNEL({self.threads}, {self.blocks_per_unit}) {self.attributes}",
+            f"CK_KERNEL({self.threads}, {self.blocks_per_unit})",
+            *([f"CK_CLUSTER({self.cluster})"] if self.cluster > 1 else []),
             f"{self.entry}(CK_PARAMETER(ck::Params) params) {{ ck::run(params); }}\n",
         ]
         return inline_includes("\n".join(lines))

@@ -1,4 +1,4 @@
-// Any chip, played by the CPU. arch/arch.h describes the interface.
+// Any chip, emulated on the CPU. arch/arch.h describes the interface.
 #pragma once
 #include "core/types.h"
 #include "arch/emulator_calls.h"
@@ -13,7 +13,7 @@ inline void sync_block() { ck_emulator_sync_block(); }
 inline void sync_wave() { ck_emulator_sync_wave(); }
 
 inline void prefetch(const void* address) { ck_emulator_check_global(address, 1, 1); }
-inline void grid_dependency_wait() {}
+inline void grid_dependency_wait() { ck_emulator_grid_dependency_wait(); }
 
 template <int MMAS>
 void interleave() {}
@@ -64,15 +64,15 @@ void cp_async_wait() {
   ck_emulator_wait_copies(PENDING);
 }
 
-template <class Board>
-Board& wave_board() {
-  static_assert(sizeof(Board) <= CK_EMULATOR_BOARD_BYTES, "too much for one meeting of a wave");
-  return *reinterpret_cast<Board*>(ck_emulator_board());
+template <class Scratch>
+Scratch& wave_scratch() {
+  static_assert(sizeof(Scratch) <= CK_EMULATOR_SCRATCH_BYTES, "too much data for one exchange within a wave");
+  return *reinterpret_cast<Scratch*>(ck_emulator_wave_scratch());
 }
 
 inline u32 shuffle_xor(u32 word, int mask) {
   const int lane = thread_index() % CK_LANES;
-  auto& words = wave_board<u32[CK_LANES]>();
+  auto& words = wave_scratch<u32[CK_LANES]>();
   words[lane] = word;
   ck_emulator_sync_wave();
   return words[lane ^ mask];
@@ -86,7 +86,7 @@ inline bool in_all_lanes(bool condition) {
 template <bool TRANSPOSE>
 Bits<16> ldmatrix(const char* row) {
   const int lane = thread_index() % CK_LANES;
-  auto& matrices = wave_board<u16[4][8][8]>();
+  auto& matrices = wave_scratch<u16[4][8][8]>();
   __builtin_memcpy(matrices[lane / 8][lane % 8], row, 16);
   ck_emulator_sync_wave();
   Array<u16, 8> mine;
@@ -97,7 +97,7 @@ Bits<16> ldmatrix(const char* row) {
   return bit_cast<Bits<16>>(mine);
 }
 
-// A matrix instruction: the lanes lay out A and B as `Mma` says that they hold them, then each computes its own sums.
+// The lanes assemble A and B from their fragments, by `Mma`'s layouts, and then each adds to its own accumulators.
 template <class Mma, class Acc, int A_COUNT, int B_COUNT, int ACC_COUNT>
 void emulate_mma(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A_COUNT>& a, const Array<Acc, B_COUNT>& b) {
   using A = typename Mma::A;
@@ -106,7 +106,7 @@ void emulate_mma(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A_COUNT>& a, const
     Acc a[A::ROWS][Mma::K], b[B::ROWS][Mma::K];
   };
   const int lane = thread_index() % CK_LANES;
-  Matrices& whole = wave_board<Matrices>();
+  Matrices& whole = wave_scratch<Matrices>();
   for (int i = 0; i < A_COUNT; ++i) whole.a[A::row(lane, i)][A::k(lane, i)] = a[i];
   for (int i = 0; i < B_COUNT; ++i) whole.b[B::row(lane, i)][B::k(lane, i)] = b[i];
   ck_emulator_sync_wave();
@@ -118,7 +118,7 @@ void emulate_mma(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A_COUNT>& a, const
   }
 }
 
-// f16 by hand, since not every host compiler has the type. Scaling by 2^112 moves between the two exponent biases.
+// Not every host compiler has a type for f16. Scaling by 2^112 moves between the two exponent biases.
 inline float to_float(f16 x) {
   const u32 sign = u32(x.bits & 0x8000) << 16, rest = u32(x.bits & 0x7FFF) << 13;
   const bool finite = (x.bits & 0x7C00) != 0x7C00;

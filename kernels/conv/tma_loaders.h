@@ -31,7 +31,7 @@ struct TmaIm2colLoader {
 
   CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
     const auto at = params.steps.locate(u32(step));
-    TensorMap::Pixel pixel = first;
+    BoxPixel pixel = first;
     pixel.channel = at[BLOCK] * Tile::K;
     tile.map().template load_pixels<GROUPED>(to, pixel, params.w.offset(at[TAP_COLUMN]), params.h.offset(at[TAP_ROW]),
                                              full);
@@ -39,7 +39,7 @@ struct TmaIm2colLoader {
 
   Tile tile;
   const Params& params;
-  TensorMap::Pixel first;
+  BoxPixel first;
 };
 
 // Each tap of each group's filters is one matrix along the tensor map's batch axis.

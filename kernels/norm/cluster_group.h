@@ -2,7 +2,7 @@
 // have started, and waits until its own block's board is full. The cluster's own barrier would do, but it orders all of
 // memory, which costs 5% (H200, layer norm of 2048 x 131072).
 #pragma once
-#include "arch/mbarrier.h"
+#include "arch/hopper.h"
 
 namespace ck {
 

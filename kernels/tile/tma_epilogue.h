@@ -93,7 +93,7 @@ class TmaEpilogue {
   CK_DEVICE void load_vectors(Position tile, u32 turn) const {
     barriers.vectors_empty[turn % 2].wait(turn / 2 - 1);
     load_each_vector(buffers.vectors[turn % 2], tile, typename Epilogue::Inputs{});
-    barriers.vectors_full[turn % 2].arrive_for_wave();
+    arrive_for_wave(barriers.vectors_full[turn % 2]);
   }
 
   // `acc` is the AccTile of the tile's warpgroup number `warpgroup`, which has every WARPGROUPS_PER_TILE-th Mma::M
@@ -109,9 +109,9 @@ class TmaEpilogue {
       barriers.loaded.items[first_barrier + epi].wait(turn / Config::CONCURRENT_TILES);
       apply({corner_of({}, epi), corner_of(tile, epi), buffer, buffers.vectors[turn % 2]}, fragment_of(acc, own),
             typename Epilogue::Inputs{});
-      barriers.computed.items[first_barrier + epi].arrive_for_wave();
+      arrive_for_wave(barriers.computed.items[first_barrier + epi]);
     }
-    if (Config::HAS_VECTORS) barriers.vectors_empty[turn % 2].arrive_for_wave();
+    if (Config::HAS_VECTORS) arrive_for_wave(barriers.vectors_empty[turn % 2]);
   }
 
   CK_DEVICE void prefetch_store_map() const {
@@ -157,7 +157,7 @@ class TmaEpilogue {
     return {tile.batch, tile.row + epi % EPI_ROWS * EPI_M, tile.column + epi / EPI_ROWS * EPI_N};
   }
 
-  static CK_DEVICE TensorMap::Corner box_at(const MappedBatch& matrices, Position tile, u32 epi) {
+  static CK_DEVICE BoxCorner box_at(const MappedBatch& matrices, Position tile, u32 epi) {
     const Position at = corner_of(tile, epi);
     return {int(at.column), int(at.row), int(matrices.batch_coords.offset(at.batch))};
   }

@@ -10,12 +10,13 @@ from ckcupy.runtime.tensors import Tensor
 from tests.support import finish, start_python
 
 
-def run(emulator, body, blocks=1):
+def run(emulator, body, blocks=1, *, waits=True):
     """Runs 128 threads on `float out[128]`, with `float shared[128]` and the thread's number `t`."""
     code = f"""struct Params {{ float* out; }};
         void run(const Params& params) {{
           float *out = params.out, *shared = (float*)shared_memory<512>();
           const int t = thread_index();
+          {"grid_dependency_wait();" if waits else ""}
           {body}
         }}"""
     program = Program("probe", "core/memory.h", 128, {}, headers=["core/memory.h"], code=[code])

@@ -52,7 +52,7 @@ class _Norm(DeviceOperation[NormProblem]):
             return f"{chip.name} has too little shared memory for its threads' statistics"
         if self.method == "cluster":
             if not _has_clusters(chip):
-                return f"it needs a real sm_90 or later, not {'the emulator' if chip.emulated else chip.name}"
+                return f"it needs sm_90 or later, not {chip.name}"
             if not thread_map.dims.is_rowwise or thread_map.splits == 1:
                 return "it is for contiguous rows that one block cannot hold"
             if thread_map.tiles * thread_map.splits * self.threads > MAX_GRID_THREADS:
@@ -141,4 +141,4 @@ class DeviceNormalization(_Norm):
 
 
 def _has_clusters(chip: Chip) -> bool:
-    return chip.sm >= 90 and not chip.emulated
+    return chip.sm >= 90

@@ -45,7 +45,7 @@ def norm_launch(problem: NormProblem, thread_map: ThreadMap, step: int) -> Launc
         file="norm/norm.hip",
         threads=thread_map.threads,
         blocks_per_unit=max(1, min(REGISTER_FILE // registers, 1024) // thread_map.threads),
-        attributes=f"CK_CLUSTER({cluster})" if cluster > 1 else "",
+        cluster=cluster,
         headers=["reduce/io.h", "norm/statistics.h", "norm/cluster_group.h" if cluster > 1 else "norm/block_group.h"],
         has_short_offsets=have_short_offsets([*problem.inputs, *problem.results.tensors]),
         code=[problem.term.definition("TermFormula"), problem.results.epilogue.formula.definition("Formula")],

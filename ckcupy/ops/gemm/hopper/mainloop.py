@@ -15,7 +15,6 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.driver import has_bindings
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import ceil_div
@@ -73,12 +72,12 @@ class HopperMainloop(Mainloop):
         return Tile(self.tile.m * down, self.tile.n * across, self.tile.k)
 
     def runs_on(self, chip: Chip) -> bool:
-        return chip.sm == 90 and not chip.emulated
+        return chip.sm == 90
 
     def unsupported_types_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
         if not self.runs_on(chip):
-            return f"it needs a real sm_90, not {'the emulator' if chip.emulated else chip.name}"
-        if not has_bindings():
+            return f"it needs sm_90, not {chip.name}"
+        if not chip.has_tensor_maps:
             return "it needs the cuda-bindings package, which is not installed"
         size = self.element_bytes
         if (
@@ -136,7 +135,7 @@ class HopperMainloop(Mainloop):
             entry="gemm_pingpong" if self.teams > 1 else "gemm_cooperative",
             file="gemm/hopper.hip",
             threads=THREADS,
-            attributes=f"CK_CLUSTER({self.cluster})" if self.cluster > 1 else "",
+            cluster=self.cluster,
             headers=[a_loader.header, b_loader.header, "tile/scheduler.h", "tile/epilogue.h"],
             definitions={
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
