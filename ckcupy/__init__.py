@@ -4,7 +4,11 @@ from typing import Any
 
 import lazy_loader
 
+from ckcupy import old_pickles
+
 __version__ = "0.1.0"
+
+old_pickles.install()
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -1,8 +1,8 @@
 # The public names. __init__.py reads this file, and imports each when it is first used.
 from . import epilogues
 from .epilogues import activations
-from .epilogues.formula import epilogue
-from .epilogues.operations import TraceError
+from .formula.binding import epilogue
+from .formula.operations import TraceError
 from .functions.convolution import conv2d, conv2d_backward_data
 from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain

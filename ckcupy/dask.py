@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 import ckcupy as ck
-from ckcupy.epilogues.formula import BoundFormula, bind
-from ckcupy.functions.dispatch import Fallback, Lowered, lower
-from ckcupy.ops.call import Call
+from ckcupy.formula.binding import BoundFormula, bind
+from ckcupy.ops.call import Call, Fallback, Lowered
 from ckcupy.runtime.current import emulate_if, emulated_chip, target_of
 from ckcupy.runtime.dtypes import DType, is_float
 from ckcupy.runtime.host import refuse_masked
@@ -91,7 +90,7 @@ def _reduced(function: Any, x: Any, **options: Any) -> Any:
     x = _chunked("the input", x)
     call, lowered = _rehearsed(function, x, **options)
     problem: Any = lowered.problem
-    (result,), operator, wide = lowered.results, call.options[0].operator, problem.reduce_op.term  # type: ignore[attr-defined]
+    (result,), operator, wide = lowered.results, call.options.operator, problem.reduce_op.term  # type: ignore[attr-defined]
     op, divisor, dtype = _OPS[operator.reduce_op], problem.divisor, result.dtype
 
     def term(x: Any) -> Any:
@@ -130,7 +129,7 @@ def _rehearsed(function: Any, *arrays: Any, **options: Any) -> tuple[Call, Lower
 
     with ck.emulate():
         call = function.make_call(*arrays, **options)[0].map(hollow)
-        lowered = lower(call)
+        lowered = call.lower()
     if isinstance(lowered, Fallback):
         raise TypeError(f"{lowered.reason}; use dask.array's own {function.__name__}")
     return call, lowered

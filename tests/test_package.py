@@ -1,5 +1,6 @@
 """What is shipped, and what importing it costs."""
 
+import ast
 import inspect
 import os
 import shutil
@@ -66,3 +67,32 @@ def test_every_public_name_has_a_docstring():
         for method in {"make_argument", "instances", "is_supported_argument", "run", "source"} & set(dir(kind)):
             assert inspect.getdoc(getattr(kind, method)), (kind, method)
     assert [name for name, value in public.items() if not value.__doc__] == []
+
+
+# A module may import only from its own layer and from those before it.
+LAYERS = ["runtime", "reference", "formula", "epilogues", "ops", "functions", "tuning", "dask", "cli"]
+# An operation builds on no other, except for these.
+BUILDS_ON = {"gemm": {"copy", "reduce"}, "conv": {"copy", "reduce", "gemm"}}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_point_down():
+    operations, faults = {x.parent.name for x in ROOT.glob("ckcupy/ops/*/__init__.py")}, []
+    for path in [*ROOT.glob("ckcupy/*/**/*.py"), ROOT / "ckcupy/dask.py"]:
+        layer, operation, *_ = *path.relative_to(ROOT / "ckcupy").with_suffix("").parts, None
+        for top, other, inner, *_ in ([*parts, None, None] for parts in imports_of(path)):
+            is_upward = top == "ckcupy" and other in LAYERS and LAYERS.index(other) > LAYERS.index(layer)
+            is_through_the_top = (top, other) == ("ckcupy", None) and layer not in ("dask", "cli")
+            is_sideways = layer == other == "ops" and inner in operations - {operation, *BUILDS_ON.get(operation, ())}
+            is_shared_with_kernels = layer == "reference" and top == "ckcupy" and other != layer and inner != "dtypes"
+            is_cupy_elsewhere = top in ("cupy", "cupyx", "cuda") and layer != "runtime"
+            if is_upward or is_through_the_top or is_sideways or is_shared_with_kernels or is_cupy_elsewhere:
+                faults.append((path.name, top, other, inner))
+    assert faults == []

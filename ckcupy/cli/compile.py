@@ -17,7 +17,6 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.toolchains import Build, toolchain
 from ckcupy.tuning.trial import progress
 
-MATRIX_KERNELS = "gemm_mma", "gemm_pingpong", "gemm_cooperative"
 _ROW = "{:<19} {:<66} {:<18} {:>9} {:>7} {:>6} {:>7} {:>6}  {}"
 
 
@@ -32,7 +31,7 @@ def faults(kernel: Kernel, build: Build, chip: Chip, allowed_spills: int = 0) ->
         "SPILLS": build.spills > allowed_spills,
         "USES SCRATCH MEMORY": build.scratch_bytes > 4 * allowed_spills,
         "TOO MUCH LDS": build.shared_bytes > chip.shared_bytes,
-        "NO MATRIX INSTRUCTION": kernel.launch.program.entry in MATRIX_KERNELS and not build.matrix_instructions,
+        "NO MATRIX INSTRUCTION": kernel.launch.program.uses_matrix_instructions and not build.matrix_instructions,
     }
     return [fault for fault, is_found in checks.items() if is_found]
 

@@ -9,7 +9,7 @@ from ckcupy import epilogues
 from ckcupy.cli.command import LOG, REPEAT, VERIFY, Parameter, at_least, code, size
 from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
 from ckcupy.cli.profiler import Job, profiler
-from ckcupy.epilogues.formula import Formula
+from ckcupy.formula.binding import Formula
 from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
 from ckcupy.ops.windows import Window
 from ckcupy.runtime.current import current_target

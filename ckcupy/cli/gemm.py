@@ -11,7 +11,7 @@ from ckcupy import epilogues
 from ckcupy.cli.command import LOG, REPEAT, TIME, VERIFY, Command, Parameter, all_or_none, at_least, code, size
 from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
 from ckcupy.cli.profiler import Job, profiler, run_example
-from ckcupy.epilogues.formula import Formula, epilogue
+from ckcupy.formula.binding import Formula, epilogue
 from ckcupy.functions.int4 import LARGEST, LEAST, pack_int4
 from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 from ckcupy.ops.gemm.buffers import leading_stride, matrix_in

@@ -15,7 +15,7 @@ from ckcupy.cli.lists.columns import ignored_columns
 from ckcupy.cli.lists.problems import KINDS, Listed, Operand
 from ckcupy.cli.lists.table import Row, distinct_lines, plain, read_lines, read_table
 from ckcupy.cli.lists.tunable_op import read_tunable_ops
-from ckcupy.ops.reduce.operators import OPERATORS
+from ckcupy.ops.reduce_ops import OPERATORS
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.target import Array
 from ckcupy.tuning.result import Tuning

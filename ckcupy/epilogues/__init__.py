@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ckcupy.epilogues.activations import fast_gelu, relu
-from ckcupy.epilogues.formula import BoundFormula, BuiltIn
+from ckcupy.formula.binding import BoundFormula, BuiltIn
 
 __all__ = ["add_add_fastgelu", "bias", "bias_add", "bias_add_relu", "bias_relu", "bias_relu_add", "bilinear"]
 

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from ckcupy.functions.dispatch import Lowered, drop_in
-from ckcupy.ops.base import Candidates
-from ckcupy.ops.call import Call, CallSpec
-from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
-from ckcupy.ops.conv.lowering import Convolution, lower_conv, make_conv_call, read_input_shape
+from ckcupy.functions.dispatch import drop_in
+from ckcupy.ops.call import Call
+from ckcupy.ops.conv.lowering import make_conv_call, read_input_shape
 from ckcupy.runtime.target import Array
 
 
@@ -39,7 +37,7 @@ def conv2d(
         out, dtype, epilogue, instance: As for `ck.matmul`.
     """
     options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
-    return make_conv_call(_lower, x, w, out, stride=stride, padding=padding, dilation=dilation, **options), instance
+    return make_conv_call(x, w, out, stride=stride, padding=padding, dilation=dilation, **options), instance
 
 
 @drop_in
@@ -65,10 +63,5 @@ def conv2d_backward_data(
     """
     options = {"groups": groups, "layout": layout, "accumulate": accumulate, "dtype": dtype, "epilogue": epilogue}
     shape = read_input_shape(input_shape)
-    call = make_conv_call(_lower, dy, w, out, shape, stride=stride, padding=padding, dilation=dilation, **options)
+    call = make_conv_call(dy, w, out, shape, stride=stride, padding=padding, dilation=dilation, **options)
     return call, instance
-
-
-def _lower(spec: CallSpec, options: Convolution) -> Lowered:
-    problem, result = lower_conv(spec, options)
-    return Lowered(Candidates((DeviceConv2dBwdData if problem.is_backward else DeviceConv2dFwd,)), problem, (result,))

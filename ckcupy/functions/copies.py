@@ -4,23 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.epilogues.formula import BuiltIn, bind
-from ckcupy.functions.dispatch import Fallback, Lowered, drop_in
-from ckcupy.ops.base import Candidates
-from ckcupy.ops.call import Call, CallSpec
-from ckcupy.ops.checks import as_mask
-from ckcupy.ops.copy import DevicePermute
-from ckcupy.ops.copy.permute import lower_copyto
-from ckcupy.ops.copy.problem import lower_copy
-from ckcupy.ops.formulas import chained
+from ckcupy.formula.binding import BuiltIn, bind
+from ckcupy.functions.dispatch import drop_in
+from ckcupy.ops.call import Call
+from ckcupy.ops.copy.lowering import ContiguousOptions, CopyOptions, FillOptions
 from ckcupy.runtime.current import asarray
 from ckcupy.runtime.dtypes import I64, U64, is_float
 from ckcupy.runtime.foreign import from_dlpack
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Tensor
-
-_CANDIDATES = Candidates((DevicePermute,))
-_COMPLEX = "no kernel has complex numbers"
 
 
 @BuiltIn
@@ -68,43 +59,13 @@ def copyto(
         np.copyto(converted := np.empty((), from_dlpack(dst).dtype), src, casting)  # type: ignore[arg-type]
         src = asarray(converted) if converted.dtype.kind == "c" else converted[()]
     if np.isscalar(src):
-        call = Call(_lower_fill, ("dst",), (dst,), (_constant(src), formula, selection), (dst,))
+        call = Call(FillOptions(), ("dst",), (dst,), (_constant(src), formula, selection), (dst,))
     else:
-        call = Call(_lower_copyto, ("src",), (src,), (formula, selection), (dst,), (casting,))
+        call = Call(CopyOptions(casting), ("src",), (src,), (formula, selection), (dst,))
     return call._replace(out_names=("dst",), returns_outs=False), instance
 
 
 @drop_in
 def ascontiguousarray(x: Array, dtype: Any = None, *, instance: Any = None) -> tuple[Call, Any]:
     """Returns `x` in C order and as `dtype`, as `cupy.ascontiguousarray` does. It copies only if it must."""
-    return Call(_lower_contiguous, ("x",), (x,), (), (), (dtype,)), instance
-
-
-def _lower_copyto(spec: CallSpec, casting: str) -> Lowered | Fallback:
-    _check_mask(spec)
-    if any(x.dtype.kind == "c" for x in (*spec.inputs, *spec.outs)) and spec.formulas[0] is None:
-        return Fallback("copyto", _COMPLEX, {}, lambda src, *rest: (rest[-1], src, casting, *rest[:-2]))
-    return Lowered(_CANDIDATES, lower_copyto(spec, casting), spec.outs)
-
-
-def _lower_fill(spec: CallSpec) -> Lowered:
-    """The destination stands in for the source, which the formula ignores, so the kernel never reads it."""
-    (out,) = spec.outs
-    _check_mask(spec)
-    return Lowered(_CANDIDATES, lower_copy(out, spec.output(out.shape, out.dtype), chained(*spec.formulas)), (out,))
-
-
-def _check_mask(spec: CallSpec) -> None:
-    if selection := spec.formulas[-1]:
-        as_mask(selection.operands[0])
-
-
-def _lower_contiguous(spec: CallSpec, dtype: Any) -> Lowered | Fallback:
-    (x,) = spec.inputs
-    result = spec.output(x.shape or (1,), spec.result_type(dtype, x.dtype))
-    if "c" in (x.dtype.kind, result.dtype.kind):
-        return Fallback("ascontiguousarray", _COMPLEX, {"dtype": dtype})
-    packed = Tensor.packed(x.name, x.arg_index, result.dtype, x.shape).broadcast_to(x.shape)
-    if (x.dtype, x.strides) == (packed.dtype, packed.strides):
-        return Fallback("ascontiguousarray", "the array is contiguous already, so nothing is copied", {})
-    return Lowered(_CANDIDATES, lower_copy(x, result, None), (result,))
+    return Call(ContiguousOptions(dtype), ("x",), (x,), (), ()), instance

@@ -2,17 +2,19 @@
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
 from ckcupy.functions.store import winner
-from ckcupy.ops.base import PLANS_KEPT, Candidates
-from ckcupy.ops.call import Call, MisalignedError, Signature
+from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
+from ckcupy.ops.call import Call, Fallback, Lowered, MisalignedError, Signature
 from ckcupy.ops.formulas import CallTracer, Traces
-from ckcupy.ops.plan import Hazards, Plan, Problem
+from ckcupy.ops.plan import Plan
+from ckcupy.ops.problem import Hazards, Problem
+from ckcupy.ops.registry import default_instance, named_instance
+from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.current import target_if_array
 from ckcupy.runtime.foreign import from_dlpack, is_foreign, sync_owner_stream
 from ckcupy.runtime.host import refuse_masked
@@ -22,6 +24,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 Parameters = ParamSpec("Parameters")
 
 FORMULAS_KEPT = 64  # for one signature
+COST_MODEL = "the cost model's choice"
 
 # For a keyword that a function lacks: what its user may have been looking for.
 _FUSED_REDUCTION = 'ck.reduce takes it, as in ck.reduce(x, "sum", pre=...) or ck.reduce(x, "min", return_indices=True)'
@@ -34,29 +37,6 @@ _HINTS = {
     "kernel_size": "it is called window",
     "bias": "add it in the epilogue, as in epilogue=ck.epilogues.bias(b)",
 }
-
-
-class Lowered(NamedTuple):
-    """What a function's `lower` returns: who may run it, the problem, and the results as the user sees them."""
-
-    candidates: Candidates
-    problem: Problem
-    results: tuple[Tensor, ...]
-
-
-class Fallback(NamedTuple):
-    """What `lower` returns instead, for a call that no kernel has and that CuPy's own function serves."""
-
-    function: str
-    reason: str
-    options: dict[str, Any]
-    arrange: Callable[..., tuple[Any, ...]] | None = None  # makes its positional arguments of the call's values
-
-    def run(self, target: Target, call: Call) -> Any:
-        function = operator.attrgetter(self.function)(target.xp)
-        if self.arrange:
-            return function(*self.arrange(*call.values()), **self.options)
-        return function(*call.inputs, **({"out": call.outs[0]} if call.outs else {}), **self.options)
 
 
 class _Prepared(NamedTuple):
@@ -122,10 +102,13 @@ def call_of(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call,
     return _aligned(call.map(from_dlpack)), instance
 
 
-def lower(call: Call) -> Lowered | Fallback:
-    """What the call comes to. Nothing is compiled or run."""
-    lowered: Lowered | Fallback = call.lowered(call.target())
-    return lowered
+def choose(problem: Problem, chip: Chip, instance: Any) -> tuple[DeviceOperation[Any], str]:
+    """Returns the instance that a call uses, and why it is that one."""
+    if instance is not None:
+        return named_instance(problem, chip, instance), "named by the caller"
+    if stored := winner(problem, chip):
+        return stored, "the tuned winner"
+    return default_instance(problem, chip), COST_MODEL
 
 
 def forget_choices() -> None:
@@ -203,7 +186,7 @@ def _prepare_once(target: Target, signature: Signature, call: Call, instance: An
         if not traces or tracer.agrees_with(traces):
             return prepared
     tracer = CallTracer(call.formulas)
-    prepared = _prepare(target, signature.lowered(target, tracer), instance)
+    prepared = _prepare(target, signature.lower(target, tracer), instance)
     known[:] = (tracer.traces, prepared), *known[: FORMULAS_KEPT - 1]
     return prepared
 
@@ -211,8 +194,7 @@ def _prepare_once(target: Target, signature: Signature, call: Call, instance: An
 def _prepare(target: Target, lowered: Lowered | Fallback, instance: Any) -> _Prepared | Fallback:
     if isinstance(lowered, Fallback):
         return lowered
-    stored = winner(lowered.candidates, lowered.problem, target.chip) if instance is None else None
-    plan = (stored or lowered.candidates.choose(lowered.problem, target.chip, instance)).plan(lowered.problem, target)
+    plan = choose(lowered.problem, target.chip, instance)[0].plan(lowered.problem, target)
     return _Prepared(plan, Hazards(lowered.problem), [_allocator(target, result) for result in lowered.results])
 
 

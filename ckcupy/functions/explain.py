@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ckcupy.functions.dispatch import Fallback, call_of, lower
-from ckcupy.functions.store import winner
+from ckcupy.functions.dispatch import COST_MODEL, call_of, choose
+from ckcupy.ops.call import Fallback
+from ckcupy.ops.registry import ranked
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,14 @@ class Explanation:
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run."""
     call, instance = call_of(fn, args, kwargs)
-    target, lowered = call.target(), lower(call)
+    target, lowered = call.target(), call.lower()
     if isinstance(lowered, Fallback):
         return Explanation(f"{target.xp.__name__}.{lowered.function}", lowered.reason, {})
 
     chip = target.chip
-    stored = winner(lowered.candidates, lowered.problem, chip) if instance is None else None
-    chosen = stored or lowered.candidates.choose(lowered.problem, chip, instance)
+    chosen, why = choose(lowered.problem, chip, instance)
     chosen.require_support(lowered.problem, chip)
-    why = "the tuned winner" if stored else "the cost model's choice" if instance is None else "named by the caller"
-    ranked = lowered.candidates.ranked(lowered.problem, chip) if instance is None and not stored else []
-    faster = itertools.takewhile(lambda other: other is not chosen, ranked)
+    faster = itertools.takewhile(lambda x: x != chosen, ranked(lowered.problem, chip) if why == COST_MODEL else [])
     declined = {other.name: str(other.unsupported_reason(lowered.problem, chip)) for other in faster}
     return Explanation(
         chosen.name, "; ".join([f"{why}, on {target.title}", *chosen.notes(lowered.problem, chip)]), declined

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ckcupy.epilogues.formula import BuiltIn
+from ckcupy.formula.binding import BuiltIn
 from ckcupy.functions import reductions
 from ckcupy.functions.copies import copyto
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing

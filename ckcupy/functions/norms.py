@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from ckcupy.functions.dispatch import Lowered, drop_in
-from ckcupy.ops.base import Candidates
-from ckcupy.ops.call import Call, CallSpec
-from ckcupy.ops.norm import DeviceNormalization, DeviceSoftmax
-from ckcupy.ops.norm.problem import SOFTMAXES, NormOptions, lower_norm, make_norm_call
+from ckcupy.functions.dispatch import drop_in
+from ckcupy.ops.call import Call
+from ckcupy.ops.norm.lowering import make_norm_call
 from ckcupy.runtime.target import Array
 
 
@@ -29,7 +27,7 @@ def softmax(
         out, dtype, epilogue, instance: As for `ck.matmul`. `out` may be `x`, at no cost.
     """
     options = {"axis": axis, "pre": pre, "dtype": dtype, "epilogue": epilogue}
-    return make_norm_call(_lower, "softmax", x, out, **options), instance
+    return make_norm_call("softmax", x, out, **options), instance
 
 
 @drop_in
@@ -45,7 +43,7 @@ def log_softmax(
 ) -> tuple[Call, Any]:
     """Returns the logarithm of `ck.softmax`, whose arguments it takes. It is finite even where softmax rounds to 0."""
     options = {"axis": axis, "pre": pre, "dtype": dtype, "epilogue": epilogue}
-    return make_norm_call(_lower, "log_softmax", x, out, **options), instance
+    return make_norm_call("log_softmax", x, out, **options), instance
 
 
 @drop_in
@@ -67,7 +65,7 @@ def layer_norm(
     `weight` and `bias` have the lengths of the axes that are normalised. The other arguments are `ck.softmax`'s.
     """
     options = {"axis": axis, "pre": pre, "dtype": dtype, "epilogue": epilogue}
-    return make_norm_call(_lower, "layer_norm", x, out, weight, bias, eps=eps, **options), instance
+    return make_norm_call("layer_norm", x, out, weight, bias, eps=eps, **options), instance
 
 
 @drop_in
@@ -85,11 +83,4 @@ def rms_norm(
 ) -> tuple[Call, Any]:
     """Returns `x / sqrt(mean(x**2) + eps) * weight`. The arguments are those of `ck.layer_norm`."""
     options = {"axis": axis, "pre": pre, "dtype": dtype, "epilogue": epilogue}
-    return make_norm_call(_lower, "rms_norm", x, out, weight, eps=eps, **options), instance
-
-
-def _lower(spec: CallSpec, options: NormOptions) -> Lowered:
-    problem = lower_norm(spec, options)
-    return Lowered(
-        Candidates((DeviceSoftmax if options.op in SOFTMAXES else DeviceNormalization,)), problem, problem.writes
-    )
+    return make_norm_call("rms_norm", x, out, weight, eps=eps, **options), instance

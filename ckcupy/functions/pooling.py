@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from ckcupy.functions.dispatch import Lowered, drop_in
-from ckcupy.ops.base import Candidates
-from ckcupy.ops.call import Call, CallSpec
-from ckcupy.ops.pool import DevicePool2dFwd
-from ckcupy.ops.pool.problem import Pooling, lower_pool, make_pool_call
+from ckcupy.functions.dispatch import drop_in
+from ckcupy.ops.call import Call
+from ckcupy.ops.pool.lowering import make_pool_call
 from ckcupy.runtime.target import Array
-
-_CANDIDATES = Candidates((DevicePool2dFwd,))
 
 
 @drop_in
@@ -40,9 +36,7 @@ def max_pool2d(
         out, dtype, epilogue, instance: As for `ck.matmul`.
     """
     options = {"dilation": dilation, "return_indices": return_indices, "dtype": dtype, "epilogue": epilogue}
-    call = make_pool_call(
-        _lower, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
-    )
+    call = make_pool_call(x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options)
     return call, instance
 
 
@@ -67,11 +61,5 @@ def avg_pool2d(
     `ceil_mode` lets overhang the padding is always left out.
     """
     options = {"op": "avg", "count_include_pad": count_include_pad, "dtype": dtype, "epilogue": epilogue}
-    call = make_pool_call(
-        _lower, x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options
-    )
+    call = make_pool_call(x, out, window, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout, **options)
     return call, instance
-
-
-def _lower(spec: CallSpec, options: Pooling) -> Lowered:
-    return Lowered(_CANDIDATES, *lower_pool(spec, options))

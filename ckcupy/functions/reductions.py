@@ -9,22 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.epilogues.formula import BuiltIn
-from ckcupy.functions.dispatch import Fallback, Lowered, drop_in
-from ckcupy.ops.base import Candidates
-from ckcupy.ops.call import Call, CallSpec
-from ckcupy.ops.reduce import DeviceReduce
-from ckcupy.ops.reduce.axes import read_axis
-from ckcupy.ops.reduce.lowering import Reduction, lower_reduce, make_reduce_call
-from ckcupy.ops.reduce.operators import OPERATORS, Operator
+from ckcupy.formula.binding import BuiltIn
+from ckcupy.functions.dispatch import drop_in
+from ckcupy.ops.axes import read_axis
+from ckcupy.ops.call import Call
+from ckcupy.ops.reduce.lowering import COMPLEX_OPTIONS, ReduceOptions, make_reduce_call
+from ckcupy.ops.reduce_ops import OPERATORS, Operator
 from ckcupy.runtime.current import asarray, checked_target
 from ckcupy.runtime.dtypes import U64, as_dtype, is_float
 from ckcupy.runtime.foreign import from_dlpack
 from ckcupy.runtime.target import Array
-
-_CANDIDATES = Candidates((DeviceReduce,))
-
-_COMPLEX_OPTIONS = "complex arrays go to CuPy, which takes no where= or initial=; reduce .real and .imag instead"
 
 Described = tuple[Call, Any]
 
@@ -75,7 +69,7 @@ def reduce(
         epilogue: A formula for each result.
     """
     call = make_reduce_call(
-        *(_lower, x, out, op, axis),
+        *(x, out, op, axis),
         keepdims=keepdims,
         alpha=alpha,
         beta=beta,
@@ -101,7 +95,7 @@ def sum(
     instance: Any = None,
 ) -> Described:
     """Returns the sum, as `numpy.sum` does. Floats are summed in float32 or wider, and rounded once."""
-    return _as_numpy("sum", a, out, Reduction(OPERATORS["sum"], axis, keepdims, dtype), where, initial), instance
+    return _as_numpy("sum", a, out, ReduceOptions(OPERATORS["sum"], axis, keepdims, dtype), where, initial), instance
 
 
 @drop_in
@@ -117,7 +111,7 @@ def nansum(
     instance: Any = None,
 ) -> Described:
     """Returns the sum in which NaNs count as 0, as `numpy.nansum` does."""
-    return _as_numpy("nansum", a, out, Reduction(_NANSUM, axis, keepdims, dtype), where, initial), instance
+    return _as_numpy("nansum", a, out, ReduceOptions(_NANSUM, axis, keepdims, dtype), where, initial), instance
 
 
 @drop_in
@@ -133,7 +127,7 @@ def prod(
     instance: Any = None,
 ) -> Described:
     """Returns the product, as `numpy.prod` does."""
-    return _as_numpy("prod", a, out, Reduction(OPERATORS["prod"], axis, keepdims, dtype), where, initial), instance
+    return _as_numpy("prod", a, out, ReduceOptions(OPERATORS["prod"], axis, keepdims, dtype), where, initial), instance
 
 
 @drop_in
@@ -148,7 +142,7 @@ def mean(
     instance: Any = None,
 ) -> Described:
     """Returns the mean, as `numpy.mean` does."""
-    return _as_numpy("mean", a, out, Reduction(OPERATORS["mean"], axis, keepdims, dtype), where), instance
+    return _as_numpy("mean", a, out, ReduceOptions(OPERATORS["mean"], axis, keepdims, dtype), where), instance
 
 
 @drop_in
@@ -164,7 +158,7 @@ def var(
     instance: Any = None,
 ) -> Described:
     """Returns the variance, as `numpy.var` does, in one pass. A large mean costs no accuracy."""
-    return _as_numpy("var", a, out, Reduction(_VAR, axis, keepdims, dtype, ddof=ddof), where), instance
+    return _as_numpy("var", a, out, ReduceOptions(_VAR, axis, keepdims, dtype, ddof=ddof), where), instance
 
 
 @drop_in
@@ -180,7 +174,7 @@ def std(
     instance: Any = None,
 ) -> Described:
     """Returns the standard deviation, as `numpy.std` does, in one pass. A large mean costs no accuracy."""
-    return _as_numpy("std", a, out, Reduction(_STD, axis, keepdims, dtype, ddof=ddof), where), instance
+    return _as_numpy("std", a, out, ReduceOptions(_STD, axis, keepdims, dtype, ddof=ddof), where), instance
 
 
 @drop_in
@@ -195,7 +189,7 @@ def max(
     instance: Any = None,
 ) -> Described:
     """Returns the largest element, as `numpy.max` does. A NaN wins."""
-    options = Reduction(OPERATORS["max"], axis, keepdims)
+    options = ReduceOptions(OPERATORS["max"], axis, keepdims)
     return _as_numpy("max", a, out, options, where, initial), instance
 
 
@@ -211,7 +205,7 @@ def min(
     instance: Any = None,
 ) -> Described:
     """Returns the least element, as `numpy.min` does. A NaN wins."""
-    options = Reduction(OPERATORS["min"], axis, keepdims)
+    options = ReduceOptions(OPERATORS["min"], axis, keepdims)
     return _as_numpy("min", a, out, options, where, initial), instance
 
 
@@ -227,7 +221,7 @@ def nanmax(
     instance: Any = None,
 ) -> Described:
     """Returns the largest element that is not NaN, as `numpy.nanmax` does. A slice of NaNs gives NaN."""
-    options = Reduction(OPERATORS["max"], axis, keepdims, propagate_nan=False)
+    options = ReduceOptions(OPERATORS["max"], axis, keepdims, propagate_nan=False)
     return _as_numpy("nanmax", a, out, options, where, initial), instance
 
 
@@ -243,7 +237,7 @@ def nanmin(
     instance: Any = None,
 ) -> Described:
     """Returns the least element that is not NaN, as `numpy.nanmin` does. A slice of NaNs gives NaN."""
-    options = Reduction(OPERATORS["min"], axis, keepdims, propagate_nan=False)
+    options = ReduceOptions(OPERATORS["min"], axis, keepdims, propagate_nan=False)
     return _as_numpy("nanmin", a, out, options, where, initial), instance
 
 
@@ -252,7 +246,7 @@ def argmax(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
 ) -> Described:
     """Returns the position of the first NaN, or else of the first largest element, as `cupy.argmax` does."""
-    options = Reduction(OPERATORS["max"], axis, keepdims, dtype, has_values=False, has_indices=True)
+    options = ReduceOptions(OPERATORS["max"], axis, keepdims, dtype, has_values=False, has_indices=True)
     return _as_numpy("argmax", a, out, options), instance
 
 
@@ -261,7 +255,7 @@ def argmin(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False, *, instance: Any = None
 ) -> Described:
     """Returns the position of the first NaN, or else of the first least element, as `cupy.argmin` does."""
-    options = Reduction(OPERATORS["min"], axis, keepdims, dtype, has_values=False, has_indices=True)
+    options = ReduceOptions(OPERATORS["min"], axis, keepdims, dtype, has_values=False, has_indices=True)
     return _as_numpy("argmin", a, out, options), instance
 
 
@@ -273,8 +267,8 @@ def vector_norm(
     if not isinstance(ord, int | float | np.integer | np.floating):
         raise ValueError(f"ord is {ord!r}, which is no order for vectors; pass a number, or numpy.inf")
     order = 1 if ord == math.inf and 0 in getattr(x, "shape", ()) else float(ord)  # either norm of nothing is 0
-    options = Reduction(_norm(order), read_axis(axis), keepdims, casts_freely=True, keeps_order=True)
-    return Call(_lower, ("x",), (x,), (), (), (options,)), instance
+    options = ReduceOptions(_norm(order), read_axis(axis), keepdims, casts_freely=True, keeps_order=True)
+    return Call(options, ("x",), (x,), (), ()), instance
 
 
 @functools.lru_cache(64)
@@ -296,7 +290,7 @@ def _with_initial(result: Any, initial: Any, merge: Any) -> Any:
     return merge(result, initial.astype(result.dtype) if would_meet_as_floats else initial)
 
 
-def _as_numpy(name: str, a: Array, out: Array, options: Reduction, where: Any = True, initial: Any = None) -> Call:
+def _as_numpy(name: str, a: Array, out: Array, options: ReduceOptions, where: Any = True, initial: Any = None) -> Call:
     options = options._replace(
         axis=read_axis(options.axis), casts_freely=True, keeps_order=options.has_values, has_initial=initial is not None
     )
@@ -307,10 +301,10 @@ def _as_numpy(name: str, a: Array, out: Array, options: Reduction, where: Any = 
         () if initial is None else (None, _with_initial(_as_result(initial, a, out, options), _MERGES[name]), None)
     )
     names = ("a", "where")[: 1 + len(masks)]
-    return Call(_lower_or_fall_back, names, (a, *masks), formulas, () if out is None else (out,), (options, name))
+    return Call(options._replace(numpy_name=name), names, (a, *masks), formulas, () if out is None else (out,))
 
 
-def _as_result(initial: Any, a: Array, out: Array, options: Reduction) -> Any:
+def _as_result(initial: Any, a: Array, out: Array, options: ReduceOptions) -> Any:
     """Converts `initial` to the result's type, as NumPy does."""
     if not np.isscalar(initial):
         raise TypeError(f"initial is a {type(initial).__name__}; it must be one number")
@@ -318,19 +312,5 @@ def _as_result(initial: Any, a: Array, out: Array, options: Reduction) -> Any:
     checked_target(name, array)
     dtype = options.operator.result_type(array.dtype) if out is None else array.dtype
     if array.dtype.kind == "c":
-        raise TypeError(_COMPLEX_OPTIONS)
+        raise TypeError(COMPLEX_OPTIONS)
     return np.array(initial, dtype if options.dtype is None else as_dtype(options.dtype))[()]
-
-
-def _lower(spec: CallSpec, options: Reduction) -> Lowered:
-    return Lowered(_CANDIDATES, *lower_reduce(spec, options))
-
-
-def _lower_or_fall_back(spec: CallSpec, options: Reduction, name: str) -> Lowered | Fallback:
-    types = [x.dtype for x in (*spec.inputs, *spec.outs)] + ([] if options.dtype is None else [as_dtype(options.dtype)])
-    if all(dtype.kind != "c" for dtype in types):
-        return _lower(spec, options)
-    if len(spec.inputs) > 1 or options.has_initial:
-        raise TypeError(_COMPLEX_OPTIONS)
-    given = {"axis": options.axis, "keepdims": options.keepdims, "dtype": options.dtype, "ddof": options.ddof or None}
-    return Fallback(name, "no kernel has complex numbers", {key: x for key, x in given.items() if x is not None})

@@ -10,8 +10,9 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckcupy.ops.base import Candidates, DeviceOperation
-from ckcupy.ops.plan import Problem
+from ckcupy.ops.base import DeviceOperation
+from ckcupy.ops.problem import Problem
+from ckcupy.ops.registry import named_instance
 from ckcupy.runtime.cache import DIGEST_PATTERN, cache_folder, digest, write_whole
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.tensors import Tensor
@@ -27,8 +28,8 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, chip: Chip) -> "Key":
-        problem = getattr(problem, "stored_as", None) or problem
-        groups = problem.reads, problem.operands, problem.writes
+        problem = problem.stored_as
+        groups = problem.reads, problem.elementwise_reads, problem.writes
         return cls(
             f"{'emulated ' * chip.emulated}{chip.name} with {chip.compute_units} units",
             problem.summary,
@@ -69,7 +70,7 @@ def save(entry: Entry) -> None:
         _warn(f"cannot write to {store_folder()} ({error.strerror}), so winners will be lost when this process ends")
 
 
-def winner(candidates: Candidates, problem: Problem, chip: Chip) -> DeviceOperation[Any] | None:
+def winner(problem: Problem, chip: Chip) -> DeviceOperation[Any] | None:
     if os.environ.get("CKCUPY_TUNED") == "0":
         return None
     path = Key.of(problem, chip).path
@@ -77,7 +78,7 @@ def winner(candidates: Candidates, problem: Problem, chip: Chip) -> DeviceOperat
     if not entry:
         return None
     try:
-        op = candidates.choose(problem, chip, entry.instance)
+        op = named_instance(problem, chip, entry.instance)
         op.require_support(problem, chip)
         if not op.is_repeatable:
             raise ValueError(f"{op.name} adds in no fixed order, so it runs only when named")

@@ -5,11 +5,13 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from ckcupy.ops import names
-from ckcupy.ops.call import Call
-from ckcupy.ops.plan import Hazards, Plan, Problem, has_results
+from ckcupy.ops.call import Call, Fallback
+from ckcupy.ops.plan import Plan, PlanBuilder
+from ckcupy.ops.problem import Hazards, Problem
+from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.launch import Launch
@@ -47,8 +49,10 @@ class Argument(Generic[P]):
 
     @classmethod
     def of(cls, call: Call) -> "Argument[Any]":
-        target = call.target()
-        return cls(target, call.lowered(target), call, call.split(target)[1])
+        target, lowered = call.target(), call.lower()
+        if isinstance(lowered, Fallback):
+            raise TypeError(f"{lowered.reason}; the function passes such a call to CuPy, but an instance cannot")
+        return Argument(target, lowered.problem, call, call.split(target)[1])
 
     @property
     def words(self) -> list[Any]:
@@ -57,10 +61,9 @@ class Argument(Generic[P]):
 
     def reused_outputs(self) -> list[Array]:
         """The outputs whose old contents are read."""
-        addresses = {self.args[operand.arg_index] for operand in self.problem.operands}
-        return [
-            self.call.values()[out.arg_index] for out in self.problem.writes if self.args[out.arg_index] in addresses
-        ]
+        problem: Any = self.problem
+        addresses = {self.args[x.buffer] for x in problem.elementwise_reads}
+        return [self.call.values()[out.buffer] for out in problem.writes if self.args[out.buffer] in addresses]
 
 
 class DeviceOperation(ABC, Generic[P]):
@@ -79,16 +82,26 @@ class DeviceOperation(ABC, Generic[P]):
     @abstractmethod
     def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]: ...
 
-    @abstractmethod
     def unsupported_reason(self, problem: P, chip: Chip) -> str | None:
-        """Why it cannot run the problem, if it cannot."""
+        """Returns why this instance cannot run the problem, or None if it can."""
+        return None
 
     @abstractmethod
     def estimate(self, problem: P, chip: Chip) -> float:
         """The cost model: clock cycles, good for comparing instances. It is asked of those that decline, too."""
 
     @abstractmethod
-    def launches(self, problem: P, chip: Chip) -> Sequence[Launch]: ...
+    def build(self, problem: P, plan: PlanBuilder) -> None:
+        """Adds the problem's launches to a plan."""
+
+    @classmethod
+    def is_candidate_for(cls, problem: P) -> bool:
+        """Returns whether a function may choose this operation's instances. If not, a caller may still name one."""
+        return True
+
+    def launches(self, problem: P, chip: Chip) -> list[Launch]:
+        self.build(problem, plan := PlanBuilder(chip))
+        return plan.launches
 
     def notes(self, problem: P, chip: Chip) -> list[str]:
         """What `ck.explain` should add about how it runs the problem."""
@@ -105,8 +118,8 @@ class DeviceOperation(ABC, Generic[P]):
 
     @classmethod
     def choose(cls: type[Self], problem: P, chip: Chip) -> Self:
-        """The fastest instance that does not decline."""
-        return cast(Self, Candidates((cls,)).choose(problem, chip))
+        """Returns this operation's fastest instance that does not decline the problem."""
+        return cast(Self, default_instance(problem, chip, cls))
 
     @classmethod
     def named(cls: type[Self], name: Any, chip: Chip) -> Self:
@@ -163,7 +176,7 @@ class DeviceOperation(ABC, Generic[P]):
 
     def plan(self, problem: P, target: Target) -> Plan:
         """Compiles and loads its kernels for the problem, unless that has been done."""
-        return _plan(self, problem, target)  # type: ignore[arg-type]
+        return _plan(self, problem, target)
 
     def require_support(self, problem: P, chip: Chip) -> None:
         self._require(self.unsupported_reason(problem, chip))
@@ -171,6 +184,14 @@ class DeviceOperation(ABC, Generic[P]):
     def _require(self, unsupported_reason: str | None) -> None:
         if unsupported_reason:
             raise UnsupportedArgumentError(f"{self.name} does not support this problem: {unsupported_reason}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only the constructor's keywords, as plain values."""
+        keywords = {key: getattr(self, key) for key in self.name_format}
+        return {key: tuple(value) if isinstance(value, tuple) else value for key, value in keywords.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **{key: state[key] for key in self.name_format})
 
     def __repr__(self) -> str:
         return self.name
@@ -182,29 +203,11 @@ class DeviceOperation(ABC, Generic[P]):
         return hash(self.name)
 
 
-class Candidates(NamedTuple):
-    """The operations that a function chooses from, and any others whose instances a caller may name."""
-
-    offered: tuple[type[DeviceOperation[Any]], ...]
-    others: tuple[type[DeviceOperation[Any]], ...] = ()
-
-    def ranked(self, problem: Problem, chip: Chip) -> list[DeviceOperation[Any]]:
-        """The instances that may be chosen, fastest first by the cost model, whether or not they decline."""
-        instances = (op for operation in self.offered for op in operation.instances_for(chip) if op.is_repeatable)
-        return sorted(instances, key=lambda op: op.estimate(problem, chip) if has_results(problem) else 0)
-
-    def choose(self, problem: Problem, chip: Chip, instance: Any = None) -> DeviceOperation[Any]:
-        """The instance that the caller named, or else the fastest that does not decline."""
-        if instance is not None:
-            name = instance.partition("_")[0] if isinstance(instance, str) else type(instance).__name__
-            operation = next((x for x in (*self.offered, *self.others) if x.__name__ == name), self.offered[0])
-            return operation.named(instance, chip)
-        ranked = self.ranked(problem, chip)
-        return next((op for op in ranked if not op.unsupported_reason(problem, chip)), ranked[-1])
-
-
 @functools.lru_cache(PLANS_KEPT)
 def _plan(instance: DeviceOperation[Any], problem: Problem, target: Target) -> Plan:
     instance.require_support(problem, target.chip)
     target.check_size(problem.work)
-    return Plan(target, problem, instance.launches(problem, target.chip) if has_results(problem) else [])
+    plan = PlanBuilder(target.chip)
+    if problem.has_results:
+        instance.build(problem, plan)
+    return Plan(target, problem, plan)

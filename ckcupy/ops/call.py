@@ -1,15 +1,17 @@
-"""Splits a call in two: a signature, from which a plan is made once, and the words that change from call to call."""
+"""A function's call, and its first two steps: splitting off a key, and lowering that key to a problem."""
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ckcupy.epilogues.formula import BoundFormula
+from ckcupy.formula.binding import BoundFormula
 from ckcupy.ops.formulas import CallTracer, UntypedFormula
+from ckcupy.ops.problem import Problem
 from ckcupy.runtime.current import target_of, wrong_array
 from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, as_dtype, is_float, require_kernel_type
 from ckcupy.runtime.host import is_masked
@@ -70,17 +72,46 @@ class CallSpec:
         return out
 
 
+class Lowered(NamedTuple):
+    """A problem, and its results in the shapes that the user sees."""
+
+    problem: Problem
+    results: tuple[Tensor, ...]
+
+
+class Fallback(NamedTuple):
+    """A call that no kernel serves, and that goes to CuPy's own function of this name."""
+
+    function: str
+    reason: str
+    keywords: dict[str, Any]
+    arrange: Callable[..., tuple[Any, ...]] | None = None  # makes the positional arguments from the call's values
+
+    def run(self, target: Target, call: "Call") -> Any:
+        function = operator.attrgetter(self.function)(target.xp)
+        if self.arrange:
+            return function(*self.arrange(*call.values()), **self.keywords)
+        return function(*call.inputs, **({"out": call.outs[0]} if call.outs else {}), **self.keywords)
+
+
+class Options(Hashable, Protocol):
+    """The arguments of a call that are neither arrays nor formulas. Each operation has a hashable class of them."""
+
+    def lower(self, spec: CallSpec) -> Lowered | Fallback:
+        """Checks the call, and returns the problem that it comes to."""
+
+
 class Signature(NamedTuple):
     """All of a call that its plan depends on, but for what its formulas do."""
 
-    lower: Callable[..., Any]
-    options: tuple[Hashable, ...]
+    kind: type  # of the options, since tuples of different classes may be equal
+    options: Options
     names: tuple[str, ...]
     input_count: int
     operand_counts: tuple[int | None, ...]  # of each formula; None where there is no formula
     layouts: tuple[Any, ...]
 
-    def lowered(self, target: Target, tracer: CallTracer) -> Any:
+    def lower(self, target: Target, tracer: CallTracer) -> Lowered | Fallback:
         """Checks the arguments, and returns what `lower` makes of them."""
         out_index = self.input_count + sum(filter(None, self.operand_counts))
         values = iter(
@@ -93,18 +124,17 @@ class Signature(NamedTuple):
             for index, count in enumerate(self.operand_counts)
         )
         outs: Any = tuple(values)
-        return self.lower(CallSpec(inputs, formulas, outs, out_index), *self.options)
+        return self.options.lower(CallSpec(inputs, formulas, outs, out_index))
 
 
 class Call(NamedTuple):
     """`lower(spec, *options)` turns the call into an operation's problem. Slots go to inputs, operands, then outs."""
 
-    lower: Callable[..., Any]
+    options: Options
     input_names: tuple[str, ...]
     inputs: tuple[Array, ...]
     formulas: tuple[BoundFormula | None, ...]
     outs: tuple[Array, ...]
-    options: tuple[Hashable, ...] = ()
     out_names: tuple[str, ...] = ("out",)
     returns_outs: bool = True
 
@@ -121,9 +151,10 @@ class Call(NamedTuple):
             inputs=tuple(map(change, self.inputs)), formulas=formulas, outs=tuple(map(change, self.outs))
         )
 
-    def lowered(self, target: Target) -> Any:
+    def lower(self) -> Lowered | Fallback:
         """Checks the arguments, and returns what `lower` makes of them."""
-        return self.split(target)[0].lowered(target, CallTracer(self.formulas))
+        target = self.target()
+        return self.split(target)[0].lower(target, CallTracer(self.formulas))
 
     def split(self, target: Target) -> tuple[Signature, list[Any]]:
         """This runs at every call, so it only describes. What is wrong is found when the signature is first posed."""
@@ -148,8 +179,8 @@ class Call(NamedTuple):
                 args.append(x)
         if target.chip.emulated:
             _check_writable(self.out_names, self.outs)
-        signature = self.lower, self.options, names + self.out_names, len(self.inputs), tuple(counts), tuple(layouts)
-        return Signature._make(signature), args
+        arrays = names + self.out_names, len(self.inputs), tuple(counts), tuple(layouts)
+        return Signature._make((type(self.options), self.options, *arrays)), args
 
 
 def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, ...]]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ckcupy.runtime.dtypes import I64
-from ckcupy.runtime.launch import Address, Fields
+from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Definition, template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
-Operand: TypeAlias = Tensor | Scalar
+TensorOrScalar: TypeAlias = Tensor | Scalar
 
 MAX_SHORT_INDEX = 2**31 - 1
 MAX_GRID_THREADS = 2**32 - 1  # AMD's limit
@@ -28,7 +28,7 @@ class Axis(NamedTuple):
         return outer.strides == tuple(self.length * stride for stride in self.strides)
 
 
-def axes_of(shape: Shape, tensors: Sequence[Operand | None]) -> list[Axis]:
+def axes_of(shape: Shape, tensors: Sequence[TensorOrScalar | None]) -> list[Axis]:
     """The tensors must have that shape. A scalar, or None, has no strides."""
     columns = [x.strides if isinstance(x, Tensor) else (0,) * len(shape) for x in tensors]
     return [Axis(length, strides) for length, strides in zip(shape, zip(*columns, strict=True), strict=True)]
@@ -59,14 +59,14 @@ def count(axes: Iterable[Axis]) -> int:
 class Access:
     """How a kernel addresses one tensor: vectors whose elements are `step` apart, at items that are `strides` apart."""
 
-    tensor: Operand
+    tensor: TensorOrScalar
     vector: int
     step: int
     strides: Shape
     is_aligned_by_kernel: bool = False
 
     @classmethod
-    def of(cls, tensor: Operand, number: int, vector: Axis, axes: Iterable[Axis]) -> "Access":
+    def of(cls, tensor: TensorOrScalar, number: int, vector: Axis, axes: Iterable[Axis]) -> "Access":
         strides = tuple(axis.strides[number] if axis.length > 1 else 0 for axis in axes)
         return cls(tensor, vector.length, vector.strides[number], strides)
 
@@ -85,16 +85,24 @@ class Access:
         width = "REPEATED" if self.step == 0 and self.vector > 1 else self.width
         return template("Accessor", index, stored or self.tensor.dtype, value, width)
 
-    def fields(self, *more_strides: int) -> Fields:
-        """As `Strided`."""
+    def fields(self) -> Struct:
+        """Returns its `Strided`, whose strides are in bytes."""
         size = self.tensor.dtype.itemsize
-        data = self.tensor if isinstance(self.tensor, Scalar) else Address.of(self.tensor)
-        return data, *(size * stride for stride in (self.step, *self.strides, *more_strides))
+        return {"data": origin(self.tensor), "step": size * self.step, "strides": [size * x for x in self.strides]}
 
 
-def counter(number: int, vector: Axis, axes: Iterable[Axis]) -> Fields:
-    """A `Strided` with no data, whose offsets count positions."""
-    return 0, vector.strides[number], *(axis.strides[number] for axis in axes)
+def origin(x: TensorOrScalar) -> Address | Scalar:
+    """Returns the `data` of an `Origin` in kernels/core/axes.h: an array's address, or a scalar's value."""
+    return x if isinstance(x, Scalar) else Address.of(x)
+
+
+def counter(number: int, vector: Axis, axes: Iterable[Axis]) -> Struct:
+    """Returns a `Strided` with no data, whose offsets count positions."""
+    return {"data": 0, "step": vector.strides[number], "strides": [axis.strides[number] for axis in axes]}
+
+
+def unused_tensor(rank: int) -> Struct:
+    return {"data": 0, "step": 0, "strides": [0] * rank}
 
 
 def positions(shape: Shape, counted: Sequence[int]) -> Tensor:
@@ -103,13 +111,24 @@ def positions(shape: Shape, counted: Sequence[int]) -> Tensor:
     return packed.broadcast_to(shape)
 
 
-def divisors(lengths: Iterable[int]) -> Fields:
-    """As `Axes`. The multipliers are Granlund and Montgomery's, for dividends under 2^31."""
-    shifts = ((length, (length - 1).bit_length()) for length in (max(length, 1) for length in lengths))
-    return tuple((length, (2**shift - length << 32) // length + 1, shift) for length, shift in shifts)
+def divisor(value: int) -> Struct:
+    """Returns a `Divisor`. Its multiplier is Granlund and Montgomery's, for dividends under 2^31."""
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    return {"value": value, "multiplier": (2**shift - value << 32) // value + 1, "shift": shift}
 
 
-def have_short_offsets(tensors: Iterable[Operand | None]) -> bool:
+def divisors(lengths: Iterable[int]) -> Struct:
+    """Returns the `Axes` of these lengths, which are listed innermost first."""
+    return {"lengths": list(map(divisor, lengths))}
+
+
+def index_type(count: int) -> str:
+    """Returns the C++ type in which a kernel counts that many things."""
+    return "u32" if count <= MAX_SHORT_INDEX else "u64"
+
+
+def have_short_offsets(tensors: Iterable[TensorOrScalar | None]) -> bool:
     return all(x.span[1] - x.span[0] <= MAX_SHORT_INDEX for x in tensors if isinstance(x, Tensor))
 
 
@@ -121,4 +140,4 @@ class Grid(NamedTuple):
     def of(cls, blocks: int, threads: int, *counts: int) -> "Grid":
         """`counts` are all that the kernel's `Index` must reach."""
         most = MAX_GRID_THREADS // threads
-        return cls(min(blocks, most), "u32" if blocks <= most and max(counts) <= MAX_SHORT_INDEX else "u64")
+        return cls(min(blocks, most), index_type(max(counts)) if blocks <= most else "u64")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ckcupy.ops.checks import for_both, integers, one_of, positive_pair
-from ckcupy.runtime.launch import Fields
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div, spelled
 
 LAYOUTS = "NHWC", "NCHW"
@@ -29,9 +29,10 @@ class WindowDim(NamedTuple):
         """More than the size of any place that a tap may have."""
         return abs(self.before) + self.length + self.outputs * self.stride + self.taps * abs(self.dilation)
 
-    def fields(self, step: int) -> Fields:
-        """As `WindowDim` in kernels/core/window.h."""
-        return self.length, self.taps, self.stride, self.dilation, self.before, step
+    def fields(self, step: int) -> Struct:
+        """Returns the `WindowDim` of kernels/core/window.h. `step` is the distance in memory between two pixels."""
+        sizes = {"length": self.length, "taps": self.taps, "stride": self.stride, "dilation": self.dilation}
+        return {**sizes, "padding": self.before, "step": step}
 
 
 class Window(NamedTuple):

@@ -17,6 +17,7 @@ class Chip:
     shared_bytes: int  # the most that one block can have
     emulated: bool = False
     has_tensor_maps: bool = True  # whether TMA's descriptors can be encoded, which on a card needs cuda-bindings
+    costs: tuple[object, ...] = ()  # cost models to use in place of the fitted ones, while fitting them anew
 
     @property
     def units(self) -> int:

@@ -8,7 +8,7 @@ import struct
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -22,7 +22,8 @@ from ckcupy.runtime.compilers import Compiler, HostCompiler
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.errors import EmulationError
 from ckcupy.runtime.host import asnumpy
-from ckcupy.runtime.launch import Launch, ParameterPacker, RuntimeArgs
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import ParameterPacker, RuntimeArgs, in_args
 from ckcupy.runtime.program import inline_includes
 from ckcupy.runtime.target import Array, Launcher, Target
 from ckcupy.runtime.tensor_map import MAP_BYTES, Im2colBox, TensorMap
@@ -47,14 +48,15 @@ class Emulator(Target):
     def compiler(self) -> Compiler:
         return _compiler()
 
-    def load(self, launch: Launch, tensors: Sequence[Tensor]) -> Launcher:
+    def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
         source = launch.source(self.chip)
         if source not in self._kernels:
             self._kernels[source] = EmulatedKernel(source, launch.program.entry, self.chip)
-        kernel, packer = self._kernels[source], ParameterPacker(launch.parameters, _MapEncoder)
+        kernel, packer = self._kernels[source], ParameterPacker(launch.layout, workspace, _MapEncoder)
+        placed = [in_args(x, workspace) for x in tensors]
 
         def launcher(args: RuntimeArgs) -> None:
-            ranges = [[args[tensor.arg_index] + end for end in tensor.span] for tensor in tensors]
+            ranges = [[args[x.buffer] + x.offset + end for end in x.span] for x in placed]
             sizes = launch.blocks, launch.program.threads, launch.shared_bytes
             kernel.run(packer.pack(*args), *sizes, ranges, launch.program.cluster)
 

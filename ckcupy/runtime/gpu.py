@@ -1,7 +1,7 @@
 """An AMD or NVIDIA card, through CuPy. Importing this module imports CuPy."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,8 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
 from ckcupy.runtime.driver import MapEncoder, PdlLauncher, capture_number, has_bindings
 from ckcupy.runtime.dtypes import BF16, BYTE, DType
-from ckcupy.runtime.launch import Launch, ParameterPacker
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import ParameterPacker
 from ckcupy.runtime.target import Array, Launcher, Target
 from ckcupy.runtime.tensors import Shape, Tensor
 
@@ -46,12 +47,12 @@ class Gpu(Target):
     def compiler(self) -> Compiler:
         return Hiprtc(runtime.runtimeGetVersion()) if runtime.is_hip else Nvrtc(self.chip)
 
-    def load(self, launch: Launch, tensors: Sequence[Tensor]) -> Launcher:
+    def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
         shared_bytes = 0 if runtime.is_hip else launch.shared_bytes  # AMD's kernels declare theirs
         source = launch.source(self.chip)
         if source not in self._kernels:
             self._kernels.setdefault(source, self._load_kernel(source, launch, shared_bytes))
-        (function, _), pack = self._kernels[source], ParameterPacker(launch.parameters, MapEncoder).pack
+        (function, _), pack = self._kernels[source], ParameterPacker(launch.layout, workspace, MapEncoder).pack
         if self.chip.sm >= 90 and has_bindings():
             start = PdlLauncher(
                 function.ptr, launch.blocks, launch.program.threads, shared_bytes, use_pdl=launch.use_pdl
@@ -59,12 +60,12 @@ class Gpu(Target):
             device = self._device
             return lambda args: start(pack(*args), get_current_stream(device).ptr)
         grid, block = (launch.blocks,), (launch.program.threads,)
-        struct = np.dtype(f"V{launch.parameter_bytes}")  # CuPy passes an array of one of these by value
+        struct = np.dtype(f"V{launch.layout.size}")  # CuPy passes an array of one of these by value
         return lambda args: function(grid, block, (np.frombuffer(pack(*args), struct),), shared_bytes)
 
     def _load_kernel(self, source: str, launch: Launch, shared_bytes: int) -> tuple[Any, bytes]:
         """Loads from memory. Given a path, HIP keeps the file open, and CUDA on Windows takes only ASCII."""
-        if 0 < self.chip.sm < 70 and launch.parameter_bytes > _PARAMETER_BYTES_BEFORE_VOLTA:
+        if 0 < self.chip.sm < 70 and launch.layout.size > _PARAMETER_BYTES_BEFORE_VOLTA:
             raise ValueError(f"this call has too many operands and axes for {self.chip.name}; make some contiguous")
         with self.activate():
             binary, module = compiled(source, self.compiler, self._binary_kind).content, cupy.cuda.function.Module()

@@ -6,11 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import CPP_NAMES, DType
+from ckcupy.runtime.parameters import ParameterLayout, Struct
 
 _PACKAGE = Path(__file__).parent.parent
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"  # wheel, checkout
@@ -19,6 +21,14 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _STRUCT = re.compile(r"^struct (\w+) {", re.MULTILINE)  # generated ones, which a definition may name
 
 Definition = int | bool | str | DType
+
+
+class Part(NamedTuple):
+    """A part of a kernel, such as a loader: its C++ type, its parameters, and the header that defines it."""
+
+    definition: str
+    fields: Struct
+    header: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,9 +43,10 @@ class Program:
     code: Sequence[str] = ()
     blocks_per_unit: int = 1  # that the compiler must leave registers for
     cluster: int = 1  # the number of blocks in a cluster
+    uses_matrix_instructions: bool = False
     has_short_offsets: bool = False  # whether every array spans less than 2^31 bytes
 
-    def source(self, chip: Chip, parameter_bytes: int) -> str:
+    def source(self, chip: Chip, parameters: ParameterLayout) -> str:
         constants = {name: value for name, value in self.definitions.items() if isinstance(value, int)}
         constants["SHORT_OFFSETS"] = self.has_short_offsets
         lines = [
@@ -53,7 +64,8 @@ class Program:
             *self.code,
             "}  // namespace ck",
             f'#include "{self.file}"',
-            f'static_assert(sizeof(ck::Params) == {parameter_bytes}, "Python packs other parameters");',
+            f'static_assert(sizeof(ck::Params) == {parameters.size}, "Python packs other parameters");',
+            *(f"CK_ASSERT_OFFSET({path}, {offset});" for path, offset in parameters.offsets.items()),
             f"CK_KERNEL({self.threads}, {self.blocks_per_unit})",
             *([f"CK_CLUSTER({self.cluster})"] if self.cluster > 1 else []),
             f"{self.entry}(CK_PARAMETER(ck::Params) params) {{ ck::run(params); }}\n",

@@ -1,7 +1,7 @@
 """What a place to run kernels must offer. There are two kinds: a GPU, through CuPy, and the emulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import Compiler
 from ckcupy.runtime.dtypes import BYTE, DType
-from ckcupy.runtime.launch import Launch, RuntimeArgs
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import RuntimeArgs
 from ckcupy.runtime.tensors import Shape, Tensor
 
 Array: TypeAlias = Any  # a CuPy array, or a NumPy one on the emulator
@@ -26,7 +27,7 @@ class Target(ABC):
     def compiler(self) -> Compiler: ...
 
     @abstractmethod
-    def load(self, launch: Launch, tensors: Sequence[Tensor]) -> Launcher:
+    def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
         """Compiles and loads a kernel, which may touch `tensors`. The launcher puts it on the current stream."""
 
     @abstractmethod

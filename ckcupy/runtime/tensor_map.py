@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ckcupy.runtime.tensors import Buffer
+
 MAP_BYTES = 128
 MAP_ALIGNMENT = 64
 
@@ -22,7 +24,7 @@ class TensorMap:
     The lines of a box follow the second axis; or if there is a walk, they are the pixels that it visits (im2col).
     """
 
-    arg_index: int
+    buffer: Buffer
     offset: int
     itemsize: int
     lengths: tuple[int, ...]

@@ -1,6 +1,6 @@
-"""Arrays and scalars as plans see them: everything but the address or the value, which each call supplies.
+"""Arrays and scalars as a plan sees them: everything but the address or the value, which each call supplies.
 
-A call's addresses and scalar values form one list, its *words*. A `arg_index` is a position in that list.
+A call's addresses and scalar values form one list, its run-time arguments.
 """
 
 import itertools
@@ -14,6 +14,7 @@ from ckcupy.runtime.dtypes import BOOL, I64, DType
 WIDEST_ACCESS = 16  # bytes; no kernel cares for more alignment than this
 
 Shape = tuple[int, ...]
+Buffer = int | str  # an array's index among the run-time arguments, or the name of a part of the workspace
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,22 @@ class Scalar:
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    arg_index: int
+    buffer: Buffer
     dtype: DType
     shape: Shape
     strides: Shape  # in elements
     alignment: int = WIDEST_ACCESS  # of the first element, in bytes
-    offset: int = 0  # bytes from the slot's address to the first element, which only a part of an array has
+    offset: int = 0  # bytes from the buffer's start to the first element; it is 0 unless this is part of an array
 
     @classmethod
-    def packed(cls, name: str, arg_index: int, dtype: DType, shape: Shape) -> "Tensor":
+    def packed(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape) -> "Tensor":
         """A new C-contiguous array."""
-        return cls(name, arg_index, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return cls(name, buffer, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @classmethod
-    def packed_in_order(cls, name: str, arg_index: int, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
+    def packed_in_order(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
         """Returns a new array whose axes lie in memory in that order, the outermost first."""
-        packed = cls.packed(name, arg_index, dtype, tuple(shape[axis] for axis in order))
+        packed = cls.packed(name, buffer, dtype, tuple(shape[axis] for axis in order))
         return packed.permuted(tuple(map(order.index, range(len(order)))))
 
     @property
@@ -55,6 +56,10 @@ class Tensor:
         moving = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
         by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return tuple(next(by_stride) if axis in moving else axis for axis in range(self.ndim))
+
+    @property
+    def is_in_workspace(self) -> bool:
+        return isinstance(self.buffer, str)
 
     @property
     def ndim(self) -> int:

@@ -14,10 +14,10 @@ import numpy as np
 from ckcupy.functions import store
 from ckcupy.functions.dispatch import forget_choices
 from ckcupy.ops.base import Argument, DeviceOperation
+from ckcupy.ops.expected import expected_results
 from ckcupy.reference import Comparison, Expected
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.timing import StreamConfig
-from ckcupy.tuning.expected import expected_results
 
 T = TypeVar("T")
 _POISON = 0xFF  # a NaN in every float type
@@ -59,9 +59,7 @@ class Trial:
     def bytes_moved(self) -> int:
         """With each array counted once."""
         problem, args = self.argument.problem, self.argument.args
-        return sum(
-            {args[x.arg_index]: x.distinct_bytes for x in (*problem.reads, *problem.operands, *problem.writes)}.values()
-        )
+        return sum({args[x.buffer]: x.distinct_bytes for x in problem.tensors}.values())
 
     def measure(self, op: DeviceOperation[Any], config: StreamConfig) -> Measurement:
         if reason := op.is_supported_argument(self.argument).reason:

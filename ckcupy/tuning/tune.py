@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ckcupy.functions.dispatch import Fallback, call_of, lower
+from ckcupy.functions.dispatch import call_of
+from ckcupy.ops import registry
 from ckcupy.ops.base import Argument, DeviceOperation, UnsupportedArgumentError
-from ckcupy.ops.plan import has_results
+from ckcupy.ops.call import Fallback
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
@@ -41,17 +42,17 @@ def tune(
     call, instance = call_of(fn, args, kwargs)
     if instance is not None:
         raise TypeError("instance is given, which leaves nothing to choose; to try several, pass instances=[...]")
-    target, lowered = call.target(), lower(call)
-    if isinstance(lowered, Fallback) or not has_results(lowered.problem):
+    target, lowered = call.target(), call.lower()
+    if isinstance(lowered, Fallback) or not lowered.problem.has_results:
         raise ValueError(
             f"there is nothing to tune: {lowered.reason if isinstance(lowered, Fallback) else 'the result is empty'}"
         )
     problem, chip = lowered.problem, target.chip
     target.check_size(problem.work)
     ops = (
-        lowered.candidates.ranked(problem, chip)
+        registry.ranked(problem, chip)
         if instances is None
-        else [lowered.candidates.choose(problem, chip, x) for x in instances]
+        else [registry.named_instance(problem, chip, x) for x in instances]
     )
     config = replace(
         config or StreamConfig(warmup=2 * (not chip.emulated), repeat=1 if chip.emulated else 10), time_kernel=True
@@ -69,12 +70,12 @@ def tune(
         measured |= _final(
             [op for op in usable if measured[op].milliseconds <= FINALIST * least], trial, config, measured
         )
-    default = lowered.candidates.choose(problem, chip)
+    default = registry.default_instance(problem, chip)
     best = min(usable, key=lambda op: measured[op].milliseconds / (WORTH_CHANGING if op == default else 1))
     if save:
         trial.save(measured[best])
     ranked = sorted(measured.values(), key=lambda each: (not each.is_usable, each.milliseconds))
-    element = (*problem.reads, *problem.operands)[0].dtype
+    element = problem.tensors[0].dtype
     return Tuning(best.name, default.name, ranked, problem.summary, target.title, chip, element)
 
 

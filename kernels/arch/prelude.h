@@ -32,6 +32,14 @@
 #define CK_NO_UNROLL _Pragma("unroll 1")
 #endif
 
+// Python asserts the offset of each parameter that it packs, by name. NVRTC has no offsetof.
+#if defined(CK_EMULATOR) || defined(__HIP__)
+#pragma GCC diagnostic ignored "-Winvalid-offsetof"
+#define CK_ASSERT_OFFSET(field, bytes) static_assert(__builtin_offsetof(ck::Params, field) == bytes, #field)
+#else
+#define CK_ASSERT_OFFSET(field, bytes) static_assert(__INTADDR__(&((ck::Params*)0)->field) == bytes, #field)
+#endif
+
 // An accurate math function. Plain clang has no library of them for a GPU, and only its few builtins can be used there.
 #if defined(CK_EMULATOR) || defined(CK_PLAIN_CLANG)
 #define CK_LIBM(name) __builtin_##name

@@ -53,11 +53,14 @@ struct FromPartials {
 
 template <class Partials, int KEPT_RANK>
 struct ToPartials {
-  using Params = Strided<KEPT_RANK + 1>;
+  struct Params {
+    Strided<KEPT_RANK + 1> tensor;
+  };
 
   template <class Index, class States>
-  static CK_DEVICE void put(const Params& tensor, const Array<Index, KEPT_RANK>& at, Index split,
+  static CK_DEVICE void put(const Params& params, const Array<Index, KEPT_RANK>& at, Index split,
                             const States& states) {
+    const auto& tensor = params.tensor;
     Partials::write(tensor, tensor.offset(at) + i64(split) * tensor.strides[KEPT_RANK], states);
   }
 };

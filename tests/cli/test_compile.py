@@ -44,9 +44,8 @@ def test_a_real_spill_is_seen(emulator):
     tools = toolchain_or_skip("gfx90a", "clang-22")
     options = compile.argparse.Namespace(only=["gemm plain"], sample=True)
     launch = compile._kernels(named_chip("gfx90a"), options)[0].launch
-    build = tools.build(
-        replace(launch, program=replace(launch.program, attributes="__attribute__((amdgpu_num_vgpr(24)))"))
-    )
+    capped = '#undef CK_KERNEL\n#define CK_KERNEL(...) extern "C" __attribute__((global, amdgpu_num_vgpr(24))) void'
+    build = tools.build(replace(launch, program=replace(launch.program, code=[*launch.program.code, capped])))
     assert build.spills > 0
     assert build.scratch_bytes > 0
 

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 import ckcupy as ck
-from ckcupy.epilogues.formula import Formula
+from ckcupy.formula.binding import Formula
 from ckcupy.ops.base import DeviceOperation
 from tests.support import ROOT
 

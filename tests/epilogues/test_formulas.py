@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy import activations
-from ckcupy.epilogues.operations import OPERATIONS, Rule
+from ckcupy.formula.operations import OPERATIONS, Rule
 from ckcupy.reference import round_to
 from ckcupy.runtime.dtypes import BF16
 from tests.support import assert_equal, check_matmul, layouts, place, sample

@@ -6,8 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from ckcupy.epilogues.promotion import type_of
-from ckcupy.epilogues.tracer import trace
+from ckcupy.formula.promotion import type_of
+from ckcupy.formula.tracer import trace
 from tests.support import assert_equal, place
 
 needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="formulas follow NumPy 2's promotion")
@@ -68,7 +68,7 @@ def test_an_int8_product_is_dequantised_in_float32_unless_an_array_is_float64(em
     a, formula = np.ones((16, 16), "i1"), ck.epilogue(lambda acc, scale: acc * scale * 0.5)
     for scale, result, is_wide in [("f4", "f2", False), ("f8", "f2", True), ("f4", "f8", True)]:
         argument = ck.DeviceGemm.make_argument(a, a, a.astype(result), epilogue=formula(np.ones(16, scale)))
-        assert any("const double" in line for line in argument.problem.formula.body) == is_wide
+        assert any("const double" in line for line in argument.problem.epilogue.formula.body) == is_wide
 
 
 TYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]

@@ -16,7 +16,7 @@ def test_names_an_instance_that_runs_and_runs_nothing(target):
 def test_says_why_faster_instances_declined(either):
     a = place(sample((512, 512), np.int16))
     assert "mma" in str(ck.explain(ck.matmul, a, a))
-    assert "no matrix instruction that sums int16" in str(ck.explain(ck.matmul, a, a))
+    assert "no matrix instruction that accumulates int16" in str(ck.explain(ck.matmul, a, a))
 
 
 def test_says_what_is_copied_and_what_is_split(either):

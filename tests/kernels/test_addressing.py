@@ -5,7 +5,8 @@ import pytest
 
 from ckcupy.ops.gemm.instructions import matrix_instructions
 from ckcupy.runtime.chips import KNOWN_CHIPS
-from ckcupy.runtime.launch import Address, Launch
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Address
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.tensors import Tensor
 
@@ -20,7 +21,7 @@ def tabulate(emulator, header, expressions, count):
     program = Program("tabulate", header, 64, {}, [header], [code])
     table = np.zeros((len(expressions), count), "u4")
     tensor = Tensor.packed("table", 0, table.dtype, table.shape)
-    emulator.load(Launch(program, 1, 0, (Address(0),)), [tensor])([emulator.address(table)])
+    emulator.load(Launch(program, 1, 0, {"table": Address(0)}), [tensor], {})([emulator.address(table)])
     return table
 
 

@@ -3,8 +3,7 @@
 import pytest
 
 import ckcupy as ck
-from ckcupy.ops.conv import implicit_gemm
-from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.conv import decomposition, device, implicit_gemm
 from ckcupy.reference.conv import Convolution
 from tests.support import check_conv, place, sample
 
@@ -64,7 +63,7 @@ def test_few_channels_folded(target, monkeypatch, stride):
     "options", [Convolution((2, 2), ((3, 3), (3, 2))), Convolution((1, 3), dilation=(2, 1), groups=2)]
 )
 def test_few_channels_across_then_down(target, monkeypatch, options):
-    monkeypatch.setattr(ConvProblem, "decompositions", property(ConvProblem._across_then_down))
+    monkeypatch.setattr(device, "decompositions", decomposition._along_w_then_h)
     check_conv((2, 19, 20, 2), (256, 5, 4, 2 // options.groups), options, backward=True, fused=True)
 
 

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +26,15 @@ def test_an_unknown_name_lists_the_nearest(operation):
     for wrong in (name + "s", name.lower(), name.replace("_", "_x", 1)):
         with pytest.raises(ValueError, match=f"instance is '{wrong}'.*the nearest are .*{name}"):
             operation.named(wrong, chip)
+
+
+def test_pickles_of_the_released_version_still_load():
+    *instances, built_in, bound, own = pickle.loads(Path(__file__).with_name("released.pickle").read_bytes())
+    assert instances[:2] == [
+        ck.DeviceGemm(tile=(64, 64, 32), k_batch=2),
+        ck.DeviceGemmStreamK(method="pingpong", cluster=2),
+    ]
+    assert all(op.name == op.retuned().name for op in instances)
+    assert built_in is ck.epilogues.bias_relu
+    assert (bound.evaluate(5, *bound.operands), own().evaluate(0)) == (13, 0)
+    assert pickle.loads(pickle.dumps(instances)) == instances

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ckcupy as ck
+from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.reduce.device import METHODS
 from ckcupy.runtime.chips import named_chip
 from tests.support import Placed, assert_equal, place, sample
@@ -51,10 +52,9 @@ def test_workspace_stays_small(emulator, shape, op):
     argument = ck.DeviceReduce.make_argument(x, (out, np.empty_like(out, "i8")) if op == "max" else out, op, 0)
     for chip in map(named_chip, ["gfx942", "sm_90"]):
         for instance in ck.DeviceReduce.instances_for(chip):
-            launches = (
-                [] if instance.unsupported_reason(argument.problem, chip) else instance.launches(argument.problem, chip)
-            )
-            assert sum(each.span[1] for launch in launches for each in launch.workspace) <= max(x.nbytes / 100, 10**6)
+            if not instance.unsupported_reason(argument.problem, chip):
+                instance.build(argument.problem, plan := PlanBuilder(chip))
+                assert sum(plan.workspace_bytes.values()) <= max(x.nbytes / 100, 10**6)
 
 
 def test_same_call_same_bits(gpu):

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from ckcupy.ops.base import Candidates
-from ckcupy.ops.gemm.schedule import Schedule, SplitKConfig, Tile
+from ckcupy.ops.gemm.schedule import PARTIALS, Schedule, SplitKConfig, Tile
+from ckcupy.ops.plan import PlanBuilder
 from ckcupy.runtime.chips import KNOWN_CHIPS
 from ckcupy.runtime.dtypes import F32
-from ckcupy.runtime.launch import Address, Launch
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Address
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import Tensor
 from tests.support import assert_equal, check_matmul, place, sample
@@ -48,19 +49,26 @@ def test_every_step_of_every_tile_is_worked_once(emulator, counts, steps, worker
     batches, rows, columns, band = counts
     whole = Schedule(Tile(4, 4, 4), F32, (batches,), rows, columns, min(band, rows), steps)
     for schedule in whole.split(data.draw(configs | st.just(SplitKConfig())), workers):
-        definitions = {"Scheduler": schedule.definition()}
+        definitions = {"Scheduler": schedule.scheduler().definition}
         program = Program("walk", "tile/scheduler.h", 64, definitions, ["tile/scheduler.h"], [WALK])
         seen = np.zeros((whole.tiles, steps, 4), "i4")
-        launch = Launch(program, workers, 0, (schedule.fields(), Address(0), rows, columns))
-        emulator.load(launch, [Tensor.packed("seen", 0, seen.dtype, seen.shape)])([emulator.address(seen), 0])
+        launch = Launch(
+            program,
+            workers,
+            0,
+            {"schedule": schedule.scheduler().fields, "seen": Address(0), "rows": rows, "columns": columns},
+        )
+        emulator.load(launch, [Tensor.packed("seen", 0, seen.dtype, seen.shape)], {PARTIALS: 0})(
+            [emulator.address(seen), 0]
+        )
         assert (seen[..., 0] == 1).all()
         streamed = seen[seen[:, 0, 1] >= 0]
         parts = [list(dict.fromkeys(tile[:, 1])) for tile in streamed]
-        assert len(streamed) == schedule.streamed_tiles
+        assert len(streamed) == schedule.split_tiles
         assert parts == [list(range(first, last + 1)) for first, last in streamed[:, 0, 2:]]
         used = [part for tile in parts for part in tile]
         assert len(set(used)) == len(used)
-        assert all(part < schedule.workspace.shape[0] for part in used)
+        assert all(part < schedule.partials for part in used)
 
 
 TUNINGS = [
@@ -122,10 +130,13 @@ def test_workspace_stays_under_64_mb(emulator, shape, dtype):
         emulator.view(np.empty(1, dtype), size, (8 * size[1], 8), np.dtype(dtype)) for size in [(m, k), (k, n), (m, n)]
     )
     problem = ck.DeviceGemmStreamK.make_argument(a, b, e).problem
+    sizes = []
     for chip in (KNOWN_CHIPS["sm_90"], KNOWN_CHIPS["gfx942"]):
-        for op in [*Candidates((ck.DeviceGemmStreamK,)).ranked(problem, chip), ck.DeviceGemm(k_batch=16)]:
-            gemm_plan = op.gemm_plan(problem, chip)
-            assert gemm_plan.unsupported_reason or gemm_plan.schedule.workspace.span[1] < 64 * 10**6
+        for op in [*ck.DeviceGemmStreamK.instances_for(chip), ck.DeviceGemm(k_batch=16)]:
+            if not op.unsupported_reason(problem, chip):
+                op.build(problem, plan := PlanBuilder(chip))
+                sizes.append(plan.workspace_bytes.get(PARTIALS, 0))
+    assert max(sizes) < 64 * 10**6
 
 
 def test_four_streams_at_once(gpu):

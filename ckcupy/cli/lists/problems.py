@@ -10,7 +10,7 @@ import ckcupy as ck
 from ckcupy.cli.data import DTYPES
 from ckcupy.cli.gemm import LAYOUTS
 from ckcupy.cli.lists.table import Row
-from ckcupy.ops.reduce.operators import OPERATORS
+from ckcupy.ops.reduce_ops import OPERATORS
 from ckcupy.ops.windows import LAYOUTS as IMAGE_LAYOUTS
 from ckcupy.ops.windows import Window
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType

@@ -1,47 +1,58 @@
 """Configures kernels/conv/depthwise.hip."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand
 from ckcupy.ops.copy.problem import lower_copy
-from ckcupy.ops.formulas import Epilogue
-from ckcupy.ops.gemm.repack import copy_launches, free_slot
-from ckcupy.ops.reduce.operators import ReduceOp
-from ckcupy.ops.reduce.results import Results
+from ckcupy.ops.costs import Costs
+from ckcupy.ops.gemm.planner import GemmPlan
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors, have_short_offsets
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
 
-IMAGE, FILTER = 0, 1  # among the tensors of the walk
-THREADS, RESIDENT_THREADS = 128, 384  # in a block, and on a unit
-OUTPUTS = 7  # of a thread (H200, 256 channels of 56², 3x3: 10% over 4, and 9% over 8, which divides the rows too)
+IMAGE, FILTER = 0, 1  # their places among each axis's strides
+THREADS, RESIDENT_THREADS = 128, 384  # in a block, and on a compute unit
+OUTPUTS = 7  # of a thread (H200, 256 channels of 56², 3x3: 10% faster than 4, and 9% faster than 8)
 MAX_TAPS, MAX_VECTOR_BYTES = 5, 32
-NEAR_VECTORS = 8  # of one pixel, before a block's threads move on to the next
-LEAD = 0.75  # how far ahead pixels are prefetched, as a share of the threads that run at once (5%, on the same)
+NEAR_VECTORS = 8  # of one pixel, that neighbouring threads take before they move to the next pixel
+LEAD = 0.75  # how far ahead pixels are prefetched, as a fraction of the threads that run at once (5% on that problem)
 
 
-def depthwise_unsupported_reason(gemm: ImplicitGemm) -> str | None:
+@dataclass(frozen=True)
+class DepthwiseCosts(Costs):
+    launch: float = 5000.0
+    multiply_add: float = 1 / 40  # for each one that a compute unit does
+    byte: float = 1 / 18  # for each byte that a compute unit moves
+
+
+@dataclass(frozen=True)
+class DepthwisePlan(GemmPlan):
+    problem: ImplicitGemm
+
+    def build(self, plan: PlanBuilder) -> None:
+        """The filters are first copied, so that one tap's weights for neighbouring channels are contiguous."""
+        super().build(plan)
+        taps = self.problem.b.permuted((1, 2, 0, 3, 4))
+        by_taps = plan.workspace("filters by taps", taps.shape, taps.dtype)
+        plan.add(lower_copy(taps, by_taps))
+        plan.launch(_launch(replace(self.problem, b=FilterOperand.of(by_taps.permuted((2, 0, 1, 3, 4)))), plan.chip))
+
+
+def plan_depthwise(gemm: ImplicitGemm, chip: Chip) -> DepthwisePlan:
+    costs, reason = DepthwiseCosts.of(chip), None
     if gemm.a.columns != 1:
-        return f"it is for groups of one channel, and these have {gemm.a.columns}"
-    return "it does not add atomically" if gemm.updates_atomically else None
-
-
-def depthwise_cycles(gemm: ImplicitGemm, chip: Chip) -> float:
-    return 5000 + max(gemm.work / 40, gemm.distinct_bytes / 18) / chip.compute_units
-
-
-def depthwise_launches(gemm: ImplicitGemm, chip: Chip) -> list[Launch]:
-    """A tap's weights for neighbouring channels are first made neighbours."""
-    taps = gemm.b.permuted((1, 2, 0, 3, 4))
-    copy = Tensor.packed(taps.name, free_slot(gemm.copies), taps.dtype, taps.shape)
-    gemm = replace(
-        gemm, b=FilterOperand.of(copy.permuted((2, 0, 1, 3, 4))), copies=(*gemm.copies, lower_copy(taps, copy, None))
-    )
-    return [*copy_launches(gemm, chip), _launch(gemm, chip)]
+        reason = f"it is for groups of one channel, and these have {gemm.a.columns}"
+    elif gemm.updates_atomically:
+        reason = "it does not add atomically"
+    cycles = max(gemm.work * costs.multiply_add, gemm.distinct_bytes * costs.byte) / chip.compute_units
+    return DepthwisePlan(costs.launch + cycles, reason, gemm)
 
 
 def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
@@ -50,12 +61,11 @@ def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
     if h.dilation < 0:  # the kernel's outputs share inputs only if taps run downward
         taps = taps.sliced(1, h.taps - 1, h.taps, -1)
         h = h._replace(dilation=-h.dilation, before=h.before - (h.taps - 1) * h.dilation)
-    results = Results(gemm.e, None, Epilogue(gemm.formula, gemm.epilogue_inputs))
     own = [
         replace(images, strides=(*images.strides[:2], 0, 0, 0)),
         replace(taps, strides=(taps.strides[0], 0, 0, 0, taps.strides[3])),
     ]
-    groups, batch, rows, columns, multiples = axes_of(gemm.e.shape, [*own, *results.tensors])
+    groups, batch, rows, columns, multiples = axes_of(gemm.e.shape, [*own, *gemm.epilogue.tensors])
     channels, others = (groups, multiples) if multiples.length == 1 else (multiples, groups)
 
     is_channels_last = abs(channels.strides[2]) <= abs(columns.strides[2])
@@ -72,15 +82,15 @@ def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
         """With every stride that an address may be made of."""
         return Access.of(x, number, vector, [*axes, *(Axis(2, (step, step)) for step in steps)]).accessor(0, x.dtype)
 
-    sink, sink_fields = results.part(vector, axes)
+    epilogue = gemm.epilogue.strided(vector, axes)
     program = Program(
         entry="conv_depthwise",
         file="conv/depthwise.hip",
         threads=THREADS,
         blocks_per_unit=RESIDENT_THREADS // THREADS,
         headers=["reduce/ops.h", "reduce/epilogue.h"],
-        has_short_offsets=have_short_offsets([images, taps, *results.tensors]),
-        code=[gemm.formula.definition("Formula")],
+        has_short_offsets=have_short_offsets([images, taps, *gemm.epilogue.tensors]),
+        code=[gemm.epilogue.formula.definition("Formula")],
         definitions={
             "THREADS": THREADS,
             "Index": grid.index_type,
@@ -92,19 +102,21 @@ def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
             "Image": accessor(IMAGE, images, images.strides[2:4]),
             "Filter": accessor(FILTER, taps, taps.strides[1:3]),
             "ReduceOp": ReduceOp("Sum", gemm.acc_dtype).definition(grid.index_type),
-            "Outputs": sink,
+            "Outputs": epilogue.definition,
         },
     )
-    parameters = (
-        divisors(axis.length for axis in counted),
-        (count(counted), rows.length, int(LEAD * chip.compute_units * RESIDENT_THREADS)),
-        tuple(
-            dim.fields(stride * images.dtype.itemsize) for dim, stride in zip((h, w), images.strides[2:], strict=False)
-        ),
-        (
-            Access.of(images, IMAGE, vector, axes).fields(),
-            Access.of(taps, FILTER, vector, axes).fields(*taps.strides[1:3]),
-        ),
-        sink_fields,
-    )
+    image_bytes, tap_bytes = images.dtype.itemsize, taps.dtype.itemsize
+    parameters: Struct = {
+        "axes": divisors(axis.length for axis in counted),
+        "items": count(counted),
+        "rows": rows.length,
+        "lead": int(LEAD * chip.compute_units * RESIDENT_THREADS),
+        "h": h.fields(images.strides[2] * image_bytes),
+        "w": w.fields(images.strides[3] * image_bytes),
+        "image": Access.of(images, IMAGE, vector, axes).fields(),
+        "filter": Access.of(taps, FILTER, vector, axes).fields(),
+        "tap_row_step": taps.strides[1] * tap_bytes,
+        "tap_column_step": taps.strides[2] * tap_bytes,
+        "outputs": epilogue.fields,
+    }
     return Launch(program, grid.blocks, 0, parameters)

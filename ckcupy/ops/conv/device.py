@@ -7,22 +7,22 @@ from typing import Any, ClassVar
 
 from ckcupy.ops import names
 from ckcupy.ops.base import Argument
-from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.conv.depthwise import depthwise_cycles, depthwise_launches, depthwise_unsupported_reason
+from ckcupy.ops.conv.decomposition import Decomposition, decompositions
+from ckcupy.ops.conv.depthwise import plan_depthwise
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
-from ckcupy.ops.conv.lowering import Convolution, lower_conv, make_conv_call
-from ckcupy.ops.conv.problem import ConvProblem, Decomposition
+from ckcupy.ops.conv.lowering import make_conv_call
+from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.gemm.base import GemmOperation, Self
 from ckcupy.ops.gemm.instances import conv_instances
-from ckcupy.ops.gemm.planner import GemmPlan
+from ckcupy.ops.gemm.planner import GemmPlan, TiledPlan
 from ckcupy.ops.gemm.schedule import SplitKConfig
-from ckcupy.ops.reduce import DeviceReduce
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import default_instance, register
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
 
-SAMPLED_GEMMS = 4  # stand for all of a large stride's many phases in the cost model
+SAMPLED_GEMMS = 4  # in the cost model, this many stand for all the phases of a large stride
 
 
 class _Conv(GemmOperation[ConvProblem]):
@@ -37,48 +37,39 @@ class _Conv(GemmOperation[ConvProblem]):
     def unsupported_reason(self, problem: ConvProblem, chip: Chip) -> str | None:
         if self.strategy and not problem.accumulates:
             return "it adds to the output, so it needs accumulate=True"
-        reasons = (
-            self._gemm_plan(x, problem, chip).unsupported_reason for x in self._decomposition(problem, chip).gemms
-        )
-        return next(filter(None, reasons), None)
+        gemms = self._decomposition(problem, chip).gemms
+        return next(filter(None, (self._gemm_plan(gemm, problem, chip).unsupported_reason for gemm in gemms)), None)
 
     def estimate(self, problem: ConvProblem, chip: Chip) -> float:
         return self._sort_key(self._decomposition(problem, chip), problem, chip)[1]
 
     def notes(self, problem: ConvProblem, chip: Chip) -> list[str]:
-        decomposition = self._decomposition(problem, chip)
-        notes = [f"it is {len(decomposition.gemms)} dense convolutions"] * (len(decomposition.gemms) > 1)
-        return notes + list(
-            dict.fromkeys(x for each in decomposition.gemms for x in self._gemm_plan(each, problem, chip).notes)
-        )
+        gemms = self._decomposition(problem, chip).gemms
+        notes = dict.fromkeys(note for gemm in gemms for note in self._gemm_plan(gemm, problem, chip).notes)
+        return [f"it is {len(gemms)} dense convolutions", *notes] if len(gemms) > 1 else list(notes)
 
-    def launches(self, problem: ConvProblem, chip: Chip) -> Sequence[Launch]:
-        decomposition, launches = self._decomposition(problem, chip), []
+    def build(self, problem: ConvProblem, plan: PlanBuilder) -> None:
+        decomposition = self._decomposition(problem, plan.chip)
         for gemm in decomposition.gemms:
-            gemm_plan = self._gemm_plan(gemm, problem, chip)
-            launches += gemm_plan.launches(chip) if gemm_plan.mainloop else depthwise_launches(gemm, chip)
-        for total in decomposition.reductions:
-            launches += _reducer(total, chip).launches(total, chip)
-        return [replace(launches[0], workspace=(*launches[0].workspace, *decomposition.workspace)), *launches[1:]]
+            self._gemm_plan(gemm, problem, plan.chip).build(plan)
+        for reduction in decomposition.reductions:
+            plan.add(reduction)
 
     def _decomposition(self, problem: ConvProblem, chip: Chip) -> Decomposition:
-        decompositions = problem.decompositions
-        return (
-            decompositions[0]
-            if len(decompositions) == 1
-            else min(decompositions, key=lambda decomposition: self._sort_key(decomposition, problem, chip))
-        )
+        first, *others = decompositions(problem)
+        return min(first, *others, key=lambda x: self._sort_key(x, problem, chip)) if others else first
 
     def _sort_key(self, decomposition: Decomposition, problem: ConvProblem, chip: Chip) -> tuple[bool, float]:
-        gemm_plans = [self._gemm_plan(gemm, problem, chip) for gemm in decomposition.gemms[:SAMPLED_GEMMS]]
-        cycles = sum(gemm_plan.cycles for gemm_plan in gemm_plans) * len(decomposition.gemms) / max(len(gemm_plans), 1)
-        cycles += sum(_reducer(total, chip).estimate(total, chip) for total in decomposition.reductions[:SAMPLED_GEMMS])
-        return any(gemm_plan.unsupported_reason for gemm_plan in gemm_plans), cycles
+        plans = [self._gemm_plan(gemm, problem, chip) for gemm in decomposition.gemms[:SAMPLED_GEMMS]]
+        cycles = sum(plan.cycles for plan in plans) * len(decomposition.gemms) / max(len(plans), 1)
+        cycles += sum(default_instance(x, chip).estimate(x, chip) for x in decomposition.reductions[:SAMPLED_GEMMS])
+        return any(plan.unsupported_reason for plan in plans), cycles
 
     def _gemm_plan(self, gemm: ImplicitGemm, problem: ConvProblem, chip: Chip) -> GemmPlan:
         return _gemm_plan(self, replace(gemm, updates_atomically=True) if self.strategy else gemm, problem.bytes, chip)
 
 
+@register
 class DeviceConv2dFwd(_Conv):
     """One instance of a 2-D convolution, as an implicit GEMM whose A is gathered from the images as it is loaded.
 
@@ -102,42 +93,46 @@ class DeviceConv2dFwd(_Conv):
     def instances_for(cls, chip: Chip) -> Sequence["DeviceConv2dFwd"]:
         return cls._built([*conv_instances(chip), "atomic"], chip)
 
+    @classmethod
+    def is_candidate_for(cls, problem: ConvProblem) -> bool:
+        return not problem.is_backward
+
     @staticmethod
     def make_argument(x: Array, w: Array, out: Array, **options: Any) -> Argument[ConvProblem]:
         """Returns the argument for a convolution of these arrays. It takes `ck.conv2d`'s keywords."""
-        return Argument.of(make_conv_call(_lower, x, w, out, **options))
+        return Argument.of(make_conv_call(x, w, out, **options))
 
 
+@register
 class DeviceConv2dBwdData(_Conv):
     """One instance of the gradient of a convolution's input. It takes `DeviceGemm`'s keywords.
 
     A strided gradient is split into one dense convolution for each phase of the stride, so no zeros are multiplied.
     """
 
+    @classmethod
+    def is_candidate_for(cls, problem: ConvProblem) -> bool:
+        return problem.is_backward
+
     @staticmethod
     def make_argument(dy: Array, w: Array, out: Array, **options: Any) -> Argument[ConvProblem]:
         """Returns the argument for a gradient of `out`'s shape. It takes `ck.conv2d_backward_data`'s keywords."""
         shape = options.pop("input_shape", getattr(out, "shape", (0,) * 4))
-        return Argument.of(make_conv_call(_lower, dy, w, out, shape, **options))
+        return Argument.of(make_conv_call(dy, w, out, shape, **options))
 
 
-def _lower(spec: CallSpec, options: Convolution) -> ConvProblem:
-    return lower_conv(spec, options)[0]
-
-
-_reducer = functools.lru_cache(64)(DeviceReduce.choose)
 _simplified = functools.lru_cache(64)(ImplicitGemm.simplified)
 
 
 @functools.lru_cache(512)
-def _gemm_plan(op: _Conv, gemm: ImplicitGemm, operand_bytes: int, chip: Chip) -> GemmPlan:
-    """One with no loop is the depthwise kernel's. A split may take as much workspace as the operands do."""
-    depthwise = GemmPlan(depthwise_cycles(gemm, chip), depthwise_unsupported_reason(gemm), gemm)
+def _gemm_plan(op: _Conv, gemm: ImplicitGemm, max_workspace_bytes: int, chip: Chip) -> GemmPlan:
+    """Returns the instance's best plan. If the tiles would not fill the chip, splitting K is considered too."""
     if op.method == "direct":
-        return depthwise
-    gemm_plans = [op.plan_tiled(_simplified(gemm), chip, op.split_k), *[depthwise] * (op.method is None)]
-    whole = gemm_plans[0].schedule
-    if whole and not op.split_k and whole.tiles < chip.compute_units:
+        return plan_depthwise(gemm, chip)
+    whole = op.plan_tiled(_simplified(gemm), chip, op.split_k)
+    plans = [whole] if op.method else [whole, plan_depthwise(gemm, chip)]
+    if isinstance(whole, TiledPlan) and not op.split_k and whole.schedule.tiles < chip.compute_units:
         split = op.plan_tiled(_simplified(gemm), chip, SplitKConfig())
-        gemm_plans += [split] if split.schedule and split.schedule.workspace.span[1] <= operand_bytes else []
-    return min(gemm_plans, key=lambda gemm_plan: gemm_plan.sort_key)
+        if isinstance(split, TiledPlan) and split.schedule.workspace_bytes <= max_workspace_bytes:
+            plans.append(split)
+    return min(plans, key=lambda plan: plan.sort_key)

@@ -3,13 +3,13 @@
 from collections.abc import Sized
 from typing import Any, NamedTuple
 
-from ckcupy.epilogues.formula import BuiltIn, bind
-from ckcupy.ops.call import Call, CallSpec
+from ckcupy.formula.binding import BuiltIn, bind
+from ckcupy.ops.call import Call, CallSpec, Lowered
 from ckcupy.ops.checks import integers
 from ckcupy.ops.conv.problem import ConvProblem
-from ckcupy.ops.formulas import Accumulator, Epilogue, chained
+from ckcupy.ops.epilogue import Accumulator, Epilogue
+from ckcupy.ops.formulas import chained
 from ckcupy.ops.gemm.problem import accumulator_dtype
-from ckcupy.ops.reduce.results import Results
 from ckcupy.ops.windows import IMAGE_RANK, Window, image_axes, in_batch, require_channel_axis
 from ckcupy.runtime.dtypes import promote
 from ckcupy.runtime.target import Array
@@ -18,7 +18,7 @@ from ckcupy.runtime.tensors import Shape, Tensor
 FILTER_AXES = {"NHWC": "(K, R, S, C/groups)", "NCHW": "(K, C/groups, R, S)"}
 
 
-class Convolution(NamedTuple):
+class ConvOptions(NamedTuple):
     """A call's options. One with an `input_shape` goes backward."""
 
     window: Window  # whose taps are not yet known
@@ -27,6 +27,9 @@ class Convolution(NamedTuple):
     dtype: Any
     input_shape: Shape | None
 
+    def lower(self, spec: CallSpec) -> Lowered:
+        return _lower(spec, self)
+
 
 @BuiltIn
 def _accumulated(result: Any, out: Any) -> Any:
@@ -34,7 +37,6 @@ def _accumulated(result: Any, out: Any) -> Any:
 
 
 def make_conv_call(
-    lower: Any,
     images: Array,
     w: Array,
     out: Array,
@@ -53,17 +55,16 @@ def make_conv_call(
         raise ValueError("accumulate is True, but there is no out to add to; pass out=")
     shape = None if input_shape is None else read_input_shape(input_shape)
     window = Window.of(1, stride, dilation, padding)
-    options = Convolution(window, integers("groups", [groups], 1)[0], layout, dtype, shape)
+    options = ConvOptions(window, integers("groups", [groups], 1)[0], layout, dtype, shape)
     formulas = bind(epilogue), _accumulated(out) if accumulate else None
-    return Call(lower, ("dy" if shape else "x", "w"), (images, w), formulas, () if out is None else (out,), (options,))
+    return Call(options, ("dy" if shape else "x", "w"), (images, w), formulas, () if out is None else (out,))
 
 
 def read_input_shape(shape: Any) -> Shape:
     return integers("input_shape", shape, IMAGE_RANK if isinstance(shape, Sized) and len(shape) == IMAGE_RANK else 4)
 
 
-def lower_conv(spec: CallSpec, options: Convolution) -> tuple[ConvProblem, Tensor]:
-    """The problem, and its result in the layout that the user sees."""
+def _lower(spec: CallSpec, options: ConvOptions) -> Lowered:
     (given, w), (formula, accumulation), groups = spec.inputs, spec.formulas, options.groups
     order = image_axes(given, options.layout)
     if w.ndim != 4 or 0 in w.permuted(order).shape[1:3]:
@@ -91,24 +92,24 @@ def lower_conv(spec: CallSpec, options: Convolution) -> tuple[ConvProblem, Tenso
     k = taps.shape[1] * taps.shape[2] * taps.shape[4]
     acc_dtype = accumulator_dtype(spec.inputs, ab_dtype, result, k, has_formula=formula is not None)
     accumulator = Accumulator(acc_dtype, is_product=True)
-    finish = Epilogue.of(formula, accumulator, result, is_type_given=options.dtype is not None or bool(spec.outs))
+    epilogue = Epilogue.of(formula, accumulator, result, is_type_given=options.dtype is not None or bool(spec.outs))
     if accumulation:
         wraps = result.dtype.kind in "iu" and not formula  # as a plain result does
         whole = chained(formula, accumulation, (lambda total: total.astype(result.dtype)) if wraps else None)
-        finish = Epilogue.of(whole, accumulator, result, is_type_given=True)
+        epilogue = Epilogue.of(whole, accumulator, result, is_type_given=True)
 
     def in_groups(x: Tensor) -> Tensor:
         x = in_batch(x).permuted(order)
         return x.split(3, groups, x.shape[3] // groups).permuted((3, 0, 1, 2, 4))
 
-    results = Results(result, None, finish).map(in_groups)
     is_backward, accumulates = options.input_shape is not None, accumulation is not None
-    return ConvProblem(
-        in_groups(given), taps, window_dims, is_backward, ab_dtype, acc_dtype, results, accumulates
-    ), result
+    problem = ConvProblem(
+        in_groups(given), taps, window_dims, is_backward, ab_dtype, acc_dtype, epilogue.map(in_groups), accumulates
+    )
+    return Lowered(problem, (result,))
 
 
-def _check_channels(name: str, shape: Shape, channels: int, w: Tensor, filters: Shape, options: Convolution) -> None:
+def _check_channels(name: str, shape: Shape, channels: int, w: Tensor, filters: Shape, options: ConvOptions) -> None:
     groups, layout = options.groups, options.layout
     if min(shape) < 0:
         raise ValueError(f"{name} is {shape}; no length may be negative")

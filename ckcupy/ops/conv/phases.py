@@ -12,17 +12,17 @@ from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.tensors import Tensor, ceil_div
 
 
-class Places(NamedTuple):
+class Pixels(NamedTuple):
     """Runs of `width` neighbours, `period` apart."""
 
     first: int
-    runs: int
+    repeats: int
     period: int
     width: int = 1
 
     def of(self, x: Tensor, axis: int) -> Tensor:
         """With two axes in place of that one."""
-        return x.sliced(axis, self.first, 1).split(axis, self.runs, self.width, self.period)
+        return x.sliced(axis, self.first, 1).split(axis, self.repeats, self.width, self.period)
 
 
 class Phase(NamedTuple):
@@ -32,7 +32,7 @@ class Phase(NamedTuple):
     tap_step: int
     dim: WindowDim  # over the gradient of the output, with a negative dilation
 
-    def places(self, x: Tensor, axis: int) -> Tensor:
+    def pixels(self, x: Tensor, axis: int) -> Tensor:
         return x.sliced(axis, self.first, self.dim.outputs, self.period)
 
     def taps(self, x: Tensor, axis: int) -> Tensor:
@@ -52,7 +52,7 @@ def phases(forward: WindowDim) -> list[Phase]:
     return found
 
 
-def holes(forward: WindowDim) -> Iterator[Places]:
+def holes(forward: WindowDim) -> Iterator[Pixels]:
     """The places that no tap reaches. A last period that the image cuts short makes a run of its own."""
     edges = [-1, *sorted(phase.first for phase in phases(forward)), forward.stride]
     for below, above in itertools.pairwise(edges):
@@ -60,6 +60,6 @@ def holes(forward: WindowDim) -> Iterator[Places]:
         whole = max(0, (forward.length - above) // forward.stride + 1)
         rest = forward.length - first - whole * forward.stride
         if width and whole:
-            yield Places(first, whole, forward.stride, width)
+            yield Pixels(first, whole, forward.stride, width)
         if width and rest > 0:
-            yield Places(first + whole * forward.stride, 1, forward.stride, rest)
+            yield Pixels(first + whole * forward.stride, 1, forward.stride, rest)

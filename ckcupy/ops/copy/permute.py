@@ -2,30 +2,42 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
-from ckcupy.epilogues.formula import bind
+from ckcupy.formula.binding import bind
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Call, CallSpec
+from ckcupy.ops.call import Call
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.copy.problem import CopyProblem, lower_copy
+from ckcupy.ops.copy.lowering import CopyOptions
+from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.copy.tiling import COLUMN, DESTINATION, LINE_BYTES, ROW, PatchAccess, Sides, Tiling
-from ckcupy.ops.formulas import chained
+from ckcupy.ops.costs import Costs
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import register
 from ckcupy.ops.strided import Grid, count, counter, divisors
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.dtypes import BF16, F16, F32, DType
 from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 METHODS = "direct", "registers", "shared"
-CASTINGS = "no", "equiv", "safe", "same_kind", "unsafe"
 SECTOR_BYTES = 32
 
 
+@dataclass(frozen=True)
+class PermuteCosts(Costs):
+    """The model counts bytes for each element, where an access costs a whole sector however little of it is used."""
+
+    byte: float = 1 / 18  # the cycles for each such byte of one compute unit
+    shared: float = 1.1  # the factor for a transpose through shared memory
+    least_shared_bytes: float = 6.0  # that an element costs in such a transpose
+    least_transposed_bytes: float = 8.0  # that an element costs when a direct copy transposes
+
+
+@register
 class DevicePermute(DeviceOperation[CopyProblem]):
     """One instance of a copy between any two layouts, which may convert the type or apply a formula.
 
@@ -53,7 +65,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
         src: Array, dst: Array, casting: str = "same_kind", *, epilogue: Any = None
     ) -> Argument[CopyProblem]:
         """Returns the argument for `dst[...] = epilogue(src)`. To permute, pass a transposed view of either array."""
-        return Argument.of(Call(lower_copyto, ("src",), (src,), (bind(epilogue),), (dst,), (casting,), ("dst",)))
+        return Argument.of(Call(CopyOptions(casting), ("src",), (src,), (bind(epilogue), None), (dst,), ("dst",)))
 
     def unsupported_reason(self, problem: CopyProblem, chip: Chip) -> str | None:
         if self.method == "direct":
@@ -68,27 +80,29 @@ class DevicePermute(DeviceOperation[CopyProblem]):
         )
 
     def estimate(self, problem: CopyProblem, chip: Chip) -> float:
-        """Counts sectors, of which an access costs a whole one however little of it is used."""
-        sides = Sides(problem)
+        costs, sides = PermuteCosts.of(chip), Sides(problem)
         tiling = self._tiling(sides)
         size, source_size = (sides.tensors[number].dtype.itemsize for number in (DESTINATION, sides.source))
         written, read = (PatchAccess.of(sides.tensors[x], x, tiling).bytes_at_once for x in (DESTINATION, sides.source))
         slots = count(tiling.axes) * tiling.down.length * tiling.across.length
         if self.method == "shared":
-            per_element = max(size + source_size, 6) * 1.1
+            per_element = max(size + source_size, costs.least_shared_bytes) * costs.shared
         elif self.method == "registers":
             per_element = size * max(1, WIDEST_ACCESS / written) + source_size * max(1, WIDEST_ACCESS / 2 / read)
         else:
             # The lines that a block reads in part serve its other threads, if the destination's rows are short.
             is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 4
-            per_element = max(size + (SECTOR_BYTES if is_scattered else source_size), 8 if sides.is_transposing else 0)
-        return slots * per_element / chip.compute_units / 18
+            least = costs.least_transposed_bytes if sides.is_transposing else 0
+            per_element = max(size + (SECTOR_BYTES if is_scattered else source_size), least)
+        return slots * per_element / chip.compute_units * costs.byte
 
-    def launches(self, problem: CopyProblem, chip: Chip) -> Sequence[Launch]:
+    def build(self, problem: CopyProblem, plan: PlanBuilder) -> None:
         sides = Sides(problem)
         tiling, is_shared = self._tiling(sides), self.method == "shared"
         destination, *inputs = (PatchAccess.of(x, number, tiling) for number, x in enumerate(sides.tensors))
-        accessors = (x.accessor(number, problem.formula.inputs[number], tiling) for number, x in enumerate(inputs))
+        accessors = (
+            x.accessor(number, problem.epilogue.formula.inputs[number], tiling) for number, x in enumerate(inputs)
+        )
         items, rows, columns = count(tiling.axes), tiling.down.length, tiling.across.length
         grid = Grid.of(items if is_shared else ceil_div(items, self.threads), self.threads, items)
         size = sides.tensors[1].dtype.itemsize
@@ -99,7 +113,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
             threads=self.threads,
             blocks_per_unit=max(1, 512 // self.threads),
             headers=["copy/patch.h"],
-            code=[problem.formula.definition("Formula")],
+            code=[problem.epilogue.formula.definition("Formula")],
             definitions={
                 "THREADS": self.threads,
                 "SHARED_BYTES": shared_bytes,
@@ -111,33 +125,17 @@ class DevicePermute(DeviceOperation[CopyProblem]):
                 "Inputs": template("List", *accessors),
             },
         )
-        parameters = (
-            divisors(axis.length for axis in tiling.axes),
-            (items, tiling.rows, tiling.columns),
-            *(counter(number, tiling.across, tiling.axes) for number in (ROW, COLUMN)),
-            *(x.fields() for x in (destination, *inputs)),
-        )
-        return [Launch(program, grid.blocks, shared_bytes, parameters)]
+        parameters: Struct = {
+            "axes": divisors(axis.length for axis in tiling.axes),
+            "items": items,
+            "rows": tiling.rows,
+            "columns": tiling.columns,
+            "row": counter(ROW, tiling.across, tiling.axes),
+            "column": counter(COLUMN, tiling.across, tiling.axes),
+            "destination": destination.fields(),
+            "inputs": [x.fields() for x in inputs],
+        }
+        plan.launch(Launch(program, grid.blocks, shared_bytes, parameters))
 
     def _tiling(self, sides: Sides) -> Tiling:
         return {"direct": sides.in_vectors, "registers": sides.in_patches, "shared": sides.in_tiles}[self.method]()
-
-
-def lower_copyto(spec: CallSpec, casting: str) -> CopyProblem:
-    """`casting` is NumPy's rule for a plain conversion. A formula's value is rounded and saturated instead."""
-    (source,), (formula, *_), (out,) = spec.inputs, spec.formulas, spec.outs
-    if not _can_cast(source.dtype, out.dtype, one_of("casting", casting, CASTINGS)) and formula is None:
-        raise TypeError(
-            f"{source.name} is {source.dtype} and {out.name} is {out.dtype}, and casting={casting!r} forbids that; "
-            "pass casting='unsafe', or an epilogue"
-        )
-    return lower_copy(source, spec.output(out.shape, out.dtype), chained(*spec.formulas))
-
-
-def _can_cast(source: DType, destination: DType, casting: Any) -> bool:
-    """bfloat16 is a float like the others: it holds what float16 does of the integers, and float32 holds it."""
-    if source == destination or casting in ("no", "equiv"):
-        return source == destination
-    if casting == "safe" and destination == BF16:
-        return source.itemsize == 1
-    return bool(np.can_cast(F32 if source == BF16 else source, F16 if destination == BF16 else destination, casting))

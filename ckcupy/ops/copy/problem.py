@@ -1,53 +1,53 @@
-"""A copy as the kernels see it: destination = formula(source, operands), all of one shape."""
+"""A copy as the kernels see it: destination = formula(source, inputs), where all have one shape."""
 
 from dataclasses import dataclass, replace
 
-from ckcupy.epilogues.codegen import TypedFormula, identity
-from ckcupy.ops.formulas import Accumulator, Epilogue, UntypedFormula
-from ckcupy.ops.strided import Operand
+from ckcupy.ops.epilogue import Accumulator, Epilogue
+from ckcupy.ops.formulas import UntypedFormula
+from ckcupy.ops.problem import Problem
+from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.dtypes import require_kernel_type
 from ckcupy.runtime.tensors import Tensor, spelled
 
 
 @dataclass(frozen=True)
-class CopyProblem:
-    destination: Tensor
-    inputs: tuple[Operand, ...]  # the source, then the formula's operands
-    formula: TypedFormula
+class CopyProblem(Problem):
+    source: Tensor
+    epilogue: Epilogue
+
+    @property
+    def destination(self) -> Tensor:
+        return self.writes[0]
+
+    @property
+    def inputs(self) -> tuple[TensorOrScalar, ...]:
+        """The formula's arguments."""
+        return self.source, *self.epilogue.inputs
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
         return ()
 
     @property
-    def operands(self) -> tuple[Tensor, ...]:
-        return tuple(x for x in self.inputs if isinstance(x, Tensor))
-
-    @property
-    def writes(self) -> tuple[Tensor, ...]:
-        return (self.destination,)
+    def elementwise_reads(self) -> tuple[Tensor, ...]:
+        return self.source, *self.epilogue.arrays
 
     @property
     def summary(self) -> str:
-        return f"{self.inputs[0].dtype} copy {spelled(self.destination.shape)}"
-
-    @property
-    def formulas(self) -> tuple[TypedFormula, ...]:
-        return (self.formula,)
+        return f"{self.source.dtype} copy {spelled(self.destination.shape)}"
 
     @property
     def work(self) -> int:
         return self.destination.size
 
 
-def lower_copy(source: Tensor, destination: Tensor, formula: UntypedFormula | None) -> CopyProblem:
-    """With no formula, elements are converted as by `astype`."""
+def lower_copy(source: Tensor, destination: Tensor, formula: UntypedFormula | None = None) -> CopyProblem:
+    """Returns the copy of a source that broadcasts to the destination. With no formula, it converts as `astype`."""
     for x in (source, destination):
         require_kernel_type(x.name, x.dtype)
     while source.ndim > destination.ndim and source.shape[0] == 1:
         source = replace(source, shape=source.shape[1:], strides=source.strides[1:])
     source = source.broadcast_to(destination.shape)
     if formula is None:
-        return CopyProblem(destination, (source,), identity(source.dtype))
-    typed, operands = Epilogue.of(formula, Accumulator(source.dtype), destination, is_type_given=True)
-    return CopyProblem(destination, (source, *operands), typed)
+        return CopyProblem(source, Epilogue.plain(source.dtype, destination))
+    return CopyProblem(source, Epilogue.of(formula, Accumulator(source.dtype), destination, is_type_given=True))

@@ -3,19 +3,21 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import Call, CallSpec
+from ckcupy.ops.call import Call, CallSpec, Lowered
 from ckcupy.ops.checks import integers, positive_pair
 from ckcupy.ops.copy.distribution import Distribution
 from ckcupy.ops.copy.problem import CopyProblem, lower_copy
+from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.strided import Access, Grid, axes_of
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import ceil_div
@@ -71,7 +73,7 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
     @staticmethod
     def make_argument(src: Array, dst: Array) -> Argument[CopyProblem]:
         """Returns the argument for a copy between two matrices of one shape and type, with any strides."""
-        return Argument.of(Call(_lower, ("src",), (src,), (), (dst,), (), ("dst",)))
+        return Argument.of(Call(_TileCopyOptions(), ("src",), (src,), (), (dst,), ("dst",)))
 
     def distribution(self, lanes: int | None = None) -> Distribution:
         """Which lane moves which element, on waves of that many lanes; by default, the current device's."""
@@ -99,11 +101,11 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
     def estimate(self, problem: CopyProblem, chip: Chip) -> float:
         return problem.work / self.vector[1] / math.prod(self._group)
 
-    def launches(self, problem: CopyProblem, chip: Chip) -> Sequence[Launch]:
+    def build(self, problem: CopyProblem, plan: PlanBuilder) -> None:
         tensors = problem.inputs[0], problem.destination
         rows, columns = axes_of(problem.destination.shape, tensors)
         source, destination = (Access.of(x, i, columns.split(self.vector[1])[0], [rows]) for i, x in enumerate(tensors))
-        threads, shared_bytes = math.prod(self.block_waves) * chip.lanes, self._shared_bytes(problem)
+        threads, shared_bytes = math.prod(self.block_waves) * plan.chip.lanes, self._shared_bytes(problem)
         grid = Grid.of(ceil_div(rows.length, self.block_tile[0]), threads, rows.length)
         pairs = {"WAVES": self._group, "BLOCK": self.block_tile, "WAVE": self.wave_tile}
         program = Program(
@@ -125,11 +127,9 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
                 "To": destination.accessor(0, problem.destination.dtype),
             },
         )
-        return [
-            Launch(
-                program, grid.blocks, shared_bytes, (problem.destination.shape, source.fields(), destination.fields())
-            )
-        ]
+        parameters: Struct = {"rows": rows.length, "columns": columns.length}
+        parameters = {**parameters, "from": source.fields(), "to": destination.fields()}
+        plan.launch(Launch(program, grid.blocks, shared_bytes, parameters))
 
     def _shared_bytes(self, problem: CopyProblem) -> int:
         return math.prod(self.block_tile) * problem.destination.dtype.itemsize
@@ -150,12 +150,13 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
         return None
 
 
-def _lower(spec: CallSpec) -> CopyProblem:
-    (source,), (out,) = spec.inputs, spec.outs
-    if source.ndim != 2:
-        raise ValueError(f"src has shape {source.shape}, but the tile copy takes matrices; reshape it")
-    if source.dtype != out.dtype:
-        raise TypeError(
-            f"src is {source.dtype} and dst is {out.dtype}; the tile copy does not convert, but ck.copyto does"
-        )
-    return lower_copy(source, spec.output(source.shape, out.dtype), None)
+class _TileCopyOptions(NamedTuple):
+    def lower(self, spec: CallSpec) -> Lowered:
+        (source,), (out,) = spec.inputs, spec.outs
+        if source.ndim != 2:
+            raise ValueError(f"src has shape {source.shape}, but the tile copy takes matrices; reshape it")
+        if source.dtype != out.dtype:
+            raise TypeError(
+                f"src is {source.dtype} and dst is {out.dtype}; the tile copy does not convert, but ck.copyto does"
+            )
+        return Lowered(lower_copy(source, spec.output(source.shape, out.dtype)), spec.outs)

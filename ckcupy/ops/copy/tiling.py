@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from ckcupy.ops.copy.problem import CopyProblem
-from ckcupy.ops.strided import Access, Axis, Operand, axes_of, merged
-from ckcupy.runtime.launch import Fields
+from ckcupy.ops.strided import Access, Axis, TensorOrScalar, axes_of, merged
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition, template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, power_of_two_above
 
@@ -32,9 +32,9 @@ class Sides:
     """A copy's axes: `columns`, along which the destination runs; `rows`, the best other one; and the `rest`."""
 
     def __init__(self, problem: CopyProblem) -> None:
-        self.tensors: list[Operand] = [problem.destination, *problem.inputs]
-        source = max(problem.operands, key=lambda x: x.span[1] - x.span[0], default=problem.destination)
-        self.source = 1 + problem.inputs.index(source) if problem.operands else DESTINATION
+        self.tensors: list[TensorOrScalar] = [problem.destination, *problem.inputs]
+        source = max(problem.elementwise_reads, key=lambda x: x.span[1] - x.span[0])
+        self.source = 1 + problem.inputs.index(source)
         self._sizes = problem.destination.dtype.itemsize, source.dtype.itemsize
         padded = [*self.tensors, None, None]
         columns, *rest = merged(axes_of(problem.destination.shape, padded), DESTINATION, len(padded))
@@ -100,7 +100,7 @@ class PatchAccess:
     is_joined: bool
 
     @classmethod
-    def of(cls, tensor: Operand, number: int, tiling: Tiling) -> "PatchAccess":
+    def of(cls, tensor: TensorOrScalar, number: int, tiling: Tiling) -> "PatchAccess":
         down, across = (abs(axis.strides[number]) for axis in (tiling.down, tiling.across))
         is_down = number != DESTINATION and tiling.down.length > 1 and 0 < down < across
         vector, lines = (tiling.down, tiling.across) if is_down else (tiling.across, tiling.down)
@@ -129,8 +129,8 @@ class PatchAccess:
             "PatchAccessor", vectors, tiling.down.length, tiling.across.length, self.is_down, self.is_joined
         )
 
-    def fields(self) -> Fields:
-        return self.vectors.fields(self.line_step)
+    def fields(self) -> Struct:
+        return {**self.vectors.fields(), "line_step": self.line_step * self.vectors.tensor.dtype.itemsize}
 
 
 def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:

@@ -66,7 +66,7 @@ class GemmOperation(DeviceOperation[P]):
             else:
                 self._refuse(waves=waves)
                 self.cluster = one_of("cluster", 1 if cluster is None else cluster, CLUSTERS)
-                self.mainloop = HopperMainloop(self.tile, self.stages, self.cluster, 2 if method == "pingpong" else 1)
+                self.mainloop = HopperMainloop(self.tile, self.stages, self.cluster, method == "pingpong")
 
     @classmethod
     @functools.cache
@@ -80,13 +80,10 @@ class GemmOperation(DeviceOperation[P]):
 
     def plan_tiled(self, problem: GemmProblem, chip: Chip, split_k: SplitKConfig | None) -> GemmPlan:
         """On its own main loop, or if it has none, on the best."""
-        mainloops = (
-            [self.mainloop]
-            if self.mainloop
-            else dict.fromkeys(op.mainloop for op in self.instances_for(chip) if op.mainloop)
-        )
-        gemm_plans = (plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops)
-        return min(gemm_plans, key=lambda gemm_plan: gemm_plan.sort_key)
+        instances = [self] if self.mainloop else self.instances_for(chip)
+        mainloops = dict.fromkeys(op.mainloop for op in instances if op.mainloop)
+        plans = (plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops)
+        return min(plans, key=lambda plan: plan.sort_key)
 
     def _refuse(self, **unwanted: Any) -> None:
         for name, value in unwanted.items():

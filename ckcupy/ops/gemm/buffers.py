@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ckcupy.epilogues.formula import BoundFormula
+from ckcupy.formula.binding import BoundFormula
 from ckcupy.ops.checks import integers
 from ckcupy.runtime.current import checked_target
 from ckcupy.runtime.target import Array

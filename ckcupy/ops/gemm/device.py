@@ -4,20 +4,21 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from ckcupy.epilogues.formula import bind
+from ckcupy.formula.binding import bind
 from ckcupy.ops import names
 from ckcupy.ops.base import Argument
-from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.gemm.base import GemmOperation, optional_count
 from ckcupy.ops.gemm.buffers import from_flat_buffers
+from ckcupy.ops.gemm.gemv import plan_gemv
 from ckcupy.ops.gemm.instances import stream_k_instances
-from ckcupy.ops.gemm.lowering import Packings, lower_gemm, make_gemm_call
-from ckcupy.ops.gemm.planner import GemmPlan, plan_gemv
+from ckcupy.ops.gemm.lowering import MatmulOptions
+from ckcupy.ops.gemm.planner import GemmPlan
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import CACHE_POLICIES, STRATEGIES, SplitKConfig
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import register
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
 
 AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
@@ -45,7 +46,7 @@ class _Gemm(GemmOperation[GemmProblem]):
             (a, b, e), formula = from_flat_buffers((a, b, e), formula, shape, **flat)
         elif given := [name for name, value in flat.items() if value is not None]:
             raise TypeError(f"{given[0]} is no keyword for shaped arrays; for flat buffers, give shape=(M, N, K) too")
-        return Argument.of(make_gemm_call(_lower, a, b, (e,), formula, dtype, "e"))
+        return Argument.of(MatmulOptions.call(a, b, e, formula, dtype, "e"))
 
     def gemm_plan(self, problem: GemmProblem, chip: Chip) -> GemmPlan:
         if self.method == "direct":
@@ -61,10 +62,11 @@ class _Gemm(GemmOperation[GemmProblem]):
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
         return self.gemm_plan(problem, chip).notes
 
-    def launches(self, problem: GemmProblem, chip: Chip) -> Sequence[Launch]:
-        return self.gemm_plan(problem, chip).launches(chip)
+    def build(self, problem: GemmProblem, plan: PlanBuilder) -> None:
+        self.gemm_plan(problem, plan.chip).build(plan)
 
 
+@register
 class DeviceGemm(_Gemm):
     """One instance of the GEMM `e = epilogue(a @ b)`. With no keywords, the cost model picks a kernel for each problem.
 
@@ -83,14 +85,24 @@ class DeviceGemm(_Gemm):
         k_batch: The number of parts for split-K. Only as many tiles are split as a 64 MB workspace holds.
     """
 
+    @classmethod
+    def is_candidate_for(cls, problem: GemmProblem) -> bool:
+        return not problem.is_batched
 
+
+@register
 class DeviceBatchedGemm(_Gemm):
     """One instance of a batch of GEMMs in a single launch. It takes `DeviceGemm`'s keywords.
 
     Any number of batch axes broadcast as in NumPy, with no copy. So do those of the epilogue's operands.
     """
 
+    @classmethod
+    def is_candidate_for(cls, problem: GemmProblem) -> bool:
+        return problem.is_batched
 
+
+@register
 class DeviceGemmStreamK(_Gemm):
     """One instance of a stream-K GEMM, which divides the tiles' K steps evenly among the compute units.
 
@@ -137,7 +149,3 @@ class DeviceGemmStreamK(_Gemm):
     @functools.cache
     def instances_for(cls, chip: Chip) -> Sequence["DeviceGemmStreamK"]:
         return cls._built([*(f"{tuning}_reduction_glc" for tuning in stream_k_instances(chip)), "atomic_glc"], chip)
-
-
-def _lower(spec: CallSpec, dtype: Any, packings: Packings) -> GemmProblem:
-    return lower_gemm(spec, dtype, packings)[0]

@@ -49,7 +49,7 @@ _ANY_CHIP_SPLIT = """
 
 def data_parallel_instances(chip: Chip) -> list[str]:
     own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
-    return f"{_CDNA3 * (chip.name == 'gfx942')} {own} direct {_ANY_CHIP}".split()
+    return f"{_CDNA3 if chip.name == 'gfx942' else ''} {own} direct {_ANY_CHIP}".split()
 
 
 def stream_k_instances(chip: Chip) -> list[str]:

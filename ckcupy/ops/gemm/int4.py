@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckcupy.epilogues.codegen import TypedFormula
+from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.copy.problem import CopyProblem
+from ckcupy.ops.epilogue import Epilogue
 from ckcupy.runtime.dtypes import BYTE, I8
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div, round_up
@@ -23,15 +24,16 @@ class Packing(NamedTuple):
     axis: int
     length: int
 
-    def unpacked(self, packed: Tensor, arg_index: int) -> tuple[CopyProblem, Tensor]:
+    def unpacked(self, packed: Tensor) -> tuple[CopyProblem, Tensor]:
         """The copy into a workspace, and the int8 values there."""
         order = (*(axis for axis in range(packed.ndim) if axis != self.axis), self.axis)
         source = packed.permuted(order)
         padded = *source.shape[:-1], round_up(source.shape[-1], WIDEST_ACCESS // _PAIR.itemsize)
-        pairs = replace(Tensor.packed(packed.name, arg_index, _PAIR, padded), shape=source.shape)
+        pairs = replace(Tensor.packed(packed.name, f"{packed.name}, unpacked", _PAIR, padded), shape=source.shape)
         strides = *(2 * stride for stride in pairs.strides[:-1]), 1
-        values = Tensor(packed.name, arg_index, I8, (*source.shape[:-1], self.length), strides)
-        return CopyProblem(pairs, (source,), _SPREAD), values.permuted(tuple(map(order.index, range(packed.ndim))))
+        values = Tensor(packed.name, pairs.buffer, I8, (*source.shape[:-1], self.length), strides)
+        copy = CopyProblem(source, Epilogue(_SPREAD, (), pairs))
+        return copy, values.permuted(tuple(map(order.index, range(packed.ndim))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,49 +1,70 @@
-"""NumPy's rules for `matmul`: vectors, batches and their broadcasting, and types."""
+"""NumPy's rules for `matmul` and `dot`: vectors, batches and their broadcasting, and types."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckcupy.epilogues.formula import BoundFormula
-from ckcupy.ops.call import Call, CallSpec
-from ckcupy.ops.copy.problem import CopyProblem
-from ckcupy.ops.formulas import Accumulator, Epilogue
+from ckcupy.formula.binding import BoundFormula
+from ckcupy.ops.call import Call, CallSpec, Fallback, Lowered
+from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
 from ckcupy.ops.gemm.problem import GemmProblem, accumulator_dtype
-from ckcupy.ops.gemm.repack import free_slot
 from ckcupy.runtime.dtypes import promote
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
 
-Packings = tuple[Packing | None, Packing | None]
+
+class MatmulOptions(NamedTuple):
+    dtype: Any
+    packings: tuple[Packing | None, Packing | None]  # of A and B, where they are int4
+
+    @classmethod
+    def call(cls, a: Any, b: Any, out: Array, formula: BoundFormula | None, dtype: Any, out_name: str = "out") -> Call:
+        a, a_packing = (a.data, a.packing) if isinstance(a, PackedInt4) else (a, None)
+        b, b_packing = (b.data, b.packing) if isinstance(b, PackedInt4) else (b, None)
+        outs = () if out is None else (out,)
+        return Call(cls(dtype, (a_packing, b_packing)), ("a", "b"), (a, b), (formula,), outs, (out_name,))
+
+    def lower(self, spec: CallSpec) -> Lowered | Fallback:
+        if any(x.dtype.kind == "c" for x in spec.inputs) and self.is_plain(spec):
+            return Fallback("matmul", "no kernel has complex numbers", {"dtype": self.dtype})
+        ab, copies = list(spec.inputs), []
+        for side, packing in enumerate(self.packings):
+            if packing:
+                copy, ab[side] = packing.unpacked(ab[side])
+                copies.append(copy)
+        problem, result = _lower_matmul(*ab, spec=spec, dtype=self.dtype)
+        return Lowered(replace(problem, copies=tuple(copies), is_batched=any(x.ndim > 2 for x in ab)), (result,))
+
+    def is_plain(self, spec: CallSpec) -> bool:
+        """Returns whether CuPy's own function could serve the call."""
+        return spec.formulas[0] is None and not any(self.packings)
 
 
-def make_gemm_call(
-    lower: Any, a: Any, b: Any, outs: tuple[Array, ...], formula: BoundFormula | None, dtype: Any, out_name: str = "out"
-) -> Call:
-    packings: Packings = None, None
-    if isinstance(a, PackedInt4):
-        a, packings = a.data, (a.packing, None)
-    if isinstance(b, PackedInt4):
-        b, packings = b.data, (packings[0], b.packing)
-    return Call(lower, ("a", "b"), (a, b), (formula,), outs, (dtype, packings), (out_name,))
+class DotOptions(MatmulOptions):
+    def lower(self, spec: CallSpec) -> Lowered | Fallback:
+        a, b = spec.inputs
+        if 0 in (a.ndim, b.ndim) and self.is_plain(spec):
+            spec.output(a.shape + b.shape, a.dtype)
+            reason = "an operand has no dimensions, so this is no matrix product"
+            return Fallback("multiply", reason, {"dtype": self.dtype})
+        for x in spec.inputs:
+            if x.ndim > 2:
+                raise ValueError(
+                    f"{x.name} has shape {x.shape}, but ck.dot takes at most two dimensions; use ck.matmul"
+                )
+        for out in spec.outs:  # which `matmul` would fill with copies of the result
+            if out.ndim > a.ndim + b.ndim - 2 >= 0:
+                raise ValueError(f"out has shape {out.shape}, but the result has {a.ndim + b.ndim - 2} dimensions")
+        return super().lower(spec)
 
 
-def lower_gemm(spec: CallSpec, dtype: Any, packings: Packings) -> tuple[GemmProblem, Tensor]:
-    """The product of a request's two inputs, and its result in the shape that the user sees."""
-    ab, formula = list(spec.inputs), spec.formulas[0]
-    copies: list[CopyProblem] = []
-    for side, packing in enumerate(packings):
-        if packing:
-            copy, ab[side] = packing.unpacked(ab[side], free_slot(copies))
-            copies.append(copy)
-    a, b = ab
-    batches = _batches(a, b, spec.outs)
-    ab_dtype = promote(a.dtype, b.dtype)
+def _lower_matmul(a: Tensor, b: Tensor, *, spec: CallSpec, dtype: Any) -> tuple[GemmProblem, Tensor]:
+    (formula,), batches, ab_dtype = spec.formulas, _batches(a, b, spec.outs), promote(a.dtype, b.dtype)
     shape = (*batches, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     result = spec.output(shape, spec.result_type(dtype, ab_dtype))
-    acc_dtype = accumulator_dtype(ab, ab_dtype, result, a.shape[-1], has_formula=formula is not None)
+    acc_dtype = accumulator_dtype((a, b), ab_dtype, result, a.shape[-1], has_formula=formula is not None)
     is_type_given = dtype is not None or bool(spec.outs)
     epilogue = Epilogue.of(formula, Accumulator(acc_dtype, is_product=True), result, is_type_given=is_type_given)
 
@@ -56,15 +77,8 @@ def lower_gemm(spec: CallSpec, dtype: Any, packings: Packings) -> tuple[GemmProb
 
     a_rows = a.with_new_axis(0) if a.ndim == 1 else a
     b_rows = b.with_new_axis(0) if b.ndim == 1 else b.permuted((*range(b.ndim - 2), b.ndim - 1, b.ndim - 2))
-    problem = GemmProblem.of(
-        in_batches(a_rows),
-        in_batches(b_rows),
-        with_both_axes(result),
-        ab_dtype,
-        acc_dtype,
-        epilogue.map(with_both_axes),
-    )
-    return replace(problem, copies=tuple(copies)), result
+    problem = GemmProblem.of(in_batches(a_rows), in_batches(b_rows), ab_dtype, acc_dtype, epilogue.map(with_both_axes))
+    return problem, result
 
 
 def _batches(a: Tensor, b: Tensor, outs: tuple[Tensor, ...]) -> Shape:

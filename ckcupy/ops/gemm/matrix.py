@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor
+
+Self = TypeVar("Self", bound="Matrix")
 
 
 @dataclass(frozen=True)
@@ -17,9 +20,9 @@ class Matrix(Tensor):
     row_rank: int = 1
 
     @classmethod
-    def of(cls, tensor: Tensor, row_rank: int = 1) -> "Matrix":
+    def of(cls: type[Self], tensor: Tensor, row_rank: int = 1) -> Self:
         x = tensor.broadcast_to(tensor.shape)
-        return cls(x.name, x.arg_index, x.dtype, x.shape, x.strides, x.alignment, x.offset, row_rank)
+        return cls(x.name, x.buffer, x.dtype, x.shape, x.strides, x.alignment, x.offset, row_rank)
 
     @property
     def batches(self) -> Shape:
@@ -45,13 +48,8 @@ class Matrix(Tensor):
     def columns(self) -> int:
         return self.shape[-1]
 
-    @property
-    def k(self) -> int:
-        """Of a factor: the terms in each sum."""
-        return self.columns
-
     @cached_property
-    def transposed(self) -> "Matrix":
+    def transposed(self: Self) -> Self:
         return replace(self, shape=_swapped(self.shape), strides=_swapped(self.strides))
 
     @cached_property
@@ -61,7 +59,7 @@ class Matrix(Tensor):
         return across == 1 or down == 0 or 0 < across <= down
 
     @property
-    def in_memory_order(self) -> "Matrix":
+    def in_memory_order(self: Self) -> Self:
         return self if self.is_row_major else self.transposed
 
     def has_aligned_rows(self, elements: int) -> bool:

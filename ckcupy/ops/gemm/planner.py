@@ -1,75 +1,86 @@
-"""The course of a product: any copies, a main loop on a schedule, and the kernel that finishes partial tiles."""
+"""Plans a GEMM on one main loop: which operands to repack, and how to split K."""
 
 import functools
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from ckcupy.ops.gemm.fixup import fixup_cycles, with_fixup
-from ckcupy.ops.gemm.gemv import gemv_cycles, gemv_launches, gemv_unsupported_reason
+from ckcupy.ops.gemm.fixup import fixup_cycles, fixup_launch
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.problem import GemmProblem
-from ckcupy.ops.gemm.repack import copy_cycles, copy_launches
-from ckcupy.ops.gemm.schedule import Schedule, SplitKConfig
+from ckcupy.ops.gemm.repack import copying_cycles
+from ckcupy.ops.gemm.schedule import PARTIALS, Schedule, SplitKConfig
+from ckcupy.ops.plan import PlanBuilder
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Launch
+
+NOMINAL_RATE = 1024  # multiply-adds in a cycle, by which a main loop that declines the types is ranked
 
 
-class GemmPlan(NamedTuple):
-    """With no loop, it is the direct product. One with an objection has cycles too, as if its types were right."""
+@dataclass(frozen=True)
+class GemmPlan:
+    """One way to compute a GEMM. A subclass adds the kernels that follow the problem's copies.
+
+    A plan that cannot run has an estimate too, so that `ck.explain` can list those that would have been faster.
+    """
 
     cycles: float
     unsupported_reason: str | None
     problem: GemmProblem
-    mainloop: Mainloop | None = None
-    schedule: Schedule | None = None
-
-    def launches(self, chip: Chip) -> list[Launch]:
-        copies = copy_launches(self.problem, chip)
-        if not (self.mainloop and self.schedule):
-            return copies + gemv_launches(self.problem, chip)
-        return copies + with_fixup(self.mainloop.launch(self.problem, self.schedule, chip), self.problem, self.schedule)
-
-    @property
-    def notes(self) -> list[str]:
-        notes = [f"{copy.destination.name} is first copied to a workspace" for copy in self.problem.copies]
-        if self.schedule and self.schedule.stream_k:
-            notes.append(
-                f"{self.schedule.streamed_tiles} of {self.schedule.tiles} tiles are cut along K into "
-                f"{self.schedule.shares} shares, with a workspace of {self.schedule.workspace.span[1] / 1e6:.3g} MB"
-            )
-        return notes
 
     @property
     def sort_key(self) -> tuple[bool, float]:
         return bool(self.unsupported_reason), self.cycles
 
+    @property
+    def notes(self) -> list[str]:
+        return [f"{copy.writes[0].name} is first copied to a workspace" for copy in self.problem.copies]
+
+    def build(self, plan: PlanBuilder) -> None:
+        plan.reserve(*self.problem.ab, self.problem.e)
+        for copy in self.problem.copies:
+            plan.add(copy)
+
+
+@dataclass(frozen=True)
+class TiledPlan(GemmPlan):
+    """A main loop on a schedule, and then the fix-up kernel if tiles are split."""
+
+    mainloop: Mainloop
+    schedule: Schedule
+
+    @property
+    def notes(self) -> list[str]:
+        schedule, notes = self.schedule, super().notes
+        if schedule.stream_k:
+            notes.append(
+                f"{schedule.split_tiles} of {schedule.tiles} tiles are cut along K into {schedule.sk_units} "
+                f"stream-K units, with a workspace of {schedule.workspace_bytes / 1e6:.3g} MB"
+            )
+        return notes
+
+    def build(self, plan: PlanBuilder) -> None:
+        super().build(plan)
+        schedule = self.schedule
+        if schedule.stream_k:
+            partials = plan.workspace(PARTIALS, (schedule.partials, *schedule.tile[:2]), schedule.acc_dtype)
+            if schedule.stream_k.is_atomic:
+                plan.clear(partials)
+        plan.launch(self.mainloop.launch(self.problem, schedule, plan.chip))
+        if schedule.stream_k:
+            plan.launch(fixup_launch(self.problem, schedule))
+
 
 @functools.lru_cache(256)
 def plan_gemm(
-    problem: GemmProblem,
-    chip: Chip,
-    mainloop: Mainloop,
-    split_k: SplitKConfig | None = None,
-    group_m: int | None = None,
+    problem: GemmProblem, chip: Chip, mainloop: Mainloop, split_k: SplitKConfig | None, group_m: int | None
 ) -> GemmPlan:
-    if unsupported_reason := mainloop.unsupported_types_reason(problem, chip):
+    if reason := mainloop.unsupported_types_reason(problem, chip):
         steps = mainloop.schedule(problem, chip).busiest(chip.compute_units).steps
-        return GemmPlan(steps * math.prod(mainloop.cluster_tile) / 1024, unsupported_reason, problem)
-    gemm_plans = []
-    for prepared in mainloop.candidates(problem, chip):
-        whole, copying = mainloop.schedule(prepared, chip, group_m), copying_cycles(prepared, chip)
-        for schedule in whole.split(split_k, mainloop.workers(prepared, chip)) if split_k else [whole]:
-            cycles = copying + mainloop.estimate(prepared, schedule, chip) + fixup_cycles(prepared, schedule, chip)
-            unsupported_reason = mainloop.unsupported_reason(prepared, chip) or schedule.unsupported_reason()
-            gemm_plans.append(GemmPlan(cycles, unsupported_reason, prepared, mainloop, schedule))
-    return min(gemm_plans, key=lambda gemm_plan: gemm_plan.sort_key)
-
-
-def plan_gemv(problem: GemmProblem, chip: Chip) -> GemmPlan:
-    if unsupported_reason := gemv_unsupported_reason(problem):
-        return GemmPlan(problem.work, unsupported_reason, problem)
-    return GemmPlan(copying_cycles(problem, chip) + gemv_cycles(problem, chip), None, problem)
-
-
-def copying_cycles(problem: GemmProblem, chip: Chip) -> float:
-    return sum(copy_cycles(copy, chip) for copy in problem.copies)
+        return GemmPlan(steps * math.prod(mainloop.cluster_tile) / NOMINAL_RATE, reason, problem)
+    plans = []
+    for form in mainloop.candidates(problem, chip):
+        whole, copying = mainloop.schedule(form, chip, group_m), copying_cycles(form, chip)
+        for schedule in whole.split(split_k, mainloop.workers(form, chip)) if split_k else [whole]:
+            cycles = copying + mainloop.estimate(form, schedule, chip) + fixup_cycles(form, schedule, chip)
+            reason = mainloop.unsupported_reason(form, chip) or schedule.unsupported_reason()
+            plans.append(TiledPlan(cycles, reason, form, mainloop, schedule))
+    return min(plans, key=lambda plan: plan.sort_key)

@@ -1,46 +1,44 @@
-"""Matrix products as the kernels see them: a batch of E = formula(A Bᵀ, operands), with A as M x K and B as N x K."""
+"""A GEMM as the kernels see it: a batch of E = formula(A Bᵀ, inputs), where A is M x K and B is N x K."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import cast
 
-from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.ops.formulas import Epilogue
+from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.operand import Operand
+from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
 from ckcupy.runtime.tensors import Scalar, Tensor, spelled
 
 
-class Copy(Hashable, Protocol):
-    """What comes before a product, and leaves A or B in a workspace."""
-
-    @property
-    def destination(self) -> Tensor: ...
-
-    @property
-    def operands(self) -> tuple[Tensor, ...]: ...
-
-
 @dataclass(frozen=True)
-class GemmProblem:
-    a: Matrix
-    b: Matrix
-    e: Matrix
-    ab_dtype: DType  # to which both operands are promoted
+class GemmProblem(Problem):
+    """The epilogue's arrays are matrices of E's shape.
+
+    Attributes:
+        ab_dtypes: The types to which A and B are converted, and in which they are multiplied.
+        copies: The problems that run first, and leave A or B in the workspace.
+        updates_atomically: Whether the epilogue's last input is E, whose elements are then replaced atomically.
+        is_batched: Whether the caller's arrays have batch axes, even if they have been merged into the rows.
+    """
+
+    a: Operand
+    b: Operand
+    ab_dtypes: tuple[DType, DType]
     acc_dtype: DType
-    formula: TypedFormula
-    epilogue_inputs: tuple[Matrix | Scalar, ...]
-    copies: tuple[Copy, ...] = ()
-    updates_atomically: bool = False  # whether the last operand is E, and is to be replaced in atomic steps
+    epilogue: Epilogue
+    copies: tuple[Problem, ...] = ()
+    updates_atomically: bool = False
+    is_batched: bool = False
 
     @classmethod
-    def of(
-        cls, a: Tensor, b: Tensor, e: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue
-    ) -> "GemmProblem":
-        """From tensors with the same batch axes, which are merged; or, where they share B, joined to the rows."""
+    def of(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
+        """Takes tensors with the same batch axes. It merges those axes, and joins one that shares B to the rows."""
+        (e,) = epilogue.outputs
         tensors = [a, b, e, *epilogue.arrays]
         batches = merged(axes_of(e.shape[:-2], [_leading(x, -2) for x in tensors]), 2, len(tensors))
         rows = Axis(e.shape[-2], tuple(0 if number == 1 else x.strides[-2] for number, x in enumerate(tensors)))
@@ -48,21 +46,24 @@ class GemmProblem:
             rows = Axis(rows.length * batches[0].length, (batches[0] if rows.length == 1 else rows).strides)
             batches = batches[1:] or [Axis(1, (0,) * len(tensors))]
 
-        def as_matrix(number: int) -> Matrix:
-            x = tensors[number]
-            down = (x.shape[-2], x.strides[-2]) if number == 1 else (rows.length, rows.strides[number])
-            axes = [
-                *((axis.length, axis.strides[number]) for axis in batches[::-1]),
-                down,
-                (x.shape[-1], x.strides[-1]),
-            ]
-            return Matrix.of(replace(x, shape=tuple(n for n, _ in axes), strides=tuple(step for _, step in axes)))
+        def reshaped(x: Tensor) -> Tensor:
+            number = tensors.index(x)
+            outer = [(axis.length, axis.strides[number]) for axis in batches[::-1]]
+            own_rows = (x.shape[-2], x.strides[-2]) if number == 1 else (rows.length, rows.strides[number])
+            shape, strides = zip(*outer, own_rows, (x.shape[-1], x.strides[-1]), strict=True)
+            return replace(x, shape=shape, strides=strides)
 
-        matrices = map(as_matrix, range(len(tensors)))
-        first_three = next(matrices), next(matrices), next(matrices)
-        operands = tuple(next(matrices) if isinstance(x, Tensor) else x for x in epilogue.operands)
-        problem = cls(*first_three, ab_dtype, acc_dtype, epilogue.formula, operands)
+        ab = Operand.of(reshaped(a)), Operand.of(reshaped(b))
+        problem = cls(*ab, (ab_dtype, ab_dtype), acc_dtype, epilogue.map(lambda x: Matrix.of(reshaped(x))))
         return problem if problem.e.is_row_major else problem.transposed
+
+    @cached_property
+    def e(self) -> Matrix:
+        return cast(Matrix, self.epilogue.values)
+
+    @property
+    def epilogue_inputs(self) -> Sequence[Matrix | Scalar]:
+        return cast("Sequence[Matrix | Scalar]", self.epilogue.inputs)
 
     @property
     def m(self) -> int:
@@ -76,34 +77,20 @@ class GemmProblem:
     def k(self) -> int:
         return self.a.k
 
-    @cached_property
-    def batch_count(self) -> int:
-        return math.prod(self.e.batches)
-
     @property
-    def ab(self) -> tuple[Matrix, Matrix]:
+    def ab(self) -> tuple[Operand, Operand]:
         return self.a, self.b
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        return tuple(x for x in (*self.ab, *(y for copy in self.copies for y in copy.operands)) if x.arg_index >= 0)
-
-    @property
-    def operands(self) -> tuple[Matrix, ...]:
-        return tuple(x for x in self.epilogue_inputs if isinstance(x, Matrix))
-
-    @property
-    def writes(self) -> tuple[Matrix, ...]:
-        return (self.e,)
+        copied = (x for copy in self.copies for x in copy.tensors)
+        return tuple(x for x in (*self.ab, *copied) if not x.is_in_workspace)
 
     @property
     def summary(self) -> str:
-        batch = f" in a batch of {self.batch_count}" * (self.batch_count != 1)
-        return f"{self.ab_dtype} gemm {spelled((self.m, self.n, self.k))}{batch}"
-
-    @property
-    def formulas(self) -> tuple[TypedFormula, ...]:
-        return (self.formula,)
+        count = math.prod(self.e.batches)
+        batch = "" if count == 1 else f" in a batch of {count}"
+        return f"{self.ab_dtypes[0]} gemm {spelled((self.m, self.n, self.k))}{batch}"
 
     @property
     def work(self) -> int:
@@ -111,21 +98,26 @@ class GemmProblem:
 
     @cached_property
     def distinct_bytes(self) -> int:
-        return sum(x.distinct_bytes for x in (*self.ab, self.e, *self.operands))
+        return sum(x.distinct_bytes for x in (*self.ab, self.e, *self.epilogue.arrays))
 
     def forms(self) -> list["GemmProblem"]:
-        """The ways to pose it that are worth a main loop's consideration."""
+        """Returns the equivalent problems that a main loop should consider."""
         return [self]
 
-    def with_matrix_b(self) -> list["GemmProblem"]:
-        """The same, each with a B that is a plain matrix."""
+    def forms_with_matrix_b(self) -> list["GemmProblem"]:
+        """Returns those forms, each with a B that is one strided matrix for each batch item."""
         return self.forms()
+
+    def with_operand(self, side: int, operand: Operand, *copies: Problem) -> "GemmProblem":
+        """Returns it with another A (side 0) or B (side 1), which those copies make."""
+        a, b = (self.a, operand) if side else (operand, self.b)
+        return replace(self, a=a, b=b, copies=(*self.copies, *copies))
 
     @property
     def transposed(self) -> "GemmProblem":
-        """Eᵀ = B Aᵀ, which writes the same memory."""
-        operands = tuple(x.transposed if isinstance(x, Matrix) else x for x in self.epilogue_inputs)
-        return replace(self, a=self.b, b=self.a, e=self.e.transposed, epilogue_inputs=operands)
+        """The problem Eᵀ = B Aᵀ, which writes the same memory."""
+        epilogue = self.epilogue.map(lambda x: cast(Matrix, x).transposed)
+        return replace(self, a=self.b, b=self.a, ab_dtypes=self.ab_dtypes[::-1], epilogue=epilogue)
 
 
 def accumulator_dtype(ab: Sequence[Tensor], ab_dtype: DType, result: Tensor, k: int, *, has_formula: bool) -> DType:

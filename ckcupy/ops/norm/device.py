@@ -2,17 +2,21 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.costs import Costs
 from ckcupy.ops.norm.launches import BOTH, FIRST, ONLY, SECOND, norm_launch, vectorized_dims
-from ckcupy.ops.norm.problem import DEFAULT_EPS, SOFTMAXES, NormProblem, lower_norm, make_norm_call
-from ckcupy.ops.reduce.thread_map import MEMORY_BYTE, ROUND_TRIP, ThreadMap
+from ckcupy.ops.norm.lowering import make_norm_call
+from ckcupy.ops.norm.problem import DEFAULT_EPS, SOFTMAXES, NormProblem
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import register
 from ckcupy.ops.strided import MAX_GRID_THREADS
+from ckcupy.ops.thread_map import ThreadMap
 from ckcupy.runtime.chips import LINE_BYTES, Chip
-from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import ceil_div, power_of_two_above
 
@@ -23,6 +27,18 @@ SECTOR_BYTES, NARROWEST = 32, 64
 BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
 
 Self = TypeVar("Self", bound="_Norm")
+
+
+@dataclass(frozen=True)
+class NormCosts(Costs):
+    """The time is that of moving the bytes, with fractions added for idling while statistics are merged."""
+
+    one_pass: float = 1780.0  # the cycles of a launch's latency
+    memory_byte: float = 0.0525  # the cycles for each byte that a compute unit moves
+    held_value: float = 2**-18  # the fraction added for each value that a block holds
+    further_trip: float = 0.04  # the fraction added for each trip after the first
+    cluster: float = 0.08  # the fraction added for a cluster
+    narrow_power: float = 0.7  # columns that use 1/n of each cache line take n to this power times as long
 
 
 class _Norm(DeviceOperation[NormProblem]):
@@ -40,9 +56,9 @@ class _Norm(DeviceOperation[NormProblem]):
     @functools.cache
     def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]:
         blocks = [(128, 1), (256, 1), (512, 1), (512, 2), (1024, 2)]
-        clusters = [(256, 2), (256, 4), (512, 4)] * _has_clusters(chip)
-        teams = ("block", blocks), ("cluster", clusters)
-        return *(cls(method=team, threads=n, trips=trips) for team, sizes in teams for n, trips in sizes), cls()
+        clusters = [(256, 2), (256, 4), (512, 4)] if _has_clusters(chip) else []
+        methods = ("block", blocks), ("cluster", clusters)
+        return *(cls(method=method, threads=n, trips=trips) for method, sizes in methods for n, trips in sizes), cls()
 
     def unsupported_reason(self, problem: NormProblem, chip: Chip) -> str | None:
         if problem.op not in self.ops:
@@ -65,20 +81,28 @@ class _Norm(DeviceOperation[NormProblem]):
         )
 
     def estimate(self, problem: NormProblem, chip: Chip) -> float:
-        """Larger teams idle for longer while they merge, and narrow columns waste part of each line."""
-        thread_map = self._thread_map(problem, chip)
+        costs, thread_map = NormCosts.of(chip), self._thread_map(problem, chip)
         dims, passes = thread_map.dims, 2 if self.method == "two_pass" else 1
-        width = dims.vector_bytes * (thread_map.reduced_threads if dims.is_rowwise else thread_map.kept_threads)
-        waste = 1 if dims.is_rowwise or thread_map.tiles == 1 else max(1, (LINE_BYTES / width) ** 0.7)
-        idling = 1 + self.threads * self.held / 2**18 + (self.method == "cluster") * 0.08 + (self.trips - 1) * 0.04
+        width = dims.vector_bytes * thread_map.contiguous_threads
+        waste = 1 if dims.is_rowwise or thread_map.tiles == 1 else max(1, (LINE_BYTES / width) ** costs.narrow_power)
+        idling = 1 + costs.held_value * self.threads * self.held + costs.further_trip * (self.trips - 1)
+        idling += costs.cluster if self.method == "cluster" else 0
         moved = (1 + passes) * problem.work * dims.unvectorized.primary_input.dtype.itemsize * waste
-        return passes * 2 * ROUND_TRIP + moved * idling / chip.compute_units * MEMORY_BYTE
+        return passes * costs.one_pass + moved * idling / chip.compute_units * costs.memory_byte
 
-    def launches(self, problem: NormProblem, chip: Chip) -> Sequence[Launch]:
-        thread_map = self._thread_map(problem, chip)
-        is_held = thread_map.share == thread_map.reduced_threads * thread_map.batch
-        steps = (FIRST, SECOND) if self.method == "two_pass" else (ONLY if is_held else BOTH,)
-        return [norm_launch(problem, thread_map, step) for step in steps]
+    def build(self, problem: NormProblem, plan: PlanBuilder) -> None:
+        thread_map = self._thread_map(problem, plan.chip)
+        if self.method == "two_pass":
+            partials = plan.workspace("partial statistics", (thread_map.workspace_bytes,), BYTE)
+            plan.launch(norm_launch(problem, thread_map, FIRST, partials))
+            plan.launch(norm_launch(problem, thread_map, SECOND, partials))
+        else:
+            is_held = thread_map.share == thread_map.reduced_threads * thread_map.batch
+            plan.launch(norm_launch(problem, thread_map, ONLY if is_held else BOTH))
+
+    @classmethod
+    def is_candidate_for(cls, problem: NormProblem) -> bool:
+        return problem.op in cls.ops
 
     def _thread_map(self, problem: NormProblem, chip: Chip) -> ThreadMap:
         """A row gets the fewest threads that can hold it, but no fewer than cover two sectors of memory."""
@@ -104,6 +128,7 @@ class _Norm(DeviceOperation[NormProblem]):
         return replace(thread_map, splits=splits)
 
 
+@register
 class DeviceSoftmax(_Norm):
     """One instance of softmax and log-softmax. The default instance takes any problem.
 
@@ -123,9 +148,10 @@ class DeviceSoftmax(_Norm):
         x: Array, out: Array, axis: Any = -1, *, log: bool = False, **options: Any
     ) -> Argument[NormProblem]:
         """Returns the argument for `ck.softmax`, whose keywords it takes, or with `log` for `ck.log_softmax`."""
-        return Argument.of(make_norm_call(lower_norm, SOFTMAXES[bool(log)], x, out, axis=axis, **options))
+        return Argument.of(make_norm_call(SOFTMAXES[bool(log)], x, out, axis=axis, **options))
 
 
+@register
 class DeviceNormalization(_Norm):
     """One instance of layer norm and RMS norm. It takes `DeviceSoftmax`'s keywords."""
 
@@ -137,7 +163,7 @@ class DeviceNormalization(_Norm):
     ) -> Argument[NormProblem]:
         """Returns the argument for `op`, which is "layer_norm" or "rms_norm". It takes that function's keywords."""
         options.setdefault("eps", DEFAULT_EPS[one_of("op", op, DEFAULT_EPS)])
-        return Argument.of(make_norm_call(lower_norm, op, x, out, weight, bias, **options))
+        return Argument.of(make_norm_call(op, x, out, weight, bias, **options))
 
 
 def _has_clusters(chip: Chip) -> bool:

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.pool.problem import Pooling, PoolProblem, lower_pool, make_pool_call
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.pool.lowering import make_pool_call
+from ckcupy.ops.pool.problem import PoolProblem
+from ckcupy.ops.registry import register
 from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Fields, Launch
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, largest_divisor
@@ -23,6 +26,7 @@ MAX_SCATTERED_VECTOR = 4  # channels that a thread takes when it cannot read the
 FULL_UNIT = 1024  # threads
 
 
+@register
 class DevicePool2dFwd(DeviceOperation[PoolProblem]):
     """One instance of max pooling and average pooling.
 
@@ -50,10 +54,7 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
         `out` may be the pair (values, indices).
         """
         options.setdefault("return_indices", isinstance(out, tuple))
-        return Argument.of(make_pool_call(_lower, x, out, window, **options))
-
-    def unsupported_reason(self, problem: PoolProblem, chip: Chip) -> str | None:
-        return None
+        return Argument.of(make_pool_call(x, out, window, **options))
 
     def estimate(self, problem: PoolProblem, chip: Chip) -> float:
         vector = self._vector_length(problem)
@@ -62,14 +63,14 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
             threads * (4 + vector) * problem.window_dims[0].taps * problem.window_dims[1].taps / chip.compute_units / 64
         )
 
-    def launches(self, problem: PoolProblem, chip: Chip) -> Sequence[Launch]:
+    def build(self, problem: PoolProblem, plan: PlanBuilder) -> None:
         x, (h, w) = problem.x, problem.window_dims
         batch, rows, columns, channels = _axes(problem)
         vector, channels = channels.split(self._vector_length(problem))
         is_channels_last = abs(x.strides[3]) <= abs(x.strides[2])
         axes = [channels, columns, rows, batch] if is_channels_last else [columns, rows, channels, batch]
         image, items = _image(problem, vector, axes), count(axes)
-        outputs, output_fields = problem.results.part(vector, axes)
+        epilogue = problem.epilogue.strided(vector, axes)
         padded = h.reach * w.reach
         grid = Grid.of(ceil_div(items, self.threads), self.threads, items, padded)
         batch_columns = largest_divisor(w.taps, MAX_BATCH)
@@ -80,7 +81,7 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
             threads=self.threads,
             blocks_per_unit=max(1, FULL_UNIT // self.threads // (2 if problem.reduce_op.has_index else 1)),
             headers=["reduce/ops.h", "reduce/epilogue.h"],
-            code=[problem.results.epilogue.formula.definition("Formula")],
+            code=[problem.epilogue.formula.definition("Formula")],
             definitions={
                 "THREADS": self.threads,
                 "Index": grid.index_type,
@@ -92,18 +93,21 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
                 "BATCH_COLUMNS": batch_columns,
                 "ReduceOp": problem.reduce_op.definition(grid.index_type),
                 "Image": image.accessor(0, x.dtype),
-                "Outputs": outputs,
+                "Outputs": epilogue.definition,
             },
         )
-        steps = [stride * x.dtype.itemsize for stride in x.strides[1:3]]
-        sides = _side(problem, h, steps[0]), _side(problem, w, steps[1])
-        taps = tuple(
-            row * h.dilation * steps[0] + column * w.dilation * steps[1]
-            for row, column in itertools.product(range(batch_rows), range(batch_columns))
-        )
-        image_fields = Access.of(x, 0, vector, axes).fields()
-        parameters = divisors(axis.length for axis in axes), items, sides, taps, image_fields, output_fields
-        return [Launch(program, grid.blocks, 0, parameters)]
+        h_step, w_step = (stride * x.dtype.itemsize for stride in x.strides[1:3])
+        taps = itertools.product(range(batch_rows), range(batch_columns))
+        parameters: Struct = {
+            "axes": divisors(axis.length for axis in axes),
+            "items": items,
+            "h": _dim_fields(problem, h, h_step),
+            "w": _dim_fields(problem, w, w_step),
+            "tap_offsets": [row * h.dilation * h_step + column * w.dilation * w_step for row, column in taps],
+            "image": Access.of(x, 0, vector, axes).fields(),
+            "outputs": epilogue.fields,
+        }
+        plan.launch(Launch(program, grid.blocks, 0, parameters))
 
     def _vector_length(self, problem: PoolProblem) -> int:
         axes = _axes(problem)
@@ -112,13 +116,9 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
         return width if width > 1 else largest_divisor(axes[3].length, min(self.vector, MAX_SCATTERED_VECTOR))
 
 
-def _lower(spec: CallSpec, options: Pooling) -> PoolProblem:
-    return lower_pool(spec, options)[0]
-
-
 def _axes(problem: PoolProblem) -> list[Axis]:
     """The result's. The image moves along its batch and channels alone; the sweeps do the rest."""
-    axes = axes_of(problem.writes[0].shape, problem.results.tensors)
+    axes = axes_of(problem.writes[0].shape, problem.epilogue.tensors)
     strides = problem.x.strides[0], 0, 0, problem.x.strides[3]
     return [Axis(axis.length, (stride, *axis.strides)) for axis, stride in zip(axes, strides, strict=True)]
 
@@ -128,6 +128,6 @@ def _image(problem: PoolProblem, vector: Axis, axes: Sequence[Axis]) -> Access:
     return Access.of(problem.x, 0, vector, [*axes, *axes_of(problem.x.shape, [problem.x])[1:3]])
 
 
-def _side(problem: PoolProblem, dim: WindowDim, step: int) -> Fields:
-    counted = (-dim.before, dim.length + dim.after) if problem.counts_padding else (0, dim.length)
-    return dim.fields(step), counted
+def _dim_fields(problem: PoolProblem, dim: WindowDim, step: int) -> Struct:
+    first, end = (-dim.before, dim.length + dim.after) if problem.counts_padding else (0, dim.length)
+    return {**dim.fields(step), "counted_from": first, "counted_to": end}

@@ -3,24 +3,25 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.call import CallSpec
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.reduce.cost import reduce_cycles
 from ckcupy.ops.reduce.launches import Reducer
-from ckcupy.ops.reduce.lowering import Reduction, lower_reduce, make_reduce_call
+from ckcupy.ops.reduce.lowering import make_reduce_call
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.reduce.thread_map import ThreadMap, VectorizedDims, arrangements
+from ckcupy.ops.registry import register
+from ckcupy.ops.thread_map import ThreadMap, VectorizedDims, arrangements
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import F32, F64
-from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.target import Array
 
 METHODS = "threadwise", "blockwise", "multiblock_atomic", "multiblock_two_call"
 WORKSPACE_SHARE, FREE_WORKSPACE_BYTES = 0.009, 10**6  # it stays under this share of the input, or this size
 BLOCKS_PER_UNIT = 1, 2, 4, 8, 16, 32  # that a multiblock method tries
+BEST_FIRSTS = 12  # first launches for which the second is estimated too
 
 
 class _Choice(NamedTuple):
@@ -28,6 +29,7 @@ class _Choice(NamedTuple):
     thread_maps: tuple[ThreadMap, ...]
 
 
+@register
 class DeviceReduce(DeviceOperation[ReduceProblem]):
     """One instance of a reduction. The arrangement of a block's threads follows from the shape and the strides.
 
@@ -58,10 +60,10 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
     def make_argument(x: Array, out: Any, op: str, axis: Any = None, **options: Any) -> Argument[ReduceProblem]:
         """Returns the argument for `ck.reduce`, whose keywords it takes. `out` may be the pair (values, indices)."""
         options.setdefault("return_indices", isinstance(out, tuple))
-        return Argument.of(make_reduce_call(_lower, x, out, op, axis, **options))
+        return Argument.of(make_reduce_call(x, out, op, axis, **options))
 
     def unsupported_reason(self, problem: ReduceProblem, chip: Chip) -> str | None:
-        values = problem.results.values
+        values = problem.epilogue.values
         if self.method == "multiblock_atomic" and not (problem.is_linear and values and values.dtype in (F32, F64)):
             return "it adds sums or means into float32 or float64, with no epilogue, and beta of 0"
         if not math.isfinite(_choose(self, problem, chip).cycles):
@@ -71,16 +73,14 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
     def estimate(self, problem: ReduceProblem, chip: Chip) -> float:
         return _choose(self, problem, chip).cycles
 
-    def launches(self, problem: ReduceProblem, chip: Chip) -> Sequence[Launch]:
-        reducer, thread_maps = _reducer(problem), _choose(self, problem, chip).thread_maps
+    def build(self, problem: ReduceProblem, plan: PlanBuilder) -> None:
+        reducer, (first, *second) = _reducer(problem), _choose(self, problem, plan.chip).thread_maps
         if self.method == "multiblock_atomic":
-            return reducer.atomically(*thread_maps)
-        launches = reducer.in_two_calls(*thread_maps) if len(thread_maps) > 1 else reducer.in_one_call(*thread_maps)
-        return [replace(launch, use_pdl=x.may_use_pdl(chip)) for launch, x in zip(launches, thread_maps, strict=True)]
-
-
-def _lower(spec: CallSpec, options: Reduction) -> ReduceProblem:
-    return lower_reduce(spec, options)[0]
+            reducer.atomically(first, plan)
+        elif second:
+            reducer.in_two_calls(first, second[0], plan)
+        else:
+            reducer.in_one_call(first, plan)
 
 
 _reducer = functools.lru_cache(16)(Reducer)
@@ -98,7 +98,7 @@ def _choose(op: DeviceReduce, problem: ReduceProblem, chip: Chip) -> _Choice:
         for per_unit in BLOCKS_PER_UNIT
     }
     if op.method == "multiblock_atomic":
-        return _cheapest([_Choice(thread_map.cycles(chip), (thread_map,)) for thread_map in splits])
+        return _cheapest([_Choice(reduce_cycles(thread_map, chip), (thread_map,)) for thread_map in splits])
     size = dims.unvectorized.primary_input.dtype.itemsize * problem.work
     room = max(FREE_WORKSPACE_BYTES, WORKSPACE_SHARE * size)
 
@@ -106,18 +106,21 @@ def _choose(op: DeviceReduce, problem: ReduceProblem, chip: Chip) -> _Choice:
     def second(splits: int) -> _Choice:
         return _cheapest(_unsplit(op, reducer.second_dims(splits), chip, is_threadwise=False))
 
-    firsts = sorted(((x.cycles(chip), x) for x in splits if x.workspace_bytes <= room), key=lambda pair: pair[0])
+    firsts = sorted(
+        ((reduce_cycles(x, chip), x) for x in splits if x.workspace_bytes <= room), key=lambda pair: pair[0]
+    )
     return _cheapest(
         [
             _Choice(cycles + second(first.splits).cycles, (first, *second(first.splits).thread_maps))
-            for cycles, first in firsts[:12]
+            for cycles, first in firsts[:BEST_FIRSTS]
         ]
     )
 
 
 def _unsplit(op: DeviceReduce, dims: VectorizedDims, chip: Chip, *, is_threadwise: bool) -> list[_Choice]:
     return [
-        _Choice(x.cycles(chip), (x,)) for x in arrangements(dims, op.threads, op.reads, is_threadwise=is_threadwise)
+        _Choice(reduce_cycles(x, chip), (x,))
+        for x in arrangements(dims, op.threads, op.reads, is_threadwise=is_threadwise)
     ]
 
 

@@ -6,21 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckcupy.epilogues.codegen import identity
-from ckcupy.epilogues.formula import BoundFormula, BuiltIn, bind
-from ckcupy.ops.call import Call, CallSpec, outputs
+from ckcupy.formula.binding import BoundFormula, BuiltIn, bind
+from ckcupy.formula.codegen import identity
+from ckcupy.ops.axes import common_shape, normalised_axes, read_axis
+from ckcupy.ops.call import Call, CallSpec, Fallback, Lowered, outputs
 from ckcupy.ops.checks import as_mask, one_of
-from ckcupy.ops.formulas import Accumulator, Epilogue, chained
-from ckcupy.ops.reduce.axes import common_shape, normalised_axes, read_axis
-from ckcupy.ops.reduce.operators import OPERATORS, Operator, ReduceOp, powers_stay_in_range, real_type
+from ckcupy.ops.epilogue import Accumulator, Epilogue
+from ckcupy.ops.formulas import chained
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.reduce.results import Results
+from ckcupy.ops.reduce_ops import OPERATORS, Operator, ReduceOp, powers_stay_in_range, real_type
 from ckcupy.runtime.dtypes import F32, I64, DType, as_dtype, is_float, require_kernel_type
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
 
+COMPLEX_OPTIONS = "complex arrays go to CuPy, which takes no where= or initial=; reduce .real and .imag instead"
 
-class Reduction(NamedTuple):
+
+class ReduceOptions(NamedTuple):
     """A call's options."""
 
     operator: Operator
@@ -34,6 +36,17 @@ class Reduction(NamedTuple):
     casts_freely: bool = False  # as NumPy's reductions do: `dtype` sets the kind of sum, and `out` may be of any type
     has_initial: bool = False  # whether the epilogue is the one that folds in `initial`
     keeps_order: bool = False  # whether a new result's axes lie in memory as the input's do
+    numpy_name: str = ""  # of the function to which a call on complex arrays goes
+
+    def lower(self, spec: CallSpec) -> Lowered | Fallback:
+        types = [x.dtype for x in (*spec.inputs, *spec.outs)] + ([] if self.dtype is None else [as_dtype(self.dtype)])
+        if not self.numpy_name or all(dtype.kind != "c" for dtype in types):
+            return Lowered(*_lower_in_range(spec, self))
+        if len(spec.inputs) > 1 or self.has_initial:
+            raise TypeError(COMPLEX_OPTIONS)
+        given = {"axis": self.axis, "keepdims": self.keepdims, "dtype": self.dtype, "ddof": self.ddof or None}
+        keywords = {key: value for key, value in given.items() if value is not None}
+        return Fallback(self.numpy_name, "no kernel has complex numbers", keywords)
 
 
 @BuiltIn
@@ -47,7 +60,6 @@ def _blended(result: Any, alpha: Any, beta: Any, out: Any) -> Any:
 
 
 def make_reduce_call(
-    lower: Any,
     x: Array,
     out: Any,
     op: str,
@@ -69,10 +81,8 @@ def make_reduce_call(
     if return_indices and not chosen.is_extreme:
         raise ValueError(f"op is {op!r}, which picks no element; return_indices needs 'min', 'max' or 'absmax'")
     outs, out_names = outputs(out, is_pair=return_indices)
-    options = Reduction(chosen, read_axis(axis), keepdims, dtype, bool(propagate_nan), True, bool(return_indices))
-    return Call(
-        lower, ("x",), (x,), (bind(pre), bind(epilogue), _scaling(alpha, beta, outs)), outs, (options,), out_names
-    )
+    options = ReduceOptions(chosen, read_axis(axis), keepdims, dtype, bool(propagate_nan), True, bool(return_indices))
+    return Call(options, ("x",), (x,), (bind(pre), bind(epilogue), _scaling(alpha, beta, outs)), outs, out_names)
 
 
 def _scaling(alpha: Any, beta: Any, outs: tuple[Array, ...]) -> BoundFormula | None:
@@ -83,7 +93,7 @@ def _scaling(alpha: Any, beta: Any, outs: tuple[Array, ...]) -> BoundFormula | N
     return None if np.isscalar(alpha) and alpha == 1 else _scaled(alpha)
 
 
-def lower_reduce(spec: CallSpec, options: Reduction) -> tuple[ReduceProblem, tuple[Tensor, ...]]:
+def _lower_in_range(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple[Tensor, ...]]:
     """Returns the problem, and its results in the shape that the user sees.
 
     The inputs are the array and perhaps a mask. A winner is stored for the plainest form of the problem: with its
@@ -97,10 +107,10 @@ def lower_reduce(spec: CallSpec, options: Reduction) -> tuple[ReduceProblem, tup
     elif not options.keeps_order or x.memory_order == tuple(range(x.ndim)):
         return plain, results
     problem, results = _lower(spec, options)
-    return replace(problem, stored_as=plain), results
+    return replace(problem, plainest_form=plain), results
 
 
-def _lower(spec: CallSpec, options: Reduction) -> tuple[ReduceProblem, tuple[Tensor, ...]]:
+def _lower(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple[Tensor, ...]]:
     (x, *masks), op = spec.inputs, options.operator
     pre, user_epilogue, scaling = spec.formulas or (None, None, None)
     shape = common_shape([x, *(pre.operands if pre else ())])
@@ -128,7 +138,7 @@ def _lower(spec: CallSpec, options: Reduction) -> tuple[ReduceProblem, tuple[Ten
 
     after = chained(op.finish, user_epilogue, scaling)
     if values is None or (options.casts_freely and after is None):
-        finish = Epilogue(identity(reduce_op.value), ())
+        finish = Epilogue.plain(reduce_op.value, values)
     else:
         if options.has_initial and not is_float(values.dtype):  # it wraps, as it would with no formula
             after = chained(after, lambda total: total.astype(values.dtype))
@@ -142,20 +152,20 @@ def _lower(spec: CallSpec, options: Reduction) -> tuple[ReduceProblem, tuple[Ten
             y = y.with_new_axis(axis)
         return y.broadcast_to(shape)
 
-    results = Results(values, indices, finish)
+    epilogue = finish._replace(indices=indices)
     problem = ReduceProblem(
         *(shape, axes, inputs, term or identity(reduce_op.term), reduce_op),
         divisor=float(-options.ddof if counts_terms else max(count - options.ddof, 0)),
-        results=results.map(spread),
+        epilogue=epilogue.map(spread),
         is_linear=name in ("Sum", "Mean")
         and not (op.finish or user_epilogue or (scaling and len(scaling.operands) > 1)),
         mask=as_mask(masks[0]).broadcast_to(shape) if masks else None,
     )
-    return problem, results.outputs
+    return problem, epilogue.outputs
 
 
 def _outputs(
-    spec: CallSpec, options: Reduction, shape: Shape, axes: tuple[int, ...]
+    spec: CallSpec, options: ReduceOptions, shape: Shape, axes: tuple[int, ...]
 ) -> tuple[Tensor | None, Tensor | None]:
     """Returns the arrays for the values and for the indices, where each is wanted."""
     x, kept = spec.inputs[0], [axis for axis in range(len(shape)) if options.keepdims or axis not in axes]
@@ -168,7 +178,7 @@ def _outputs(
         require_kernel_type(values.name, values.dtype)
         if options.keeps_order and not spec.outs:
             order = tuple(kept.index(axis) for axis in x.memory_order if axis in kept)
-            values = Tensor.packed_in_order(values.name, values.arg_index, values.dtype, result_shape, order)
+            values = Tensor.packed_in_order(values.name, values.buffer, values.dtype, result_shape, order)
     if options.has_indices:
         index_type = I64 if options.has_values or asked is None else asked
         largest = math.prod(shape[axis] for axis in axes) - 1

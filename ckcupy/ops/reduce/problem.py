@@ -1,39 +1,55 @@
-"""A reduction as the kernel sees it: results = epilogue(fold(term(inputs)))."""
+"""A reduction as the kernel sees it: results = epilogue(reduce_op(term(inputs)))."""
 
 import math
 from dataclasses import dataclass, replace
 
-from ckcupy.epilogues.codegen import TypedFormula
-from ckcupy.ops.reduce.operators import ReduceOp
-from ckcupy.ops.reduce.results import Results
-from ckcupy.ops.strided import Operand
+from ckcupy.formula.codegen import TypedFormula
+from ckcupy.ops.epilogue import Epilogue
+from ckcupy.ops.problem import Problem
+from ckcupy.ops.reduce_ops import ReduceOp
+from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.tensors import Shape, Tensor, spelled
 
 
 @dataclass(frozen=True)
-class ReduceProblem:
+class ReduceProblem(Problem):
+    """All the arrays have the problem's shape. The epilogue's have no stride along the reduced axes.
+
+    Attributes:
+        axes: The axes that are reduced.
+        inputs: The arguments of `term`, the formula that gives each element to be reduced.
+        divisor: What a mean or a variance is divided by.
+        is_linear: Whether the results of parts add up to the result of the whole.
+        mask: If given, only the terms at which it is true count.
+        plainest_form: The problem under which the winner is stored, if that is another one.
+    """
+
     shape: Shape
-    axes: tuple[int, ...]  # that are reduced
-    inputs: tuple[Operand, ...]  # the term's arguments, of that shape
+    axes: tuple[int, ...]
+    inputs: tuple[TensorOrScalar, ...]
     term: TypedFormula
     reduce_op: ReduceOp
-    divisor: float  # of a mean or a variance
-    results: Results  # of that shape too, with no stride along the reduced axes
-    is_linear: bool  # so that the results of parts add up to the result of the whole
-    mask: Tensor | None = None  # of that shape; only the terms at which it is true count
-    stored_as: "ReduceProblem | None" = None  # the problem under which its winner is stored, if that is another
+    epilogue: Epilogue
+    divisor: float = 1.0
+    is_linear: bool = False
+    mask: Tensor | None = None
+    plainest_form: "ReduceProblem | None" = None
+
+    @property
+    def stored_as(self) -> "ReduceProblem":
+        return self.plainest_form or self
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
         return tuple(x for x in (*self.inputs, self.mask) if isinstance(x, Tensor))
 
     @property
-    def operands(self) -> tuple[Tensor, ...]:
-        return tuple(map(self._kept, self.results.epilogue.arrays))
+    def elementwise_reads(self) -> tuple[Tensor, ...]:
+        return tuple(map(self._kept, self.epilogue.arrays))
 
     @property
     def writes(self) -> tuple[Tensor, ...]:
-        return tuple(map(self._kept, self.results.outputs))
+        return tuple(map(self._kept, self.epilogue.outputs))
 
     @property
     def summary(self) -> str:
@@ -41,7 +57,7 @@ class ReduceProblem:
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:
-        return self.term, self.results.epilogue.formula
+        return self.term, self.epilogue.formula
 
     @property
     def work(self) -> int:

@@ -1,85 +1,88 @@
-"""The Hopper kernel's cost model, in cycles. Its figures are fitted to times on an H200."""
+"""The cost model of the Hopper kernel."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ckcupy.ops.gemm.hopper.epilogue import HopperEpilogue
-from ckcupy.ops.gemm.hopper.tma import LINE_BYTES
+from ckcupy.ops.costs import Costs, soft_maximum
+from ckcupy.ops.gemm.hopper.epilogue import TmaEpilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import LINE_BYTES, Chip
 
 if TYPE_CHECKING:
     from ckcupy.ops.gemm.hopper.mainloop import HopperMainloop
 
-L2_BYTES = 40e6  # that can be counted on
+L2_BYTES = 40e6  # the part of the L2 cache that can be counted on
 
-START = 4700.0
-PAIR_START = 780.0  # more, for a cluster
-MULTIPLY = 1.13  # for 2,048 multiply-adds of 16 bits
-NARROW_TILE = 11.0  # columns' worth, that a tile costs beyond its own
-LOW_TILE = 7.5  # likewise, rows
-LEAST_STEP = 250.0
-LINE = 1.13  # for a unit to take in 128 bytes
-SHARED_LINE = 2.03  # for L2 to give them to every unit
-STRADDLING = 1.46  # more, if they straddle two lines
-NARROW_PANEL = 1.01  # more, for each further piece that they come in
-GATHERED = 0.523  # more, if they are a pixel's
-PAIRED = 0.012  # more for a step of a cluster
-PAIRED_PIXELS = 0.0329  # and more again, if A is gathered
-PAIRED_PANELS = 0.00865  # or if B comes in panels
-IDLE_GAIN = 0.375  # the share of an idle unit's time that the others gain in clock rate
-FINISH = 4.23  # for an instruction on each of a thread's sums
-PIECE = 270.0
-PART = 0.00925  # for a sum that goes to the workspace
-MEMORY_BYTE = 0.0574  # of each unit's share
-WRITTEN_BYTE = 0.0129  # more
-UNSHARED = 0.12  # the share of its loads that stream-K misses in L2, as its workers are at different steps
-RELOADED_BYTE = 0.012  # more, each time that L2 hands a split tile's operand out again
+
+@dataclass(frozen=True)
+class HopperCosts(Costs):
+    """The fields are in cycles, unless their comments call them fractions, rows or columns."""
+
+    start: float = 4700.0
+    cluster_start: float = 780.0  # added for a cluster
+    multiply: float = 1.13  # for 2,048 multiply-adds of 16 bits
+    extra_columns: float = 11.0  # a step costs as much as if its tile had this many more columns
+    extra_rows: float = 7.5  # and this many more rows
+    least_step: float = 250.0
+    line: float = 1.13  # for one SM to receive 128 bytes
+    l2_line: float = 2.03  # for L2 to deliver 128 bytes to every SM
+    straddling: float = 1.46  # the fraction added to a line that straddles two cache lines
+    narrow_panel: float = 1.01  # the fraction added for each further piece in which a line arrives
+    im2col: float = 0.523  # the fraction added to a line that TMA gathers
+    cluster_step: float = 0.012  # the fraction added to each step of a cluster
+    cluster_im2col: float = 0.0329  # the further fraction added if that cluster gathers A
+    cluster_panels: float = 0.00865  # the further fraction added if that cluster's B is not K-major
+    idle_gain: float = 0.375  # the fraction of the idle SMs' time that the others gain in clock rate
+    instruction: float = 4.23  # for one epilogue instruction on one accumulator in each thread
+    epi_tile: float = 270.0
+    partial: float = 0.00925  # for each accumulator that goes to the workspace
+    memory_byte: float = 0.0574  # for each byte that an SM moves from or to global memory
+    written_byte: float = 0.0129  # added for each of those that it writes
+    stream_k_misses: float = (
+        0.12  # the fraction of stream-K's loads that miss L2, as its workers are at different steps
+    )
+    reloaded_byte: float = 0.012  # for each byte of a split tile's operands that L2 delivers again
 
 
 def hopper_cycles(
-    mainloop: "HopperMainloop", epilogue: HopperEpilogue, problem: GemmProblem, schedule: Schedule, chip: Chip
+    mainloop: "HopperMainloop", epilogue: TmaEpilogue, problem: GemmProblem, schedule: Schedule, chip: Chip
 ) -> float:
-    (m, n, k), workers = mainloop.tile, mainloop.workers(problem, chip)
-    load, share = schedule.busiest(workers), k * mainloop.element_bytes / LINE_BYTES
-    a, b = _lines(problem.a, min(m, problem.m), m, share), _lines(problem.b, min(n, problem.n), n, share)
-    busy_units = schedule.tiles * schedule.steps * mainloop.cluster / chip.compute_units / max(load.steps, 1)
-    down, across = mainloop.cluster_shape
+    costs, (m, n, k), (cluster_m, cluster_n) = HopperCosts.of(chip), mainloop.tile, mainloop.cluster_shape
+    load, row_lines = schedule.busiest(mainloop.workers(problem, chip)), k * mainloop.element_bytes / LINE_BYTES
+    a = _step_lines(problem.a, min(m, problem.m), m, row_lines, costs)
+    b = _step_lines(problem.b, min(n, problem.n), n, row_lines, costs)
+    busy = schedule.tiles * schedule.steps * mainloop.cluster / chip.compute_units / max(load.steps, 1)
 
-    multiply = m * n * share / 32 * MULTIPLY * (1 + NARROW_TILE / n + LOW_TILE / m) * (1 - IDLE_GAIN * (1 - busy_units))
-    arrive = _largest(LINE * (a + b), SHARED_LINE * (a / across + b / down) * busy_units)
-    pairing = (mainloop.cluster > 1) * (
-        PAIRED_PIXELS * (problem.a.row_rank > 1) + PAIRED + PAIRED_PANELS * (not problem.b.is_row_major)
-    )
-    steps = load.steps * _largest(multiply, arrive, LEAST_STEP) * (1 + pairing)
-    finish, part = (
-        FINISH * mainloop.acc_dtype * epilogue.instructions + PIECE * epilogue.pieces / mainloop.members,
-        PART * m * n,
-    )
-    finishing = load.tiles * finish + load.parts * part
-    computing = max(steps + (finish if load.tiles else part), (steps + finishing) / mainloop.teams)
+    multiplying = m * n * row_lines / 32 * costs.multiply * (1 + costs.extra_columns / n + costs.extra_rows / m)
+    loading = soft_maximum(costs.line * (a + b), costs.l2_line * (a / cluster_n + b / cluster_m) * busy)
+    step = soft_maximum(multiplying * (1 - costs.idle_gain * (1 - busy)), loading, costs.least_step)
+    steps = load.steps * step * (1 + (_cluster_overhead(problem, costs) if mainloop.cluster > 1 else 0))
+    whole_epilogue = costs.instruction * mainloop.accumulators * epilogue.instructions
+    whole_epilogue += costs.epi_tile * epilogue.epi_tiles / mainloop.warpgroups_per_tile
+    partial_epilogue = costs.partial * m * n
+    epilogues = load.tiles * whole_epilogue + load.partials * partial_epilogue
+    last_epilogue = whole_epilogue if load.tiles else partial_epilogue
+    computing = max(steps + last_epilogue, (steps + epilogues) / mainloop.concurrent_tiles)
 
-    moved = float(problem.distinct_bytes)
+    moved, split_steps = float(problem.distinct_bytes), schedule.split_tiles * schedule.steps
     if schedule.stream_k and schedule.stream_k.tiles > 1 and moved > L2_BYTES:
-        moved += UNSHARED * schedule.streamed_tiles * schedule.steps * (a + b) * LINE_BYTES
-    loaded = schedule.streamed_tiles * schedule.steps * (a * down + b * across) * LINE_BYTES
-    reloaded = max(0, loaded - moved)
-    memory = (
-        moved * MEMORY_BYTE + reloaded * RELOADED_BYTE + problem.e.distinct_bytes * WRITTEN_BYTE
-    ) / chip.compute_units
-    return START + PAIR_START * (mainloop.cluster > 1) + _largest(computing, memory)
+        moved += costs.stream_k_misses * split_steps * (a + b) * LINE_BYTES
+    reloaded = max(0, split_steps * (a * cluster_m + b * cluster_n) * LINE_BYTES - moved)
+    memory = moved * costs.memory_byte + reloaded * costs.reloaded_byte + problem.e.distinct_bytes * costs.written_byte
+    start = costs.start + (costs.cluster_start if mainloop.cluster > 1 else 0)
+    return start + soft_maximum(computing, memory / chip.compute_units)
 
 
-def _lines(operand: Matrix, rows: int, tile_rows: int, share: float) -> float:
-    """What a step's load of a factor costs, in whole and aligned lines."""
-    lines = operand.in_memory_order
-    straddles = any(stride * operand.dtype.itemsize % LINE_BYTES for stride in lines.row_strides)
+def _cluster_overhead(problem: GemmProblem, costs: HopperCosts) -> float:
+    gathering = costs.cluster_im2col if problem.a.row_rank > 1 else 0
+    return gathering + costs.cluster_step + (0 if problem.b.is_row_major else costs.cluster_panels)
+
+
+def _step_lines(operand: Matrix, rows: int, tile_rows: int, row_lines: float, costs: HopperCosts) -> float:
+    """Returns what one step's load of an operand costs, counted in whole and aligned cache lines."""
+    straddles = any(stride * operand.dtype.itemsize % LINE_BYTES for stride in operand.in_memory_order.row_strides)
     panels = 1 if operand.is_row_major else 64 // min(tile_rows & -tile_rows, 64)
-    extra = STRADDLING * straddles + NARROW_PANEL * (panels / share - 1) + GATHERED * (operand.row_rank > 1)
-    return rows * share * (1 + extra)
-
-
-def _largest(*times: float) -> float:
-    """Things that overlap, but never perfectly."""
-    return float(sum(time**6 for time in times) ** (1 / 6))
+    extra = (costs.straddling if straddles else 0) + costs.narrow_panel * (panels / row_lines - 1)
+    return rows * row_lines * (1 + extra + (costs.im2col if operand.row_rank > 1 else 0))

@@ -10,7 +10,7 @@ import numpy as np
 from ckcupy.runtime.dtypes import is_float
 
 if TYPE_CHECKING:
-    from ckcupy.epilogues.tracer import Tape
+    from ckcupy.formula.tracer import Tape
 
 
 def _clip(tape: "Tape", x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:

@@ -6,8 +6,8 @@ It is never compiled. tests/tuning/format_1 guards it.
 
 from typing import NamedTuple
 
-from ckcupy.epilogues.operations import OPERATIONS, SMALL_POWERS, Rule
-from ckcupy.epilogues.trace import Reference, Step, Trace
+from ckcupy.formula.operations import OPERATIONS, SMALL_POWERS, Rule
+from ckcupy.formula.trace import Reference, Step, Trace
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I64, U64, DType, is_float
 from ckcupy.runtime.program import cpp, float_literal
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.ops.strided import Operand
+from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.tensors import Shape, Tensor
 
 
@@ -19,7 +19,7 @@ def read_axis(axis: Any) -> int | tuple[int, ...] | None:
         raise TypeError(f"axis is {axis!r}; it must be an integer, a tuple of them, or None") from None
 
 
-def common_shape(arguments: Iterable[Operand]) -> Shape:
+def common_shape(arguments: Iterable[TensorOrScalar]) -> Shape:
     arrays = [x for x in arguments if isinstance(x, Tensor)]
     try:
         return np.broadcast_shapes(*(x.shape for x in arrays))

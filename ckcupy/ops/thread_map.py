@@ -1,6 +1,6 @@
-"""Lays a reduction over threads and blocks, and estimates what each way of doing so costs.
+"""Lays the kept and the reduced axes of a reduction, a softmax or a norm over threads and blocks.
 
-kernels/reduce/thread_map.h and reduce.hip explain the terms: runs, items, tiles, splits and batches.
+kernels/reduce/thread_map.h explains the terms: vectors, items, tiles, splits and batches.
 """
 
 import math
@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ckcupy.ops.strided import Access, Axis, Grid, count, divisors
-from ckcupy.runtime.chips import LINE_BYTES, REGISTER_FILE, Chip
-from ckcupy.runtime.launch import SHORT_LAUNCH, Fields
+from ckcupy.ops.strided import Access, Axis, Grid, TensorOrScalar, axes_of, count, divisors, merged
+from ckcupy.runtime.chips import REGISTER_FILE
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div, round_up
 
 MAX_VECTOR_STATE_BYTES = 64  # for a run of kept elements
 MAX_BATCH = 16
@@ -21,19 +21,6 @@ SHORT_ITEMS = 4  # that a thread takes when each has too little to fill a batch
 PEEL_FROM = 32  # runs in a row
 
 MAX_RESIDENT_THREADS = 2048  # of a unit
-
-# The cost model's figures, in cycles, fitted to times on an H200.
-LAUNCH = 2600.0
-MEMORY_BYTE = 0.0525  # of each unit's share, when all units read
-UNIT_BYTE = 0.0401  # when few do
-NARROW_TILE = 0.001  # more, divided by the lines that a block's rows span
-ROUND_TRIP = 890.0
-READ = 140.0  # more, for each of a trip's
-UNEVEN_UNITS = 0.35  # more for the last blocks, as the slowest unit sets their pace
-LEVEL = 340.0  # of the merge
-BLOCK = 11.8
-ISSUE = 0.872
-WORKSPACE_BYTE = 0.02  # of each unit's share
 
 
 class ReduceDims(NamedTuple):
@@ -48,6 +35,23 @@ class ReduceDims(NamedTuple):
     number: int
     state_bytes: int
     may_peel: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        shape: Shape,
+        reduced_axes: Shape,
+        inputs: Sequence[TensorOrScalar],
+        others: Sequence[TensorOrScalar | None],
+        state_bytes: int,
+    ) -> "ReduceDims":
+        """Merges the axes. Each has a stride for each of the inputs, and then for each of the other tensors."""
+        primary_input = max((x for x in inputs if isinstance(x, Tensor)), key=lambda x: x.span[1] - x.span[0])
+        number, tensors = inputs.index(primary_input), [*inputs, *others]
+        axes = axes_of(shape, tensors)
+        kept = merged((x for axis, x in enumerate(axes) if axis not in reduced_axes), number, len(tensors))
+        reduced = merged((axes[axis] for axis in reduced_axes), number, len(tensors))
+        return cls(kept, reduced, primary_input, number, state_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,22 +110,6 @@ class VectorizedDims:
     def vector_state_bytes(self) -> int:
         return self.unvectorized.state_bytes * (1 if self.is_rowwise else self.vector.length)
 
-    def lines_touched(self, kept_items: int, reduced_items: int) -> float:
-        """By a rectangle of the table."""
-        reaches = []
-        for axes, items in ((self.kept, kept_items), (self.reduced, reduced_items)):
-            for axis in axes:
-                reaches.append((abs(axis.strides[self.unvectorized.number]), max(1, min(items, axis.length))))
-                items //= max(axis.length, 1)
-        extent, pieces = self.vector_bytes, 1
-        for stride, items in sorted(reaches):
-            gap = stride * self.unvectorized.primary_input.dtype.itemsize
-            if gap <= max(extent, LINE_BYTES):
-                extent += (items - 1) * gap
-            else:
-                pieces *= items
-        return pieces * max(1, extent / LINE_BYTES)
-
 
 @dataclass(frozen=True)
 class ThreadMap:
@@ -135,6 +123,11 @@ class ThreadMap:
     @property
     def reduced_threads(self) -> int:
         return self.threads // self.kept_threads
+
+    @property
+    def contiguous_threads(self) -> int:
+        """The number of a block's threads that lie along the contiguous axis."""
+        return self.reduced_threads if self.dims.is_rowwise else self.kept_threads
 
     @property
     def tiles(self) -> int:
@@ -156,11 +149,6 @@ class ThreadMap:
         registers = round_up(int(15 + in_flight + self.items * self.dims.vector_state_bytes * 0.4), 8)
         return max(1, min(REGISTER_FILE // min(registers, 64), MAX_RESIDENT_THREADS) // self.threads)
 
-    def may_use_pdl(self, chip: Chip) -> bool:
-        return (
-            self.tiles * self.splits > 2 * self.occupancy * chip.compute_units or self.cycles(chip) < 2 * SHORT_LAUNCH
-        )
-
     def split(self, most: int) -> "ThreadMap":
         share = max(1, replace(self, splits=most).share)
         return replace(self, splits=max(1, ceil_div(self.dims.reduced_items, share)))
@@ -178,46 +166,18 @@ class ThreadMap:
             "ITEMS": self.items,
         }
 
-    def fields(self) -> Fields:
-        """As `ReduceDims`."""
+    def fields(self) -> Struct:
+        """Returns the fields of the kernel's `ThreadMap`."""
         dims, sides = self.dims, (self.reduced_threads, self.kept_threads)
-        return (
-            divisors(axis.length for axis in dims.kept),
-            divisors(axis.length for axis in dims.reduced),
-            divisors(sides if dims.is_rowwise else sides[::-1]),
-            divisors([self.tiles, self.splits]),
-            (dims.kept_items, count(dims.unvectorized.reduced) if dims.reduced_items else 0, self.share),
-        )
-
-    def cycles(self, chip: Chip) -> float:
-        dims, blocks = self.dims, max(1, self.tiles * self.splits)
-        across = min(chip.lanes, self.reduced_threads if dims.is_rowwise else self.kept_threads)
-        wave = (chip.lanes // across, across) if dims.is_rowwise else (across, chip.lanes // across)
-        trips, per_unit = self.share // (self.reduced_threads * self.batch), ceil_div(blocks, chip.compute_units)
-        levels = math.log2(self.reduced_threads)
-
-        block_bytes = LINE_BYTES * dims.lines_touched(self.kept_threads * self.items, self.share)
-        total_bytes = block_bytes * max(1, dims.kept_items / (self.kept_threads * self.items)) * self.splits
-        width = dims.vector_bytes * (self.reduced_threads if dims.is_rowwise else self.kept_threads)
-        memory = total_bytes / chip.compute_units * MEMORY_BYTE * (1 + NARROW_TILE * LINE_BYTES / width)
-        memory = max(memory, per_unit * block_bytes * UNIT_BYTE)
-        per_read = max(dims.lines_touched(*wave), 2 + dims.vector.length * dims.unvectorized.state_bytes / 10)
-        per_wave = self.items * (trips * self.batch * per_read + 8 + levels * (1 + dims.vector_state_bytes / 8)) + 15
-        issue = ISSUE * per_unit * per_wave * self.threads / chip.lanes
-        latency = trips * (ROUND_TRIP + READ * self.batch * self.items) + levels * LEVEL + BLOCK
-
-        def together(count: int, spread: float = 0) -> float:
-            narrow = 1 - min(1, dims.vector_bytes / WIDEST_ACCESS)  # such reads keep too few bytes in flight to hide it
-            times = (
-                memory * count / per_unit * (1 + spread * narrow / 2),
-                issue * count / per_unit,
-                latency * (1 + spread),
-            )
-            return float(sum(time**6 for time in times) ** (1 / 6))
-
-        earlier_rounds, last = divmod(per_unit - 1, self.occupancy)
-        workspace = WORKSPACE_BYTE * self.workspace_bytes / chip.compute_units * (self.splits > 1)
-        return LAUNCH + earlier_rounds * together(self.occupancy) + together(last + 1, UNEVEN_UNITS) + workspace
+        return {
+            "kept": divisors(axis.length for axis in dims.kept),
+            "reduced": divisors(axis.length for axis in dims.reduced),
+            "threads": divisors(sides if dims.is_rowwise else sides[::-1]),
+            "blocks": divisors([self.tiles, self.splits]),
+            "kept_items": dims.kept_items,
+            "reduced_elements": count(dims.unvectorized.reduced) if dims.reduced_items else 0,
+            "share": self.share,
+        }
 
 
 def arrangements(dims: VectorizedDims, threads: int, reads: int, *, is_threadwise: bool) -> Iterator[ThreadMap]:

@@ -7,10 +7,10 @@ bits, so that they stay exact, and floats in `real` or in float64.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckcupy.epilogues.fingerprint import fingerprint
-from ckcupy.epilogues.operations import COMPARISONS, OPERATIONS, SMALL_POWERS
-from ckcupy.epilogues.promotion import WEAK_TYPES, ValueType
-from ckcupy.epilogues.trace import Constant, Reference, Step, Trace
+from ckcupy.formula.fingerprint import fingerprint
+from ckcupy.formula.operations import COMPARISONS, OPERATIONS, SMALL_POWERS
+from ckcupy.formula.promotion import WEAK_TYPES, ValueType
+from ckcupy.formula.trace import Constant, Reference, Step, Trace
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I64, U64, DType, is_float
 from ckcupy.runtime.program import cpp, float_literal
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-from ckcupy.epilogues.operations import OPERATIONS, Rule, TraceError
+from ckcupy.formula.operations import OPERATIONS, Rule, TraceError
 from ckcupy.runtime.dtypes import BF16, BOOL, F16, F32, F64, I8, I64, U64, DType, is_float, promote
 
 

@@ -6,7 +6,7 @@ That is why a global or closure value can change without giving a stale result.
 
 from typing import NamedTuple, TypeAlias
 
-from ckcupy.epilogues.promotion import ValueType
+from ckcupy.formula.promotion import ValueType
 from ckcupy.runtime.dtypes import DType
 
 

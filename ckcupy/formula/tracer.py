@@ -6,10 +6,10 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from ckcupy.epilogues.composites import COMPOSITES
-from ckcupy.epilogues.operations import ALIASES, OPERATIONS, TraceError
-from ckcupy.epilogues.promotion import WEAK_TYPES, ValueType, argument_type, common_type
-from ckcupy.epilogues.trace import Constant, Reference, Step, Trace
+from ckcupy.formula.composites import COMPOSITES
+from ckcupy.formula.operations import ALIASES, OPERATIONS, TraceError
+from ckcupy.formula.promotion import WEAK_TYPES, ValueType, argument_type, common_type
+from ckcupy.formula.trace import Constant, Reference, Step, Trace
 from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, is_float, is_same_kind
 from ckcupy.runtime.host import is_cupy_array
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckcupy.epilogues.operations import TraceError
-from ckcupy.epilogues.promotion import ValueType, type_of
-from ckcupy.epilogues.trace import Trace
-from ckcupy.epilogues.tracer import trace
+from ckcupy.formula.operations import TraceError
+from ckcupy.formula.promotion import ValueType, type_of
+from ckcupy.formula.trace import Trace
+from ckcupy.formula.tracer import trace
 from ckcupy.runtime.dtypes import CPP_NAMES, DType
 
 MAX_OPERANDS = 16

@@ -1,0 +1,127 @@
+"""Cuts a convolution, or its gradient, into implicit GEMMs and reductions."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from ckcupy.formula.codegen import identity
+from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
+from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
+from ckcupy.ops.conv.phases import Phase, Pixels, holes, phases
+from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.copy.problem import lower_copy
+from ckcupy.ops.epilogue import Epilogue
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.reduce.problem import ReduceProblem
+from ckcupy.ops.reduce_ops import ReduceOp
+from ckcupy.ops.windows import WindowDim
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
+
+ROW, COLUMN = 2, 3
+TAP_ROW, TAP_COLUMN = 1, 2
+MAX_THIN_COLUMNS = 64
+MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
+
+
+class Decomposition(NamedTuple):
+    """GEMMs and then reductions, which between them write every element of the result."""
+
+    gemms: tuple[ImplicitGemm, ...]
+    reductions: tuple[ReduceProblem, ...] = ()
+
+
+@functools.lru_cache(16)
+def decompositions(problem: ConvProblem) -> list[Decomposition]:
+    if not problem.taps.size or not problem.has_results:
+        return [Decomposition((), (_sum_of_nothing(problem, lambda x: x),))]
+    if not problem.is_backward:
+        return [Decomposition((_gemm(problem, problem.taps, problem.window_dims, problem.epilogue),))]
+    by_phases = _by_phases(problem)
+    return [by_phases, *([] if by_phases.reductions else _along_w_then_h(problem))]
+
+
+def _by_phases(problem: ConvProblem) -> Decomposition:
+    """Returns a gradient as a dense convolution for each phase of the stride, and fills the pixels that have none."""
+    h, w = problem.window_dims
+
+    def gemm(row: Phase, column: Phase) -> ImplicitGemm:
+        taps = column.taps(row.taps(problem.taps, TAP_ROW), TAP_COLUMN)
+        epilogue = problem.epilogue.map(lambda x: column.pixels(row.pixels(x, ROW), COLUMN))
+        return _gemm(problem, taps, (row.dim, column.dim), epilogue)
+
+    reached = (Pixels(row.first, row.dim.outputs, row.period) for row in phases(h))
+    unreached = [*itertools.product(holes(h), [Pixels(0, w.length, 1)]), *itertools.product(reached, holes(w))]
+    return Decomposition(
+        tuple(itertools.starmap(gemm, itertools.product(phases(h), phases(w)))),
+        tuple(_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in unreached),
+    )
+
+
+def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
+    """Returns a gradient with few channels in two passes, if that may pay: by phases, N would be too small.
+
+    The filter's rows become more output channels of a convolution along W alone. Its accumulators go to the workspace,
+    from which a reduction along H adds those of each result's taps.
+    """
+    (groups, tap_rows, _, channels, image_channels), (h, w) = problem.taps.shape, problem.window_dims
+    rows = phases(h)
+    top = min((row.dim.taps - 1) * row.dim.dilation - row.dim.before for row in rows)
+    height = max(row.dim.outputs - row.dim.before for row in rows) - top
+    pitch = round_up(tap_rows * channels, WIDEST_ACCESS // problem.acc_dtype.itemsize)
+    shape = groups, problem.images.shape[1], height, w.length, pitch
+    partials = Tensor.packed("the workspace", "sums along W", problem.acc_dtype, shape)
+    if tap_rows == 1 or pitch > MAX_THIN_COLUMNS or partials.span[1] > MAX_WORKSPACE_GROWTH * problem.bytes:
+        return []
+
+    def along_w(column: Phase) -> ImplicitGemm:
+        """It has a filter for each channel of the workspace. Those past the last give sums that are never read."""
+        taps = column.taps(problem.taps, TAP_COLUMN).permuted((0, 2, 1, 3, 4))
+        filter_shape = groups, 1, taps.shape[1], pitch, image_channels
+        filters = Tensor.packed(taps.name, "filters along W", problem.ab_dtype, filter_shape)
+        by_group, _, *within_group = filters.split(3, tap_rows, channels).strides
+        copy = lower_copy(taps, replace(filters, shape=taps.shape, strides=(by_group, *within_group)))
+        window_dims = WindowDim(problem.images.shape[ROW], 1, 1, 1, -top, 0, height), column.dim
+        epilogue = Epilogue.plain(problem.acc_dtype, column.pixels(partials, COLUMN))
+        return replace(_gemm(problem, filters, window_dims, epilogue), copies=(copy,))
+
+    def along_h(row: Phase) -> ReduceProblem:
+        terms = partials.sliced(ROW, -row.dim.before - top, row.dim.outputs).split(4, tap_rows, channels)
+        terms = row.taps(terms, 4).permuted((0, 1, 2, 3, 5, 4))
+        diagonal = terms.strides[-1] + row.dim.dilation * partials.strides[ROW]
+        terms = replace(terms, strides=(*terms.strides[:-1], diagonal))
+        return _sum(problem, terms, problem.epilogue.map(partial(row.pixels, axis=ROW)))
+
+    return [Decomposition(tuple(map(along_w, phases(w))), tuple(map(along_h, rows)))]
+
+
+def _gemm(problem: ConvProblem, taps: Tensor, dims: tuple[WindowDim, WindowDim], epilogue: Epilogue) -> ImplicitGemm:
+    a, b, dtypes = (
+        Im2colOperand.over(problem.images, *dims),
+        FilterOperand.of(taps),
+        (problem.ab_dtype, problem.ab_dtype),
+    )
+    return ImplicitGemm(a, b, dtypes, problem.acc_dtype, epilogue.map(lambda x: Matrix.of(x, row_rank=3)))
+
+
+def _sum_of_nothing(problem: ConvProblem, part: Callable[[Tensor], Tensor]) -> ReduceProblem:
+    """Returns a reduction that gives part of the result the epilogue of 0.
+
+    That part, with an added axis of length 0, serves as the input. It is never read, but the threads follow its layout.
+    """
+    epilogue = problem.epilogue.map(part)
+    (e,) = epilogue.outputs
+    return _sum(problem, replace(e, shape=(*e.shape, 0), strides=(*e.strides, 0)), epilogue)
+
+
+def _sum(problem: ConvProblem, terms: Tensor, epilogue: Epilogue) -> ReduceProblem:
+    """Returns the sum over the last axis of `terms`."""
+    last, acc_dtype = terms.ndim - 1, problem.acc_dtype
+    spread = epilogue.map(lambda x: x.with_new_axis(last).broadcast_to(terms.shape))
+    return ReduceProblem(terms.shape, (last,), (terms,), identity(acc_dtype), ReduceOp("Sum", acc_dtype), spread)
+
+
+def _rectangle(rows: Pixels, columns: Pixels, x: Tensor) -> Tensor:
+    return rows.of(columns.of(x, COLUMN), ROW)

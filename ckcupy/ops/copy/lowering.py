@@ -1,0 +1,70 @@
+"""NumPy's rules for `copyto` and `ascontiguousarray`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckcupy.ops.call import CallSpec, Fallback, Lowered
+from ckcupy.ops.checks import as_mask, one_of
+from ckcupy.ops.copy.problem import lower_copy
+from ckcupy.ops.formulas import chained
+from ckcupy.runtime.dtypes import BF16, F16, F32, DType
+from ckcupy.runtime.tensors import Tensor
+
+CASTINGS = "no", "equiv", "safe", "same_kind", "unsafe"
+_COMPLEX = "no kernel has complex numbers"
+
+
+class CopyOptions(NamedTuple):
+    """The call's formulas are the epilogue, and the selection by `where=`."""
+
+    casting: str  # NumPy's rule for a plain conversion; a formula's value is rounded and saturated instead
+
+    def lower(self, spec: CallSpec) -> Lowered | Fallback:
+        (source,), (formula, _), (out,) = spec.inputs, spec.formulas, spec.outs
+        _check_mask(spec)
+        if "c" in (source.dtype.kind, out.dtype.kind) and formula is None:
+            return Fallback("copyto", _COMPLEX, {}, lambda src, *rest: (rest[-1], src, self.casting, *rest[:-2]))
+        if not _can_cast(source.dtype, out.dtype, one_of("casting", self.casting, CASTINGS)) and formula is None:
+            raise TypeError(
+                f"{source.name} is {source.dtype} and {out.name} is {out.dtype}, and casting={self.casting!r} forbids "
+                "that; pass casting='unsafe', or an epilogue"
+            )
+        return Lowered(lower_copy(source, spec.output(out.shape, out.dtype), chained(*spec.formulas)), spec.outs)
+
+
+class FillOptions(NamedTuple):
+    """A copy from a scalar. The destination serves as the source, which the first formula ignores."""
+
+    def lower(self, spec: CallSpec) -> Lowered:
+        (out,) = spec.outs
+        _check_mask(spec)
+        return Lowered(lower_copy(out, spec.output(out.shape, out.dtype), chained(*spec.formulas)), spec.outs)
+
+
+class ContiguousOptions(NamedTuple):
+    dtype: Any
+
+    def lower(self, spec: CallSpec) -> Lowered | Fallback:
+        (x,) = spec.inputs
+        result = spec.output(x.shape or (1,), spec.result_type(self.dtype, x.dtype))
+        if "c" in (x.dtype.kind, result.dtype.kind):
+            return Fallback("ascontiguousarray", _COMPLEX, {"dtype": self.dtype})
+        packed = Tensor.packed(x.name, x.buffer, result.dtype, x.shape).broadcast_to(x.shape)
+        if (x.dtype, x.strides) == (packed.dtype, packed.strides):
+            return Fallback("ascontiguousarray", "the array is contiguous already, so nothing is copied", {})
+        return Lowered(lower_copy(x, result), (result,))
+
+
+def _check_mask(spec: CallSpec) -> None:
+    if selection := spec.formulas[-1]:
+        as_mask(selection.operands[0])
+
+
+def _can_cast(source: DType, destination: DType, casting: Any) -> bool:
+    """bfloat16 is a float like the others: it holds what float16 does of the integers, and float32 holds it."""
+    if source == destination or casting in ("no", "equiv"):
+        return source == destination
+    if casting == "safe" and destination == BF16:
+        return source.itemsize == 1
+    return bool(np.can_cast(F32 if source == BF16 else source, F16 if destination == BF16 else destination, casting))

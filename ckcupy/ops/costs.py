@@ -1,0 +1,39 @@
+"""The coefficients of the cost models, which estimate an instance's time in clock cycles.
+
+Each model has one dataclass, whose defaults are fitted to times on an H200. `python -m tests.costs` times and fits them
+on another card. If it has saved a file for a chip in `fitted/`, that chip uses the coefficients there.
+"""
+
+import functools
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from ckcupy.runtime.chips import Chip
+
+FITTED = Path(__file__).with_name("fitted")
+
+Self = TypeVar("Self", bound="Costs")
+
+
+class Costs:
+    """The base of the dataclasses. All their fields are positive floats."""
+
+    @classmethod
+    def of(cls: type[Self], chip: Chip) -> Self:
+        for costs in chip.costs:
+            if isinstance(costs, cls):
+                return costs
+        fitted: Self = _fitted(cls, chip.name)  # type: ignore[arg-type, assignment]
+        return fitted
+
+
+def soft_maximum(*cycles: float, power: int = 6) -> float:
+    """Returns the time of things that overlap, but never perfectly. A higher power means a closer overlap."""
+    return float(sum(each**power for each in cycles) ** (1 / power))
+
+
+@functools.cache
+def _fitted(model: type[Costs], chip_name: str) -> Costs:
+    path = FITTED / f"{chip_name}.json"
+    return model(**(json.loads(path.read_bytes()).get(model.__name__, {}) if path.exists() else {}))

@@ -1,0 +1,109 @@
+"""A GEMM's A or B, and how each main loop loads it. A subclass that is gathered overrides the loaders."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.tensor_maps import SWIZZLE_BYTES, batch_coords, tiled_map, tma_unsupported_reason
+from ckcupy.runtime.parameters import Address, Struct
+from ckcupy.runtime.program import Part, template
+from ckcupy.runtime.tensor_map import TensorMap
+from ckcupy.runtime.tensors import round_up
+
+MAX_TILE_SIDE = 256
+SWIZZLE_ROWS = 8
+
+
+class LoadConfig(NamedTuple):
+    """How a block's threads load one operand's tiles."""
+
+    tile: str  # the C++ type of the tile in shared memory
+    threads: int
+    rows: int
+    vector: int  # the elements that one load moves
+
+
+class Multicast(NamedTuple):
+    """The parameters of `Multicast` in kernels/arch/hopper.h."""
+
+    blocks: int
+    apart: int
+    cluster: int
+
+
+class SwizzledTile(NamedTuple):
+    """The tile into which TMA loads an operand: `SwizzledTile` in kernels/tile/tma_loader.h."""
+
+    operand: Matrix
+    rows: int
+    k: int
+    multicast: Multicast
+
+    @property
+    def panel_rows(self) -> int:
+        return math.gcd(self.rows, SWIZZLE_BYTES // self.operand.dtype.itemsize)
+
+    @property
+    def definition(self) -> str:
+        sizes = self.rows, self.k, self.operand.is_row_major, self.panel_rows
+        return template("SwizzledTile", self.operand.dtype, *sizes, template("Multicast", *self.multicast))
+
+    def maps(self, make_map: Callable[[tuple[int, int]], TensorMap] | None = None, rows: int | None = None) -> Struct:
+        """Returns its `OperandMaps`. By default they are tiled maps of the operand, for its own number of rows."""
+        make_map = make_map or functools.partial(tiled_map, self.operand.in_memory_order)
+        tiles, rest = divmod((rows or self.operand.rows) - 1, self.rows)
+        blocks = self.multicast.blocks
+        if self.operand.is_row_major:
+            edge_rows = round_up(rest + 1, SWIZZLE_ROWS * blocks if blocks > 1 else 1)
+            whole, edge = ((self.k, count // blocks) for count in (self.rows if tiles else edge_rows, edge_rows))
+        else:
+            edge_rows = round_up(rest + 1, self.panel_rows)
+            whole = edge = self.panel_rows, self.k // blocks
+        return {"whole": make_map(whole), "edge": make_map(edge), "edge_row": tiles * self.rows, "edge_rows": edge_rows}
+
+
+@dataclass(frozen=True)
+class Operand(Matrix):
+    """A strided matrix whose columns run along K."""
+
+    can_multicast = True
+
+    @property
+    def k(self) -> int:
+        return self.columns
+
+    def load_width(self, chunk: int) -> int:
+        """Returns the most elements of a 16-byte chunk that a thread can load at once.
+
+        A line may end inside a load only if it runs along K, or lies in the workspace, where lines are padded.
+        """
+        lines, may_end_anywhere = self.in_memory_order, self.is_row_major or self.is_in_workspace
+        return math.gcd(lines.vector_width(chunk), 0 if may_end_anywhere else lines.columns) if self._is_near else 1
+
+    def loader(self, config: LoadConfig) -> Part:
+        sizes = config.threads, config.vector, self._is_near, len(self.batches)
+        fields: Struct = {
+            "data": Address.of(self),
+            "batches": {"strides": self.batch_strides[::-1]},
+            "row_stride": self.strides[-2],
+            "k_stride": self.strides[-1],
+            "rows": round_up(self.rows, 1 if self.is_row_major else config.vector),
+            "k_length": self.columns,
+        }
+        return Part(template("DenseLoader", self.dtype, config.tile, *sizes), fields, "tile/dense_loader.h")
+
+    def tma_unsupported_reason(self) -> str | None:
+        return tma_unsupported_reason(self.in_memory_order)
+
+    def tma_loader(self, tile: SwizzledTile) -> Part:
+        fields = {"maps": tile.maps(), "batch_coords": batch_coords(self)}
+        return Part(template("TmaLoader", tile.definition, len(self.batches)), fields, "tile/tma_loader.h")
+
+    @property
+    def _is_near(self) -> bool:
+        """Whether its lines are contiguous, and any tile spans fewer than 2^31 elements."""
+        lines = self.in_memory_order
+        return lines.has_aligned_rows(1) and 0 <= lines.strides[-2] < 2**31 // MAX_TILE_SIDE

@@ -1,0 +1,63 @@
+"""The cost model of the portable kernel."""
+
+import math
+from dataclasses import dataclass
+
+from ckcupy.ops.costs import Costs, soft_maximum
+from ckcupy.ops.gemm.portable.layout import SIDES, BlockLayout
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.schedule import Schedule
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.tensors import WIDEST_ACCESS
+
+SCHEDULERS = 4  # of a compute unit
+
+
+@dataclass(frozen=True)
+class PortableCosts(Costs):
+    """The fields are in cycles, unless their comments call them factors or counts."""
+
+    launch: float = 3500.0
+    multiply: float = 0.898  # the factor on the time that the instruction's rate promises
+    fragment_byte: float = 0.00872  # for each byte that is read from shared memory
+    tile_byte: float = 0.0108  # for each byte that is brought to shared memory
+    # The factor on that for AMD, whose loads pass through registers. It is a guess, which favours the large tiles that
+    # published kernels use.
+    through_registers: float = 4.0
+    narrow_load: float = 0.0168  # added for each element, each time that the loads' width is halved
+    narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
+    instruction: float = 0.00452  # for one epilogue instruction on one accumulator
+    element_instructions: float = 4.0  # the count of instructions that each result takes, beside the formula
+    vector_instructions: float = 79.0  # the count that it takes to address and store a vector of results
+    load_latency: float = 7.97  # for each of a thread's loads in a step
+    block: float = 56.0
+    step_latency: float = 330.0
+    exposed_work: float = (
+        0.74  # the factor of a block's work that no other block hides, with one wave for each scheduler
+    )
+    tile_latency: float = 320.0  # for filling the pipeline, and draining the accumulators
+    memory_byte: float = 0.0693  # for each byte that a compute unit moves from or to global memory
+
+
+def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
+    """Returns the time of whichever binds: a compute unit's throughput, one block's latency, or global memory."""
+    costs, tile = PortableCosts.of(chip), layout.tile
+    tile_byte = costs.tile_byte * (costs.through_registers if chip.is_amd else 1)
+    step, loads = costs.multiply * math.prod(tile) / layout.mma.rate, 0.0
+    for side in SIDES:
+        chunk_loads = layout.loads_in_chunk(side)
+        halvings = math.log2(chunk_loads) + (costs.narrow_fragments if layout.has_narrow_fragments(side) else 0)
+        step += costs.fragment_byte * layout.waves * layout.wave_tile[side] * layout.row_bytes(side)
+        step += tile_byte * layout.tile_bytes(side) + costs.narrow_load * tile[side] * tile.k * halvings
+        loads += layout.tile_bytes(side) / WIDEST_ACCESS * chunk_loads / layout.threads
+    instructions = costs.element_instructions + costs.vector_instructions / layout.epilogue_vector
+    epilogue = costs.instruction * tile.m * tile.n * (problem.epilogue.formula.cost + instructions)
+
+    unit = schedule.busiest(chip.compute_units)
+    throughput = unit.steps * step + (unit.tiles + unit.partials) * (epilogue + costs.block)
+    block, exposed = schedule.busiest(chip.compute_units * layout.occupancy), costs.exposed_work
+    exposed *= max(1, SCHEDULERS / layout.waves)
+    latency = block.steps * (costs.step_latency + costs.load_latency * loads + exposed * step)
+    latency += (block.tiles + block.partials) * (costs.tile_latency + exposed * epilogue)
+    memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
+    return costs.launch + soft_maximum(throughput, latency, memory, power=3)

@@ -1,0 +1,40 @@
+"""What a reduction must give, by `ckcupy.reference`."""
+
+from typing import Any
+
+import numpy as np
+
+from ckcupy import reference
+from ckcupy.ops.call import Call
+from ckcupy.ops.expected import accumulated, finished, terms_of, through
+from ckcupy.ops.reduce.problem import ReduceProblem
+from ckcupy.reference import Estimate, Expected
+from ckcupy.runtime.dtypes import F64, is_float
+
+_REFERENCE_NAMES = {"Sum": "sum", "Product": "prod", "Min": "min", "Max": "max", "Mean": "mean", "Variance": "var"}
+
+
+def expected(problem: ReduceProblem, call: Call) -> list[Expected]:
+    options: Any = call.options
+    op, terms, fold = options.operator, terms_of(call, problem.shape), _REFERENCE_NAMES[options.operator.reduce_op]
+    if options.casts_freely and options.has_values and options.dtype is not None and not op.is_real:
+        terms = terms.astype(F64 if is_float(np.dtype(options.dtype)) else options.dtype)
+    terms, results = op.term(terms) if op.term else terms, []
+    if options.has_values:
+        how = {"keepdims": options.keepdims, "propagate_nan": options.propagate_nan}
+        if problem.mask:
+            value = reference.reduce.masked_fold(terms, fold, problem.axes, call.inputs[1], options.ddof, **how)
+        else:
+            value = reference.reduce.fold(terms, fold, problem.axes, **how)
+            if options.ddof:
+                value = value * (np.float64(problem.divisor + options.ddof) / problem.divisor)
+        value = accumulated(op.finish(value) if op.finish else value, problem.reduce_op.value, op.is_extreme, call)
+        if options.casts_freely and not is_float(dtype := call.outs[0].dtype):  # it wraps, as NumPy's does
+            results.append(finished(through(value, call.formulas[1:], dtype).astype(dtype), (), call))
+        else:
+            results.append(finished(value, call.formulas[1:], call))
+    if options.has_indices:
+        compared = terms.value.astype(problem.reduce_op.term)  # terms that round to one value are ties
+        places = reference.reduce.indices(compared, fold, problem.axes, propagate_nan=options.propagate_nan)
+        results.append(Expected(Estimate(places.reshape(call.outs[-1].shape), 0.0, 0.0), call.outs[-1].dtype))
+    return results
