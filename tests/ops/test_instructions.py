@@ -1,17 +1,27 @@
-"""The records' lane layouts, against sources that share nothing with them."""
+"""Compares the instructions' lane layouts with a source that shares nothing with them.
 
-import json
-import os
+`amd_layouts.csv` holds the layouts that AMD's Matrix Instruction Calculator 1.3.2 prints
+(https://github.com/ROCm/amd_matrix_instruction_calculator). It says what each bit of a lane's number, and of an
+element's number within the lane, adds to the position in the matrix, lowest bit first: `r4` adds four rows, `c1` adds
+one column, and `-` adds nothing.
+"""
+
+import csv
 from pathlib import Path
 
 import pytest
 
 from ckcupy.ops.gemm.instructions import matrix_instructions
 from ckcupy.runtime.chips import KNOWN_CHIPS
-from tests.support import ROOT
 
-# The output of AMD's matrix instruction calculator, which is not part of this repository.
-AMD_LAYOUTS = Path(os.environ.get("AMD_MATRIX_LAYOUTS", ROOT.parent / "shared/data/amd_matrix_layouts.json"))
+FAMILIES = {
+    "gfx908": "cdna1",
+    "gfx90a": "cdna2",
+    "gfx942": "cdna3",
+    "gfx950": "cdna3",  # which the calculator does not know; it has gfx942's instructions
+    "gfx1100": "rdna3",
+    "gfx1201": "rdna4",
+}
 
 
 def held(instruction, row, column, count):
@@ -37,14 +47,28 @@ def test_every_element_is_held_equally_often(chip):
             assert slots[:: len(slots) // (rows * columns)] == [[i, j] for i in range(rows) for j in range(columns)]
 
 
-@pytest.mark.skipif(not AMD_LAYOUTS.exists(), reason="set AMD_MATRIX_LAYOUTS to the calculator's tables")
-@pytest.mark.parametrize("chip", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
+def positions(bits):
+    """Returns the row and column that each number adds, given what each of its bits adds."""
+    found = [(0, 0)]
+    for bit in bits.split():
+        rows, columns = (int(bit[1:]) if bit[0] == axis else 0 for axis in "rc")
+        found += [(row + rows, column + columns) for row, column in found]
+    return found
+
+
+def published(entry, side):
+    lanes, elements = positions(entry[f"{side} lane"]), positions(entry[f"{side} element"])
+    return [[[lane[0] + element[0], lane[1] + element[1]] for element in elements] for lane in lanes]
+
+
+@pytest.mark.parametrize("chip", FAMILIES)
 def test_layouts_are_as_amd_says(chip):
-    """The calculator does not know gfx950, which has gfx942's instructions. Mnemonics differ a little from builtins."""
-    amd = json.loads(AMD_LAYOUTS.read_text(encoding="utf-8"))
-    [family] = [name for name, chips in amd["families"].items() if chip.replace("950", "942") in chips]
-    entries = {mnemonic.replace("_", ""): entry for mnemonic, entry in amd["instructions"][family].items()}
+    """The calculator's mnemonics differ from the compiler's builtins in underscores and suffixes."""
+    with Path(__file__).with_name("amd_layouts.csv").open(newline="", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if FAMILIES[chip] in row["families"]]
+    entries = {row["instruction"].replace("_", ""): row for row in rows}
+    assert matrix_instructions(KNOWN_CHIPS[chip])
     for instruction in matrix_instructions(KNOWN_CHIPS[chip]).values():
-        name = "v" + instruction.name.partition("_w32")[0].replace("_", "")
+        name = instruction.name.partition("_w32")[0].replace("_", "")
         entry = entries.get(name) or entries[name.removesuffix("1k")]
-        assert tables(instruction) == {side: amd["layouts"][entry[side]]["lanes"] for side in "ABD"}
+        assert tables(instruction) == {side: published(entry, side) for side in "ABD"}
