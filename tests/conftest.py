@@ -1,6 +1,14 @@
-"""Fixtures that say where a test runs. `pytest -m gpu` runs the GPU's share alone."""
+"""Fixtures that say where a test runs, and the choice of which tests do.
 
+With no GPU, the tests that need one are left out. `pytest` then runs every kind of check on a sample of its cases,
+because most of the time goes to compiling emulated kernels. `pytest --full` runs all the cases, as a machine with a GPU
+always does.
+"""
+
+import collections
 import os
+import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,15 +16,48 @@ from hypothesis import HealthCheck, settings
 import ckcupy as ck
 from ckcupy.functions import store as winners
 from ckcupy.functions.dispatch import forget_choices
+from ckcupy.runtime import current
 from ckcupy.runtime.cache import cached_kernels
+from ckcupy.runtime.chips import KNOWN_CHIPS
 from ckcupy.runtime.current import current_target
+from ckcupy.runtime.emulator import Emulator
+from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 os.environ.pop("CKCUPY_EMULATE", None)
 os.environ["CKCUPY_TUNED"] = "0"  # the user's own winners are no part of a test, or of a benchmark
+if sys.platform == "linux":  # most emulated kernels run for less time than they compile
+    os.environ.setdefault("CXXFLAGS", "-Og -nostdlib -pipe")
 
+SMALL_HOPPER = Emulator(replace(KNOWN_CHIPS["sm_90"], compute_units=6))
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every case, and not a sample")
+
+
+def pytest_configure(config):
+    support.runs_every_case = config.getoption("full") or support.gpu_chip() is not None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases_so_far = collections.Counter()
+
+    def is_wanted(item):
+        if item.get_closest_marker("gpu") and not support.gpu_chip():
+            return False
+        if support.runs_every_case:
+            return True
+        cases_so_far[item.function] += 1
+        sampled = item.get_closest_marker("sampled")
+        return not item.get_closest_marker("full") and (
+            not sampled or cases_so_far[item.function] % sampled.args[0] == 1
+        )
+
+    items[:] = filter(is_wanted, items)
 
 
 def enter(name):
@@ -24,11 +65,7 @@ def enter(name):
         with ck.emulate(name):
             yield current_target()
         return
-    try:
-        target = current_target()
-    except ck.SetupError:
-        pytest.skip("no GPU")
-    yield target
+    yield (target := current_target())
     target.xp.cuda.Device().synchronize()
     target.xp.get_default_memory_pool().free_all_blocks()
 
@@ -74,8 +111,9 @@ def store(tmp_path, monkeypatch):
 
 
 @pytest.fixture(params=["sm_90", GPU])
-def hopper(request):
-    """Hopper's kernels, on the emulator and on such a GPU."""
+def hopper(request, monkeypatch):
+    """Hopper's kernels, on such a GPU, and on an emulated one so small that each block takes several tiles."""
+    monkeypatch.setitem(current._targets, "sm_90", SMALL_HOPPER)
     for target in enter(request.param):
         if target.chip.sm != 90:
             pytest.skip("no Hopper GPU")

@@ -1,5 +1,6 @@
 """Arrays in awkward places, comparisons with the reference, and new processes."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import ckcupy as ck
@@ -20,6 +22,21 @@ from ckcupy.runtime.toolchains import toolchain
 ROOT = Path(__file__).parent.parent
 DTYPES = ["f2", "f4", BF16, "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?"]
 GAP = 0xFF  # a NaN in every float type
+
+runs_every_case = True  # conftest.py sets it
+
+
+@functools.cache
+def gpu_chip():
+    try:
+        return current_target().chip
+    except ck.SetupError:
+        return None
+
+
+def examples(count):
+    """Sets how many examples a property-based test tries with `--full`. Without it, the test tries a quarter."""
+    return settings(max_examples=count if runs_every_case else max(3, count // 4))
 
 
 def ar(*shape, dtype=np.float16):

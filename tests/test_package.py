@@ -27,6 +27,7 @@ def source(tmp_path):
     return shutil.copytree(ROOT, tmp_path / "source", ignore=junk)
 
 
+@pytest.mark.full
 def test_the_sdist_and_its_wheel_have_every_file(source, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)
     files = [x for top in ("ckcupy", "kernels") for x in (ROOT / top).rglob("*.*") if x.suffix != ".pyc"]
@@ -38,6 +39,7 @@ def test_the_sdist_and_its_wheel_have_every_file(source, tmp_path):
         } == names
 
 
+@pytest.mark.full
 def test_an_install_from_git_runs_the_demo_elsewhere(source, tmp_path):
     for command in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit -m all"):
         call("git", *command.split(), cwd=source)

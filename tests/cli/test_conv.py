@@ -3,6 +3,7 @@ import pytest
 from tests.cli.support import BEST, PERF, run
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "head",
     [

@@ -28,6 +28,7 @@ def test_gemm_prints_ckprofilers_lines(either, capsys, tmp_path):
     assert finish(start_python("-c", script + "print(ck.matmul(a, a, instance=sys.argv[1])[0, 0])", best))[0] == "8.0\n"
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "line",
     [

@@ -10,6 +10,15 @@ from tests.support import ROOT, toolchain_or_skip
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 NEEDS = {"functions.md": "dask.array", "tuning.md": "matplotlib"}
+# What each command must print. The profiler's operations and the examples print times, and fail if a result is wrong.
+PRINTS = {
+    "info": r"compiler .*\d",
+    "selftest": "Passed",
+    "compile": "none with faults",
+    "tune": "float32 gemm 48x40x64: Device",
+    "cache": r"\d+ .*winner",
+    "example": r"\d ms",
+}
 
 
 def blocks(page):
@@ -32,7 +41,7 @@ def test_examples(either, store, page, capsys, monkeypatch, tmp_path):
             for line in re.findall("^ckcupy (.*)", text, re.MULTILINE):
                 if line.startswith("compile"):
                     toolchain_or_skip("gfx942", "clang-22")
-                assert run(capsys, line)
+                assert re.search(PRINTS.get(line.split()[0], "Perf: .* ms"), run(capsys, line)), line
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)

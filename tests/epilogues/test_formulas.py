@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
@@ -13,7 +13,7 @@ from ckcupy import activations
 from ckcupy.formula.operations import OPERATIONS, Rule
 from ckcupy.reference import round_to
 from ckcupy.runtime.dtypes import BF16
-from tests.support import assert_equal, check_matmul, layouts, place, sample
+from tests.support import assert_equal, check_matmul, examples, layouts, place, sample
 
 BUILT_INS = {
     "bias": lambda c, b: c + b,
@@ -113,7 +113,7 @@ def evaluate(tree, leaves):
     return leaves[tree] if isinstance(tree, int) else tree[0](*(evaluate(branch, leaves) for branch in tree[1:]))
 
 
-@settings(max_examples=12)
+@examples(12)
 @given(tree=trees, m=st.integers(1, 150), n=st.integers(1, 150), data=st.data())
 def test_random_formulas_and_operands(target, tree, m, n, data):
     shapes = [data.draw(st.sampled_from([(m, n), (n,), (m, 1), (), None])) for _ in range(3)]

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy.formula.promotion import type_of
 from ckcupy.formula.tracer import trace
-from tests.support import assert_equal, place
+from tests.support import assert_equal, examples, place
 
 needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="formulas follow NumPy 2's promotion")
 
@@ -99,7 +99,7 @@ def in_numpy(tree, arrays):
 
 
 @needs_numpy_2
-@settings(max_examples=1500)
+@examples(1500)
 @given(tree=trees, types=mixed_types)
 def test_random_formulas_have_numpys_types(tree, types):
     arrays = [np.ones(2, dtype) for dtype in types]
@@ -141,7 +141,7 @@ def is_comparable(tree, arrays):
 
 
 @needs_numpy_2
-@settings(max_examples=10)
+@examples(10)
 @given(forest=st.lists(trees, min_size=8, max_size=8), types=mixed_types, seed=st.integers(0, 99))
 def test_random_formulas_have_numpys_values(either, forest, types, seed):
     """One kernel holds several formulas, and a scalar picks one."""

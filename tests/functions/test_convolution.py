@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy.reference.conv import Convolution
 from ckcupy.runtime.dtypes import BF16
-from tests.support import Placed, ar, assert_equal, check_conv, layouts, place, sample
+from tests.support import Placed, ar, assert_equal, check_conv, examples, layouts, place, sample
 
 PADDED = Convolution(padding=((1, 1), (1, 1)))
 
@@ -33,9 +33,10 @@ def convolutions(draw):
     return *shapes, options._replace(groups=groups)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize("dtypes", [["f2"], [BF16, "f4", "f8", "i1"]], ids=["f16", "others"])
-@settings(max_examples=10)
+@examples(10)
 @given(case=convolutions(), layout=st.sampled_from(["NHWC", "NCHW"]), fused=st.booleans(), data=st.data())
 def test_any_options_strides_and_types(target, backward, dtypes, case, layout, fused, data):
     arranged = data.draw(st.just(()) | st.tuples(*[layouts(4)] * 3))
@@ -44,7 +45,7 @@ def test_any_options_strides_and_types(target, backward, dtypes, case, layout, f
     )
 
 
-@settings(max_examples=12)
+@examples(12)
 @given(case=convolutions())
 def test_the_two_directions_are_adjoint(either, case):
     x_shape, w_shape, options = case

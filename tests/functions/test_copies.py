@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy.reference import round_to
 from ckcupy.runtime.dtypes import BF16, is_float
-from tests.support import COLUMNS, DTYPES, Layout, Placed, ar, assert_equal, layouts, place, sample, shapes
+from tests.support import COLUMNS, DTYPES, Layout, Placed, ar, assert_equal, examples, layouts, place, sample, shapes
 
 
 def every_instance(source, destination, **options):
@@ -14,7 +14,7 @@ def every_instance(source, destination, **options):
     return [op for op in ck.DevicePermute.instances() if op.is_supported_argument(argument)]
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(shape=shapes(0, 4), types=st.tuples(*[st.sampled_from(DTYPES)] * 2), converts=st.booleans(), data=st.data())
 def test_any_layouts_and_types(target, shape, types, converts, data):
     x, dtype = sample(shape, types[0]), np.dtype(types[converts])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
@@ -17,6 +17,7 @@ from tests.support import (
     assert_equal,
     assert_matches,
     check_matmul,
+    examples,
     layouts,
     place,
     sample,
@@ -25,8 +26,9 @@ from tests.support import (
 sizes = st.sampled_from([1, 8, 64, 128, 136]) | st.integers(0, 200)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("dtype", [np.float16, BF16], ids=["f16", "bf16"])
-@settings(max_examples=15)
+@examples(15)
 @given(m=sizes, n=sizes, k=sizes, arranged=st.tuples(*[layouts(2)] * 3), wide=st.booleans())
 def test_any_shape_and_strides(target, dtype, m, n, k, arranged, wide):
     a, b = sample((m, k), dtype), sample((k, n), dtype, 1)
@@ -183,7 +185,7 @@ def test_result_past_2_to_the_32_bytes(gpu, k, n):
     assert_equal(e.max(axis=1), k * column)
 
 
-def test_same_call_same_bits(target):
+def test_same_call_same_bits(gpu):
     a, b = place(sample((200, 328))), place(sample((328, 136)))
     assert len({ck.asnumpy(ck.matmul(a, b, dtype="f4")).tobytes() for _ in range(20)}) == 1
 

@@ -2,21 +2,34 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.runtime.dtypes import promote
-from tests.support import DTYPES, Layout, Placed, ar, assert_equal, assert_matches, check_matmul, layouts, place, sample
+from tests.support import (
+    DTYPES,
+    Layout,
+    Placed,
+    ar,
+    assert_equal,
+    assert_matches,
+    check_matmul,
+    examples,
+    layouts,
+    place,
+    sample,
+)
 
 sizes = st.sampled_from([16, 1, 2, 33, 64, 80])
 types = st.sampled_from(["f2", "f4", "f8", "i1"]).map(lambda x: (x, x)) | st.tuples(*[st.sampled_from(DTYPES)] * 2)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("has_formula", [False, True])
-@settings(max_examples=15)
+@examples(15)
 @given(batches=mutually_broadcastable_shapes(num_shapes=3, max_dims=3, max_side=3), types=types, data=st.data())
 def test_any_batches_types_and_strides(target, has_formula, batches, types, data):
     (m, n, k), (a_batch, b_batch, own) = data.draw(st.tuples(sizes, sizes, sizes)), batches.input_shapes

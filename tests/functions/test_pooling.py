@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.reference import Expected
-from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, layouts, place, sample
+from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample
 
 
 def pairs(values):
@@ -14,7 +14,7 @@ def pairs(values):
 
 
 @pytest.mark.parametrize("op", ["max", "argmax", "avg"])
-@settings(max_examples=10)
+@examples(10)
 @given(
     shape=st.tuples(st.integers(1, 3), st.integers(3, 14), st.integers(3, 14), st.sampled_from([1, 3, 8, 20, 32])),
     dtype=st.sampled_from(DTYPES),

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
@@ -14,7 +14,7 @@ from ckcupy import reference
 from ckcupy.reference import Expected
 from ckcupy.reference.reduce import exactly, fold
 from ckcupy.runtime.dtypes import BF16, is_float
-from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, layouts, place, sample, shapes
+from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample, shapes
 
 FUNCTIONS = [
     "sum",
@@ -51,8 +51,9 @@ def reductions(draw):
     return sample(shape, dtype), draw(layouts(len(shape))), tuple(axes), draw(st.booleans())
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", FUNCTIONS)
-@settings(max_examples=6)
+@examples(6)
 @given(case=reductions(), data=st.data())
 def test_every_function_is_numpys(target, name, case, data):
     x, layout, axes, keepdims = case
@@ -77,8 +78,9 @@ def test_every_function_is_numpys(target, name, case, data):
     assert_matches(result, Expected(estimate, result.dtype))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("op", OPS)
-@settings(max_examples=4)
+@examples(4)
 @given(case=reductions(), propagate_nan=st.booleans(), method=st.integers(0, 2), data=st.data())
 def test_reduce_with_scales_and_indices(target, op, case, propagate_nan, method, data):
     x, layout, axes, keepdims = case

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
@@ -10,7 +10,7 @@ from ckcupy import reference
 from ckcupy.reference import Expected
 from ckcupy.reference.reduce import exactly
 from ckcupy.runtime.dtypes import BF16
-from tests.support import PACKED, Placed, ar, assert_equal, assert_matches, layouts, place, sample, shapes
+from tests.support import PACKED, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample, shapes
 
 EPS = {"softmax": 0, "log_softmax": 0, "layer_norm": 1e-5, "rms_norm": 1e-6}
 each_op = pytest.mark.parametrize("op", EPS)
@@ -37,8 +37,9 @@ def operation(op):
     return ck.DeviceSoftmax if "softmax" in op else ck.DeviceNormalization
 
 
+@pytest.mark.sampled(3)
 @each_op
-@settings(max_examples=8)
+@examples(8)
 @given(shape=shapes(1, 4), dtype=st.sampled_from(["f2", BF16, "f4", "f8"]), two_pass=st.booleans(), data=st.data())
 def test_any_axes_strides_and_types(target, op, shape, dtype, two_pass, data):
     axes = tuple(data.draw(st.permutations(range(len(shape))))[: data.draw(st.sampled_from([1, 1, 2]))])
@@ -48,6 +49,7 @@ def test_any_axes_strides_and_types(target, op, shape, dtype, two_pass, data):
     )
 
 
+@pytest.mark.sampled(5)
 @each_op
 @pytest.mark.parametrize("length", [1000, 12344, 50257, 140000])
 def test_every_instance_on_long_rows(either, op, length):
@@ -64,10 +66,13 @@ def test_a_long_row_is_read_once_on_hopper(hopper):
     assert "cluster" in ck.explain(ck.softmax, hopper.empty((512, 131072), "f2")).instance
 
 
+@pytest.mark.sampled(3)
 @each_op
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_cluster_trades_statistics_of_any_width(hopper, op, dtype):
-    check_rows(op, sample((300, 20008), dtype), (1,), instance=operation(op)(method="cluster"))
+    check_rows(
+        op, sample((5 if hopper.chip.emulated else 300, 20008), dtype), (1,), instance=operation(op)(method="cluster")
+    )
 
 
 def test_the_reference_is_the_textbooks():

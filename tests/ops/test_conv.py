@@ -16,6 +16,7 @@ def takes(op, dtype):
     return op.is_supported_argument(op.make_argument(x, w, place(sample(x.shape, dtype))))
 
 
+@pytest.mark.sampled(7)
 @DIRECTIONS
 @pytest.mark.parametrize("share", range(SHARES))
 def test_every_instance_on_ragged_shapes(either, operation, share):
@@ -27,6 +28,7 @@ def test_every_instance_on_ragged_shapes(either, operation, share):
         )
 
 
+@pytest.mark.sampled(5)
 @DIRECTIONS
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "options"),
@@ -53,12 +55,14 @@ def test_gathered_pixels_cannot_be_shared(hopper):
     assert "gather for itself" in op.is_supported_argument(op.make_argument(x, w, y)).reason
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_few_channels_folded(target, monkeypatch, stride):
     monkeypatch.setattr(implicit_gemm.ImplicitGemm, "forms", lambda self: [implicit_gemm._folded(self)])
     check_conv((2, 17, 21, 3), (40, 3, 5, 3), Convolution((2, stride), ((1, 0), (3, 2))), fused=True)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "options", [Convolution((2, 2), ((3, 3), (3, 2))), Convolution((1, 3), dilation=(2, 1), groups=2)]
 )
@@ -67,6 +71,7 @@ def test_few_channels_across_then_down(target, monkeypatch, options):
     check_conv((2, 19, 20, 2), (256, 5, 4, 2 // options.groups), options, backward=True, fused=True)
 
 
+@pytest.mark.sampled(5)
 @DIRECTIONS
 @pytest.mark.parametrize(
     ("stride", "dilation", "multiple", "dtype"), [(1, 1, 1, "f2"), (2, 1, 1, "i1"), (1, 2, 2, "f4")]

@@ -7,7 +7,18 @@ import ckcupy as ck
 from ckcupy import reference
 from ckcupy.runtime.chips import KNOWN_CHIPS
 from ckcupy.runtime.dtypes import BF16
-from tests.support import COLUMNS, PACKED, Layout, Placed, assert_equal, assert_matches, check_matmul, place, sample
+from tests.support import (
+    COLUMNS,
+    PACKED,
+    Layout,
+    Placed,
+    assert_equal,
+    assert_matches,
+    check_matmul,
+    gpu_chip,
+    place,
+    sample,
+)
 
 ROWS_16, COLUMNS_16 = Layout(pitch=16), Layout(order=(1, 0), pitch=16)
 
@@ -16,9 +27,15 @@ def instances(chip):
     return [*ck.DeviceGemm.instances_for(chip), *ck.DeviceGemmStreamK.instances_for(chip)]
 
 
-@pytest.fixture(params=range(max(len(instances(chip)) for chip in KNOWN_CHIPS.values())))
-def op(request, target):
-    return instances(target.chip)[request.param] if request.param < len(instances(target.chip)) else None
+def instance_cases():
+    """The GPU runs each instance in both layouts. Emulated instances take the layouts in turn."""
+    emulated = [(name, op) for name in ("gfx90a", "sm_80") for op in instances(KNOWN_CHIPS[name])]
+    emulated += [("sm_90", op) for op in instances(KNOWN_CHIPS["sm_90"]) if op.cluster]
+    for number, (name, op) in enumerate(emulated):
+        yield pytest.param(name, op, (ROWS_16, COLUMNS_16)[number % 2], id=f"{name}-{op}")
+    for op in instances(gpu_chip()) if gpu_chip() else ():
+        for name, layout in {"mk,kn": ROWS_16, "km,nk": COLUMNS_16}.items():
+            yield pytest.param("gpu", op, layout, id=f"gpu-{op}-{name}", marks=pytest.mark.gpu)
 
 
 def supported(op, dtype, shape=(8, 8)):
@@ -26,13 +43,10 @@ def supported(op, dtype, shape=(8, 8)):
     return op.is_supported_argument(op.make_argument(x, x.T, place(sample(shape[:1] * 2, dtype))))
 
 
-@pytest.mark.parametrize("layout", [ROWS_16, COLUMNS_16], ids=["mk,kn", "km,nk"])
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize(("target", "op", "layout"), list(instance_cases()), indirect=["target"])
 def test_every_instance_on_ragged_shapes(target, op, layout):
     """The depths leave the pipeline part full, just full, and going round."""
-    if not op:
-        pytest.skip("this chip has fewer")
-    if target.chip.emulated and instances(target.chip).index(op) % 2 != (layout is COLUMNS_16):
-        pytest.skip("on the emulator, instances take the layouts in turn")
     types = [dtype for dtype in ("f2", "i1", "f4", "f8") if supported(op, dtype)]
     for dtype in types[:1] if target.chip.emulated or op.method == "fma" else types:
         for m, n, k in [(264, 200, 8), (72, 264, 72), (136, 40, 128), (8, 8, 584), (67, 69, 71)]:
@@ -57,11 +71,14 @@ def everything(acc, row, column, staged, pairs, strided, mask, scale):
     return np.where(mask, acc * column + row, staged * scale) + pairs - strided
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8], ids=["f16", "bf16", "f32", "i8"])
 @pytest.mark.parametrize("out_layout", [ROWS_16, Layout(offset=1), COLUMNS_16], ids=["rows", "misaligned", "columns"])
 @pytest.mark.parametrize(("method", "cluster"), [("pingpong", 2), ("cooperative", 2), ("pingpong", 4)])
 def test_hopper_takes_any_mix_of_operands(hopper, method, cluster, out_layout, dtype):
-    m, n, k, element = 1603, 1602 if out_layout == COLUMNS_16 else 1616, 136, BF16 if dtype == BF16 else np.float16
+    side = 640 if hopper.chip.emulated else 1600
+    m, n, k = side + 3, side + (2 if out_layout == COLUMNS_16 else 16), 136
+    element = BF16 if dtype == BF16 else np.float16
     full = [sample((m, n), kind, seed) for seed, kind in enumerate([dtype, "f4", "f2", bool])]
     operands = [sample(n, "f4"), sample((m, 1), "f2"), *full, 0.5]
     arranged = [ROWS_16, COLUMNS_16, out_layout, PACKED, PACKED, ROWS_16, PACKED, COLUMNS]
@@ -70,12 +87,13 @@ def test_hopper_takes_any_mix_of_operands(hopper, method, cluster, out_layout, d
     check_matmul(a, b, everything, operands, dtype=dtype, layouts=arranged, instance=op)
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("dtype", ["f2", "i1"])
 @pytest.mark.parametrize("a_layout", [ROWS_16, COLUMNS_16], ids=["mk", "km"])
 @pytest.mark.parametrize("b_layout", [ROWS_16, COLUMNS_16], ids=["kn", "nk"])
 def test_a_square_cluster_may_overhang_either_edge(hopper, a_layout, b_layout, dtype):
     op = ck.DeviceGemm(method="pingpong", tile=(128, 96, 128 if dtype == "i1" else 64), cluster=4)
-    for m, n in [(8, 8), (136, 88), (120, 104), (264, 200), (1416, 1352)]:
+    for m, n in [(8, 8), (136, 88), (120, 104), (264, 200), (520, 392) if hopper.chip.emulated else (1416, 1352)]:
         a, b = sample((m, 712), dtype), sample((712, n), dtype)
         check_matmul(a, b, dtype="i4" if dtype == "i1" else None, layouts=[a_layout, b_layout], instance=op)
 
@@ -89,6 +107,16 @@ def test_blocks_that_take_many_tiles(gpu, share):
     for op in instances(gpu.chip)[share::4]:
         if op.method not in ("fma", "direct") and supported(op, "f2"):
             assert_equal(ck.matmul(a, b, epilogue=ck.epilogues.bias(c), instance=op), expected)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3840, 4096, 4096), (1024, 1024, 1024), (16, 4096, 4096), (256, 256, 65536)], ids=str
+)
+def test_hopper_multiplies_16_bit_matrices_with_wgmma_by_default(shape):
+    m, n, k = shape
+    with ck.emulate("sm_90"):
+        instance = ck.explain(ck.matmul, np.empty((m, k), "f2"), np.empty((n, k), "f2").T).instance
+    assert instance.split("_")[1] in ("pingpong", "cooperative")
 
 
 def test_flat_buffers(either):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
@@ -14,7 +14,7 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.tensors import Tensor
-from tests.support import assert_equal, check_matmul, place, sample
+from tests.support import assert_equal, check_matmul, examples, place, sample
 
 # Counts each step of each tile as it is worked, and notes the part that it goes to and the parts that will be added.
 WALK = """struct Params { Scheduler::Params schedule; int* seen; i64 rows, columns; };
@@ -43,7 +43,7 @@ template <class S = Scheduler> void run(const Params& params) {
 configs = st.integers(1, 9).map(SplitKConfig) | st.integers(0, 70).map(lambda count: SplitKConfig(num_sk_blocks=count))
 
 
-@settings(max_examples=150)
+@examples(150)
 @given(counts=st.tuples(*[st.integers(1, 7)] * 4), steps=st.integers(1, 40), workers=st.integers(1, 30), data=st.data())
 def test_every_step_of_every_tile_is_worked_once(emulator, counts, steps, workers, data):
     batches, rows, columns, band = counts
@@ -81,6 +81,7 @@ TUNINGS = [
 ]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("tuning", TUNINGS, ids=str)
 @pytest.mark.parametrize("dtype", ["f2", "i1", "f8"])
 def test_any_split_with_any_epilogue(either, tuning, dtype):
@@ -90,10 +91,12 @@ def test_any_split_with_any_epilogue(either, tuning, dtype):
     check_matmul(a, b, ck.epilogues.bias_relu_add, operands, dtype="i4" if dtype == "i1" else None, instance=op.name)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(("method", "cluster"), [("pingpong", 2), ("cooperative", 2), ("cooperative", 4)])
 @pytest.mark.parametrize("split", [{"num_sk_blocks": 67}, {"k_batch": 3}, {"strategy": "atomic"}], ids=str)
 def test_hopper_works_parts_and_then_whole_tiles(hopper, method, cluster, split):
-    a, b, c = (sample(shape, "i1") % 4 for shape in [(3000, 264), (264, 3080), (3000, 3080)])
+    m, n = (600, 632) if hopper.chip.emulated else (3000, 3080)
+    a, b, c = (sample(shape, "i1") % 4 for shape in [(m, 264), (264, n), (m, n)])
     expected = a.astype("f4") @ b.astype("f4") + c + c[0]
     a, b, c = (ck.asarray(x.astype("f2")) for x in (a, b, c))
     op = ck.DeviceGemmStreamK(method=method, cluster=cluster, **split)
@@ -122,7 +125,7 @@ def test_default_choices_give_the_same_bits(either, shape):
     assert len({ck.asnumpy(ck.matmul(a, b, dtype="f4")).tobytes() for _ in range(calls)}) == 1
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(shape=st.tuples(*[st.integers(0, 24).map(lambda power: int(1.7**power))] * 3), dtype=st.sampled_from("ed"))
 def test_workspace_stays_under_64_mb(emulator, shape, dtype):
     m, n, k = shape
