@@ -24,7 +24,7 @@ class Costs:
         for costs in chip.costs:
             if isinstance(costs, cls):
                 return costs
-        fitted: Self = _fitted(cls, chip.name)  # type: ignore[arg-type, assignment]
+        fitted: Self = saved_costs(cls, chip.name)  # type: ignore[arg-type, assignment]
         return fitted
 
 
@@ -34,6 +34,6 @@ def soft_maximum(*cycles: float, power: int = 6) -> float:
 
 
 @functools.cache
-def _fitted(model: type[Costs], chip_name: str) -> Costs:
+def saved_costs(model: type[Costs], chip_name: str) -> Costs:
     path = FITTED / f"{chip_name}.json"
     return model(**(json.loads(path.read_bytes()).get(model.__name__, {}) if path.exists() else {}))

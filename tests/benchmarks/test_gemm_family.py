@@ -2,18 +2,17 @@
 
 import functools
 import statistics
-from concurrent.futures import ThreadPoolExecutor
 
 import cupy
 import numpy as np
 import pytest
 
 import ckcupy as ck
-from ckcupy.runtime.current import current_target
 from tests.benchmarks.cublaslt import on_cublaslt_int8
 from tests.benchmarks.data import label, operands, shape_list
 from tests.benchmarks.peers import HAS_TORCH, as_float64, in_both_modes, on_cupy, on_torch
-from tests.benchmarks.racing import Contender, rotation
+from tests.benchmarks.racing import rotation
+from tests.costs.measure import time_instances
 
 LAYOUTS = "mk,kn", "mk,nk", "km,kn", "km,nk"
 ALIGNMENT = 8  # float16 elements, which cuBLAS's fast kernels need
@@ -80,32 +79,13 @@ def test_composable_kernels_products(race_list):
 
 
 def test_choice_on_random_shapes(record):
-    """The default instance's time over the best one's. The bar for the geometric mean is 1.1.
-
-    Every instance is timed, as `-s` shows. Those over twice as slow as the best in a first turn get no second.
-    """
-    ratios, target = [], current_target()
+    """The default instance's time over the best one's. The bar for the geometric mean is 1.1. `-s` shows every time."""
+    ratios = []
     for m, n, k in np.exp(np.random.default_rng(2026).uniform(0, np.log(16384), (40, 3))).round().astype(int).tolist():
         a, b = operands(m, n, k)
         argument = ck.DeviceGemm.make_argument(a, b, out := cupy.empty((m, n), "f2"))
-        instances = ck.DeviceGemm.instances() + ck.DeviceGemmStreamK.instances()
-        instances = [op for op in instances if op.is_repeatable and op.is_supported_argument(argument)]
-        with ThreadPoolExecutor() as pool:
-            plans = list(pool.map(lambda op, problem=argument.problem: op.plan(problem, target), instances))
-        contenders = {
-            op.name: Contender([functools.partial(plan.run, argument.args)], most_calls=8)
-            for op, plan in zip(instances, plans, strict=True)
-        }
-        times = {}
-        for name, contender in contenders.items():
-            contender.warm_up()
-            contender.capture()
-            times[name] = [contender.turn()]
-        for name in 4 * [name for name in times if times[name][0] < 2 * min(times.values())[0]]:
-            times[name].append(contenders[name].turn())
-        medians = {name: statistics.median(turns) for name, turns in times.items()}
+        medians = {op.name: microseconds for op, microseconds in time_instances(argument).items()}
         chosen = ck.explain(ck.matmul, a, b, out).instance
         ratios.append(medians[chosen] / min(medians.values()))
         print(f"{m}x{n}x{k}: {chosen} among {medians}")
-        ck.release_graph_memory()
     record(geometric_mean=statistics.geometric_mean(ratios), worst=max(ratios))
