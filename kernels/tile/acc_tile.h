@@ -52,17 +52,21 @@ struct AccTile {
     return totals;
   }
 
-  // Whether each thread already holds the elements that it needs for the A operand of `Next`.
+  // Whether each thread already holds the elements that it needs for the A operand of `Next`. Every layout is linear in
+  // the bits of a thread's number, so it is enough to try one bit at a time.
   template <class Next>
   static CK_DEVICE constexpr bool fits_operand_a() {
-    if (Next::M != Mma::M || Next::K % Mma::N) return false;
-    for (u32 j = 0; j < Mma::THREADS * Next::A::COUNT; ++j) {
-      const u32 thread = j / Next::A::COUNT, element = j % Next::A::COUNT, i = source_of<Next>(element);
-      const u32 column = Next::A::k(0, element) / Mma::N * Mma::N + Mma::acc_column(thread, i);
-      if (Mma::acc_row(thread, i) != Next::A::row(thread, element) || column != Next::A::k(thread, element))
-        return false;
+    bool fits = Next::M == Mma::M;
+    for (int k = 0; k < Mma::N; k += Next::K) {
+      for (int element = 0; element < Next::A::COUNT; ++element) {
+        const u32 i = source_of<Next>(k, element), first_column = (k + Next::A::k(0, element)) / Mma::N * Mma::N;
+        for (u32 thread = 0; thread < Mma::THREADS; thread = thread ? 2 * thread : 1) {
+          fits = fits && Mma::acc_row(thread, i) == Next::A::row(thread, element) &&
+                 first_column + Mma::acc_column(thread, i) == k + Next::A::k(thread, element);
+        }
+      }
     }
-    return true;
+    return fits;
   }
 
   // Returns Next::K columns from the constant `k` on, converted, as the A operand of another product. Unless they fit
@@ -78,7 +82,7 @@ struct AccTile {
         Array<Acc, Layout::COUNT> values;
         CK_UNROLL
         for (int i = 0; i < Layout::COUNT; ++i)
-          values[i] = items[m][(k + Layout::k(0, i)) / Mma::N][source_of<Next>(i)];
+          values[i] = items[m][(k + Layout::k(0, i)) / Mma::N][source_of<Next>(k, i)];
         a.items[m] = bit_cast<Bits<Layout::COUNT * sizeof(Element)>>(convert_all<Element>(values));
       }
     } else {
@@ -120,15 +124,16 @@ struct AccTile {
     return total;
   }
 
-  // Returns the accumulator in which thread 0 would hold an element of its fragment of Next's A, or else the last.
+  // Returns the accumulator in which thread 0 holds an element of its fragment of Next's A at column `k`, or else 0.
   template <class Next>
-  static CK_DEVICE constexpr int source_of(int element) {
-    int i = 0;
-    while (i < Mma::ACC_COUNT - 1 && (Mma::acc_row(0, i) != Next::A::row(0, element) ||
-                                      Mma::acc_column(0, i) != Next::A::k(0, element) % Mma::N)) {
-      ++i;
+  static CK_DEVICE constexpr int source_of(int k, int element) {
+    const u32 row = Next::A::row(0, element), column = (k + Next::A::k(0, element)) % Mma::N;
+    int source = 0;
+    CK_UNROLL
+    for (int i = 0; i < Mma::ACC_COUNT; ++i) {
+      if (Mma::acc_row(0, i) == row && Mma::acc_column(0, i) == column) source = i;
     }
-    return i;
+    return source;
   }
 };
 

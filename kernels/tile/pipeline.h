@@ -35,6 +35,21 @@ class Pipeline {
 
   CK_DEVICE Pipeline(const Stage& loader, char* ring) : loader(loader), ring(ring) {}
 
+  // Calls consume(stage) for each step of a scheduler's work. A main loop that overlaps its reads of one stage with the
+  // wait for the next calls the members below by itself.
+  template <class Work, class Consume>
+  CK_DEVICE void for_each_step(const Work& work, Consume consume) {
+    prologue(work);
+    CK_NO_UNROLL
+    for (int left = work.steps(); left > 0; --left) {
+      consume(stage());
+      if (left >= STAGES) store_shared();
+      advance();
+      if (left > STAGES) load_global();
+      commit();
+    }
+  }
+
   // Fills the stages with a scheduler's work, and waits for the first. The last step is consumed first:
   // it alone needs bounds checks, and this keeps them out of the main loop.
   template <class Work>
