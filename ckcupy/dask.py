@@ -111,7 +111,7 @@ def _reduced(function: Any, x: Any, **options: Any) -> Any:
 
 
 def _chunked(name: str, x: Any) -> Any:
-    """As a Dask array with no empty chunks."""
+    """Returns `x` as a Dask array with no empty chunks."""
     x = x if isinstance(x, da.Array) else da.from_array(x, asarray=False)
     refuse_masked(name, type(x._meta))
     if math.isnan(x.size):

@@ -27,7 +27,6 @@ def source(tmp_path):
     return shutil.copytree(ROOT, tmp_path / "source", ignore=junk)
 
 
-@pytest.mark.full
 def test_the_sdist_and_its_wheel_have_every_file(source, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)
     files = [x for top in ("ckcupy", "kernels") for x in (ROOT / top).rglob("*.*") if x.suffix != ".pyc"]

@@ -16,7 +16,7 @@ class Parameter:
         self._names, self._options = names, {"help": help, **({} if "action" in options else {"type": int}), **options}
 
     def optional(self, default: Any = None) -> "Parameter":
-        """The same positional argument, which may be left out."""
+        """Returns the same positional argument, with a default so that it may be left out."""
         help = self._options["help"] + ("" if default is None else f" (default: {default})")
         return Parameter(*self._names, **{**self._options, "help": help}, nargs="?", default=default)
 
@@ -51,7 +51,7 @@ def numbered(meanings: Iterable[str]) -> str:
 
 
 def code(name: str, meanings: Sequence[str]) -> Parameter:
-    """A number that stands for one of several choices."""
+    """Returns a parameter whose number stands for one of several choices."""
     return Parameter(name, help=numbered(meanings), choices=range(len(meanings)), metavar=name)
 
 

@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _kernels(chip: Chip, options: argparse.Namespace) -> list[Kernel]:
-    """One that several instances share is listed once."""
+    """Returns the kernels of the chosen samples. A kernel that several instances share is listed once."""
     kernels: dict[str, Kernel] = {}
     with emulate(chip.name):
         for case in cases(chip, options):

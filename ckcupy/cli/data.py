@@ -15,7 +15,7 @@ UNIT, CENTRED = (0.0, 1.0), (-0.5, 0.5)
 
 
 def poison(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-    """What an output holds before a run."""
+    """Returns what an output holds before a run, so that an element that is never written shows."""
     return np.full(shape, np.nan if is_float(dtype) else -99, dtype)
 
 
@@ -27,7 +27,7 @@ class Filler:
     def __call__(
         self, shape: int | tuple[int, ...], dtype: DType, interval: tuple[float, float] = UNIT
     ) -> NDArray[Any]:
-        """Integer types get integers even where fractions are asked for, as those would all round to 0."""
+        """Returns the data. An integer type gets integers even if fractions are asked for, which would round to 0."""
         if self._init == 0:
             return np.zeros(shape, dtype)
         if self._init == 1 or not is_float(dtype):

@@ -50,7 +50,7 @@ def product_job(
     result: str = "C",
     **style: Any,
 ) -> Job:
-    """`result` and `addends` are tensors' names. Each has its stride in the options; one with none is a row."""
+    """Returns a GEMM's job. `result` and `addends` name tensors; one with no stride in the options is a row."""
     m, n, k, target = options.M, options.N, options.K, current_target()
     dtype, (a_layout, b_layout) = list(DTYPES.values())[options.dtype], list(LAYOUTS.values())[options.layout]
     count, fill = getattr(options, "BatchCount", 1), Filler(options.init)

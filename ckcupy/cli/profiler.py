@@ -41,7 +41,7 @@ class Job:
 def profiler(
     name: str, summary: str, parameters: Sequence[Parameter], make_job: Callable[[argparse.Namespace], Job]
 ) -> Command:
-    """A command that tries every instance. Its options are `verify`, `log`, and `repeat` or `time`."""
+    """Returns a command that tries every instance. Its options are `verify`, `log`, and `repeat` or `time`."""
 
     def run(options: argparse.Namespace) -> int:
         if options.save and not stream_config(options, emulated=False).time_kernel:
@@ -112,7 +112,7 @@ def report(name: str, found: Comparison) -> None:
 
 
 def _trial(job: Job, options: argparse.Namespace) -> Trial:
-    """What is to be saved or dumped is always verified."""
+    """Returns the job's trial, which always verifies a result that is to be saved or dumped."""
     return Trial(job.argument, verify=any(getattr(options, name, False) for name in ("verify", "save", "dump")))
 
 

@@ -158,14 +158,14 @@ def two_call_example(options: argparse.Namespace) -> int:
         return 0
 
     def part(slabs: slice) -> Expected:
-        return Expected(reference.reduce.fold(reference.reduce.exactly(host[slabs], F16), "norm2", (3, 4)), F16)
+        return Expected(reference.reduce.reduced(reference.reduce.exactly(host[slabs], F16), "norm2", (3, 4)), F16)
 
     report("out", found := Expected.by_parts(part, len(host)).compare(asnumpy(out)))
     return int(found.wrong > 0)
 
 
 def _two_call_data(shape: tuple[int, ...], init: int, dtype: DType) -> NDArray[Any]:
-    """A slab at a time, so that no wider copy of the whole is made."""
+    """Returns the example's input, which is made in slices so that no wider copy of the whole is needed."""
     random, data = np.random.default_rng(0), np.full(shape, init == 1, dtype)
     for slab in data if init not in (0, 1) else ():
         slab[...] = random.integers(-5, 5, slab.shape, np.int8) if init == 2 else random.uniform(-5, 5, slab.shape)

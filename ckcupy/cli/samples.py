@@ -23,7 +23,7 @@ CHOICE = [
 
 
 def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
-    """As `CHOICE` says. The arguments are on the current target, which need not be that chip."""
+    """Yields the cases that the options choose. Their arrays are on the current target, whatever the chip."""
     samples = all_samples()
     for start in options.only or ():
         if not any(sample.name.startswith(start) for sample in samples):

@@ -59,9 +59,10 @@ class Formula:
         return BoundFormula(self, names, tuple(map(_plain_operand, names, values)), form[1], constants)
 
     def __reduce__(self) -> Any:
-        """A decorated function's name now means the formula, so it is the formula that is pickled by name.
+        """Pickles a decorated function's formula by its name, since that name no longer means the function.
 
-        Another process has another `__main__`. From there the function goes instead, which cloudpickle sends whole.
+        Another process has another `__main__`, so a formula from there is pickled as its function, which cloudpickle
+        sends whole.
         """
         if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:
             if self.__module__ != "__main__":
@@ -83,7 +84,7 @@ class Formula:
 
     @property
     def _spelling(self) -> str:
-        """How a user writes this formula, if it is to be given operands."""
+        """Returns how a user writes this formula with operands, for error messages."""
         if self.__name__ == "<lambda>":
             return "ck.epilogue(lambda ...)"
         return self.__name__ if self._is_decorated else f"ck.epilogue({self.__name__})"
@@ -127,7 +128,7 @@ class BoundFormula(NamedTuple):
     constants: tuple[StaticOperand, ...] = ()
 
     def evaluate(self, first: Any, *operands: Any) -> Any:
-        """The function itself, with these in place of the operands."""
+        """Calls the user's function itself, on `first` and on these values of the operands."""
         for place, _, constant in self.constants:
             operands = *operands[:place], constant, *operands[place:]
         if not self.keywords:

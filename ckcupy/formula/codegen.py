@@ -59,7 +59,7 @@ def specialise(trace: Trace, first: DType, real: DType, output: DType | None = N
 
 
 def _as_used(trace: Trace, index: int) -> ValueType:
-    """A Python float enters as float32 if it only ever goes into arithmetic with narrower arrays."""
+    """Returns an operand's type. A Python float enters as float32 if it only meets narrower arrays."""
     own = trace.inputs[index]
     if own != WEAK_TYPES[float] or trace.result == index:
         return own

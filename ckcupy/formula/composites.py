@@ -1,4 +1,4 @@
-"""NumPy's functions that a formula may call and that are no single operation, each written with those that are."""
+"""Defines the NumPy functions that a formula may call and that take several operations, such as `clip`."""
 
 import math
 from collections.abc import Callable

@@ -48,7 +48,7 @@ def trace(
 
 
 class _NoSuchAttributeError(TraceError, AttributeError):
-    """It is an AttributeError for `hasattr`. If it leaves the formula, the user gets a plain TraceError."""
+    """This is an AttributeError, for `hasattr`. If it leaves the formula, it becomes a plain TraceError."""
 
 
 class Tape:
@@ -145,7 +145,7 @@ def _where_step(terms: tuple[Term, ...], default_float: DType) -> tuple[Step, Va
 
 @functools.lru_cache(STEPS_KEPT)
 def _python_number(value: float, _text: str) -> Term:
-    """The text is part of the cache's key, because 0, 0.0 and -0.0 are equal."""
+    """Returns a number's term. Its text is part of the cache's key, because 0, 0.0 and -0.0 are equal."""
     constant = _constant(value)
     return constant, constant.type
 
@@ -242,7 +242,7 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        """A real dtype. It remembers whose it is, because a stored winner's fingerprint depends on that."""
+        """Returns a real dtype, which remembers its value, because a stored winner's fingerprint depends on that."""
         return np.dtype(self.type.dtype, metadata={"tape": id(self.tape), "index": self.index})
 
     def astype(self, dtype: Any, copy: bool = True) -> "Value":

@@ -26,7 +26,7 @@ def _converted_where(value: Any, where: Any, dst: Any) -> Any:
 
 @BuiltIn
 def _saturated_where(value: Any, where: Any, dst: Any) -> Any:
-    """A formula's value is fitted to 64-bit integers first, because those of `dst` would not survive as floats."""
+    """Selects by `where`. The value first becomes a 64-bit integer, as those of `dst` would not survive as floats."""
     if dst.dtype in (I64, U64):
         value = np.rint(value) if is_float(value.dtype) else value
         if value.dtype != dst.dtype:

@@ -46,11 +46,11 @@ class _Prepared(NamedTuple):
 
 
 class _FastPath(NamedTuple):
-    """All that a call needs if it looks like an earlier one that had no formula. It halves the cost of a small call."""
+    """This holds all that a call needs if its key has been seen and it has no formula. It halves the host's time."""
 
     prepared: _Prepared
-    order: list[int]  # for each slot, which of the arrays among the arguments it is
-    outs: int  # how many of those slots, the last ones, are outputs
+    order: list[int]  # for each run-time argument, which of the arrays among the arguments it is
+    outs: int  # how many of those arguments, the last ones, are outputs
     returns_outs: bool
 
 
@@ -95,7 +95,7 @@ def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Param
 
 
 def call_of(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
-    """The call that `fn(*args, **kwargs)` would make, on arrays that kernels can use, and its `instance=`."""
+    """Returns the call that `fn(*args, **kwargs)` would make, on arrays that kernels can use, and its `instance=`."""
     if not hasattr(fn, "make_call"):
         raise TypeError(f"fn is {fn!r}; pass one of ckcupy's functions, such as ck.matmul, and then its arguments")
     call, instance = fn.make_call(*args, **kwargs)
@@ -117,7 +117,7 @@ def forget_choices() -> None:
 
 
 def _fast_key(target: Target, key: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[Hashable, list[Array], list[int]]:
-    """What a call looks like, its arrays, and their addresses. An array that is passed twice is part of the look."""
+    """Returns a call's key, its arrays and their addresses. The key also says whether an array is passed twice."""
     arrays, addresses, array_type = [], [], target.xp.ndarray
     for x in values:
         if type(x) is array_type:
@@ -162,7 +162,7 @@ def _execute(call: Call, instance: Any, fast_key: Any = None) -> Any:
 
 
 def _run(target: Target, prepared: _Prepared, args: list[Any], outs: Sequence[Array]) -> Any:
-    """With no outs, it makes them."""
+    """Runs the plan, after allocating the outputs if the caller gave none."""
     if not outs:
         outs = [allocate() for allocate in prepared.allocators]
         args += map(target.address, outs)
@@ -206,7 +206,7 @@ def _allocator(target: Target, result: Tensor) -> Callable[[], Array]:
 
 
 def _aligned(call: Call) -> Call:
-    """With a copy of each array whose elements no kernel could touch."""
+    """Returns the call with an aligned copy of each array whose elements do not lie on multiples of their size."""
     target = call.target()
 
     def aligned(x: Any) -> Any:

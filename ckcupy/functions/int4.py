@@ -38,5 +38,5 @@ def pack_int4(x: Array) -> PackedInt4:
         data = target.empty((*x.shape[:-1], pairs + odd), BYTE)
     copyto(data[..., :pairs], x[..., : 2 * pairs : 2], epilogue=_pair(x[..., 1::2]))
     copyto(data[..., pairs:], x[..., 2 * pairs :], epilogue=_pair(0))
-    sync_owner_stream(target, [given] * is_foreign(given), [])
+    sync_owner_stream(target, [given] if is_foreign(given) else [], [])
     return PackedInt4(data, Packing(x.ndim - 1, x.shape[-1]))

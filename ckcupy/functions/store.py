@@ -56,7 +56,7 @@ def store_folder() -> Path:
 
 
 def save(entry: Entry) -> None:
-    """A file that is in the way and cannot be read is set aside: a later version may have written it."""
+    """Writes an entry. An unreadable file in its place is set aside, because a later version may have written it."""
     path = entry.key.path
     fields = {"format": FORMAT, **entry.key._asdict(), "instance": entry.instance, "milliseconds": entry.milliseconds}
     try:
@@ -93,7 +93,7 @@ def entries() -> list[Entry]:
 
 
 def stored_files() -> list[Path]:
-    """With those that cannot be read."""
+    """Returns the store's files, including those that cannot be read."""
     return list(store_folder().glob(f"{DIGEST_PATTERN}.*"))
 
 

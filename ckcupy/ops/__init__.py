@@ -1,1 +1,1 @@
-"""The device operations: one class each, whose objects are its tunings."""
+"""Each device operation is one class, and each of its instances is one choice of tuning parameters."""

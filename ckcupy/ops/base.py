@@ -30,7 +30,7 @@ class UnsupportedArgumentError(ValueError):
 
 @dataclass(frozen=True)
 class Support:
-    """True if an instance can run an argument. If it cannot, `reason` says why."""
+    """This value is true if an instance can run an argument. If it cannot, `reason` says why."""
 
     reason: str = ""
 
@@ -56,26 +56,26 @@ class Argument(Generic[P]):
 
     @property
     def words(self) -> list[Any]:
-        """The released name of `args`."""
+        """Returns `args` under its released name."""
         return self.args
 
     def reused_outputs(self) -> list[Array]:
-        """The outputs whose old contents are read."""
+        """Returns the outputs whose old contents are read."""
         problem: Any = self.problem
         addresses = {self.args[x.buffer] for x in problem.elementwise_reads}
         return [self.call.values()[out.buffer] for out in problem.writes if self.args[out.buffer] in addresses]
 
 
 class DeviceOperation(ABC, Generic[P]):
-    """An object is one instance: one tuning of the operation's kernels. Its name rebuilds it in any process."""
+    """Each object is one instance: a choice of the kernels' tuning parameters. Its name rebuilds it anywhere."""
 
     problem_type: ClassVar[type]
-    name_format: ClassVar[names.NameFormat]  # of the tuning, whose parts are attributes
+    name_format: ClassVar[names.NameFormat]  # of the tuning parameters, which are attributes
     is_repeatable = True  # if not, its last bits may vary from run to run, and it runs only when named
 
     @functools.cached_property
     def name(self) -> str:
-        """Spells out the tuning. Any function's `instance=` takes it."""
+        """Spells out the tuning parameters. Any function's `instance=` takes this name."""
         return names.format_name(type(self).__name__, self.name_format, vars(self))
 
     @classmethod
@@ -88,7 +88,7 @@ class DeviceOperation(ABC, Generic[P]):
 
     @abstractmethod
     def estimate(self, problem: P, chip: Chip) -> float:
-        """The cost model: clock cycles, good for comparing instances. It is asked of those that decline, too."""
+        """Returns the cost model's clock cycles, by which instances are ranked, even those that decline."""
 
     @abstractmethod
     def build(self, problem: P, plan: PlanBuilder) -> None:
@@ -104,11 +104,11 @@ class DeviceOperation(ABC, Generic[P]):
         return plan.launches
 
     def notes(self, problem: P, chip: Chip) -> list[str]:
-        """What `ck.explain` should add about how it runs the problem."""
+        """Returns what `ck.explain` should add about how this instance runs the problem."""
         return []
 
     def retuned(self: Self, **changes: Any) -> Self:
-        """An instance with some of this one's tuning changed."""
+        """Returns an instance with some of this one's tuning parameters changed."""
         return type(self)(**{key: getattr(self, key) for key in self.name_format} | changes)
 
     @classmethod
@@ -128,9 +128,9 @@ class DeviceOperation(ABC, Generic[P]):
             return name
         if not isinstance(name, str):
             raise TypeError(f"instance is {name!r}; pass a {cls.__name__}, or the name of one")
-        tuning = names.read(cls.__name__, cls.name_format, name)
+        keywords = names.read(cls.__name__, cls.name_format, name)
         try:
-            if tuning is not None and (instance := cls(**tuning)).name == name:
+            if keywords is not None and (instance := cls(**keywords)).name == name:
                 return instance
             fault = ""
         except (TypeError, ValueError) as error:
@@ -186,7 +186,7 @@ class DeviceOperation(ABC, Generic[P]):
             raise UnsupportedArgumentError(f"{self.name} does not support this problem: {unsupported_reason}")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds only the constructor's keywords, as plain values."""
+        """Returns the constructor's keywords, as plain values, which are all that a pickle holds."""
         keywords = {key: getattr(self, key) for key in self.name_format}
         return {key: tuple(value) if isinstance(value, tuple) else value for key, value in keywords.items()}
 

@@ -43,7 +43,7 @@ class CallSpec:
     first_out_index: int
 
     def result_type(self, dtype: Any, default: DType) -> DType:
-        """From `dtype=`, from `out`, or the operation's own."""
+        """Returns the result's type, which comes from `dtype=`, from `out`, or else from the operation."""
         wanted = None if dtype is None else as_dtype(dtype)
         if not self.outs:
             return default if wanted is None else wanted
@@ -53,7 +53,7 @@ class CallSpec:
         return out.dtype
 
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> Tensor:
-        """The caller's array, checked, or the one that will be allocated."""
+        """Returns the caller's array after checking it, or else the array that will be allocated."""
         if not self.outs:
             return Tensor.packed("the result", self.first_out_index + index, dtype, shape)
         out = self.outs[index]
@@ -102,7 +102,7 @@ class Options(Hashable, Protocol):
 
 
 class Signature(NamedTuple):
-    """All of a call that its plan depends on, but for what its formulas do."""
+    """A signature holds all of a call that its plan depends on, except what its formulas do."""
 
     kind: type  # of the options, since tuples of different classes may be equal
     options: Options
@@ -112,7 +112,7 @@ class Signature(NamedTuple):
     layouts: tuple[Any, ...]
 
     def lower(self, target: Target, tracer: CallTracer) -> Lowered | Fallback:
-        """Checks the arguments, and returns what `lower` makes of them."""
+        """Checks the arguments, and has the options lower them to a problem."""
         out_index = self.input_count + sum(filter(None, self.operand_counts))
         values = iter(
             _read_layout(target, name, arg_index, layout, is_operand=self.input_count <= arg_index < out_index)
@@ -128,7 +128,7 @@ class Signature(NamedTuple):
 
 
 class Call(NamedTuple):
-    """`lower(spec, *options)` turns the call into an operation's problem. Slots go to inputs, operands, then outs."""
+    """A call holds a function's options and arrays. The run-time arguments are its inputs, operands and outs."""
 
     options: Options
     input_names: tuple[str, ...]
@@ -145,19 +145,19 @@ class Call(NamedTuple):
         return (*self.inputs, *(x for formula in self.formulas if formula for x in formula.operands), *self.outs)
 
     def map(self, change: Callable[[Any], Any]) -> "Call":
-        """With `change(x)` in place of each of its values."""
+        """Returns the call with `change(x)` in place of each of its values."""
         formulas = tuple(x and x._replace(operands=tuple(map(change, x.operands))) for x in self.formulas)
         return self._replace(
             inputs=tuple(map(change, self.inputs)), formulas=formulas, outs=tuple(map(change, self.outs))
         )
 
     def lower(self) -> Lowered | Fallback:
-        """Checks the arguments, and returns what `lower` makes of them."""
+        """Checks the arguments, and has the options lower them to a problem."""
         target = self.target()
         return self.split(target)[0].lower(target, CallTracer(self.formulas))
 
     def split(self, target: Target) -> tuple[Signature, list[Any]]:
-        """This runs at every call, so it only describes. What is wrong is found when the signature is first posed."""
+        """Returns the signature and the run-time arguments. It runs at every call, so it leaves checks to `lower`."""
         names, values = self.input_names, self.inputs
         counts: list[int | None] = []
         for formula in self.formulas:
@@ -208,7 +208,7 @@ def _read_layout(target: Target, name: str, arg_index: int, layout: Any, *, is_o
         raise ValueError(f"{name} is on another device than the call's first array; copy it there with cupy.asarray")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}, so merge some")
-    if dtype.kind != "c":  # a call with a complex array is handed to CuPy, or refused when it is posed
+    if dtype.kind != "c":  # a call with a complex array is handed to CuPy, or refused when it is lowered
         require_kernel_type(name, dtype)
     byte_strides = [0 if length == 1 else stride for length, stride in zip(shape, byte_strides, strict=True)]
     if dtype in CPP_NAMES and any(offset % dtype.itemsize for offset in (misalignment, *byte_strides)):

@@ -29,7 +29,7 @@ def for_both(value: Any) -> Any:
 
 
 def positive_pair(name: str, value: Any) -> tuple[int, int]:
-    """Two integers, or one that stands for both."""
+    """Reads two positive integers, or one that stands for both."""
     first, second = integers(name, for_both(value), 2)
     if min(first, second) < 1:
         raise ValueError(f"{name} is {value!r}; it must be positive")

@@ -62,7 +62,7 @@ class Epilogue(NamedTuple):
 
     @property
     def arrays(self) -> tuple[Tensor, ...]:
-        """The inputs that are not scalars."""
+        """Returns the inputs that are not scalars."""
         return tuple(x for x in self.inputs if isinstance(x, Tensor))
 
     @property
@@ -71,7 +71,7 @@ class Epilogue(NamedTuple):
 
     @property
     def tensors(self) -> tuple[TensorOrScalar | None, ...]:
-        """Everything that it touches, in the order of its kernel parameters."""
+        """Returns every array and scalar that it touches, in the order of its kernel parameters."""
         return self.values, self.indices, *self.inputs
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Epilogue":
@@ -93,7 +93,7 @@ class Epilogue(NamedTuple):
 
 
 def _typed(untyped: UntypedFormula, accumulator: Accumulator, output: DType) -> TypedFormula:
-    """For speed, an int32 product meets floats in float32, unless the call has a float64 array."""
+    """Gives the formula its types. For speed, an int32 product meets floats in float32, unless an array is float64."""
     dtype, element, real, is_product = accumulator
     arrays = output, *(x.dtype for x in untyped.operands if isinstance(x, Tensor))
     default_float = F32 if is_product and dtype == I32 and F64 not in arrays else F64

@@ -1,4 +1,4 @@
-"""What a call must give: its arrays and options, taken to the host and through `ckcupy.reference`."""
+"""Computes what a call must give, by taking its arrays to the host and through `ckcupy.reference`."""
 
 import importlib
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ from ckcupy.runtime.host import asnumpy, is_cupy_array
 
 
 def expected_results(argument: Argument[Any]) -> list[Expected]:
-    """For each output, from what the arrays hold now."""
+    """Returns the reference for each output, from what the arrays hold now."""
     on_host = argument.call._replace(outs=()).map(lambda x: asnumpy(x) if is_cupy_array(x) else x)
     package = type(argument.problem).__module__.rpartition(".")[0]
     with np.errstate(all="ignore"):
@@ -37,7 +37,7 @@ def accumulated(value: Estimate, accumulator: DType, is_element: bool, call: Cal
 
 
 def terms_of(call: Call, shape: tuple[int, ...]) -> Estimate:
-    """The input, after `pre`."""
+    """Returns the terms of a reduction, which are the input's elements after `pre`."""
     terms = through(entering(call.inputs[0], call.outs[0].dtype), call.formulas[:1], F64)
     return replace(terms, value=np.broadcast_to(terms.value, shape))
 
@@ -58,7 +58,7 @@ def channels_last(layout: str) -> list[int]:
 
 
 def by_images(compute: Callable[[Any], Estimate], call: Call, layout: str) -> Expected:
-    """`compute` takes one NHWC image, and gives one."""
+    """Computes the reference one image at a time. `compute` takes one NHWC image, and returns one."""
     order, shape = channels_last(layout), call.outs[0].shape
 
     def part(image: slice) -> Expected:

@@ -1,4 +1,4 @@
-"""A call's formulas on their way to C++. Only the operation knows the type of a formula's first parameter."""
+"""Traces a call's formulas on demand, because only the operation knows the type of their first parameter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class CallTracer:
 
     @property
     def traces(self) -> Traces:
-        """All that it has been asked for."""
+        """Returns all the traces that have been asked for."""
         return self._traces
 
 

@@ -1,4 +1,4 @@
-"""An instance's name: its class, then each part of its tuning, as in `DeviceGemm_mma_128x128x32_stages2_waves2x2`."""
+"""Writes and reads instance names, such as `DeviceGemm_mma_128x128x32_stages2_waves2x2`."""
 
 import re
 from collections.abc import Mapping
@@ -10,14 +10,14 @@ NameFormat = Mapping[str, str | tuple[str, ...]]
 _NUMBERS = r"\d+(?:x\d+)*"
 
 
-def format_name(class_name: str, name_format: NameFormat, tuning: Mapping[str, Any]) -> str:
-    """Parts that are None are left out."""
-    parts = (_prefix(form) + _text(tuning[key]) for key, form in name_format.items() if tuning[key] is not None)
+def format_name(class_name: str, name_format: NameFormat, keywords: Mapping[str, Any]) -> str:
+    """Joins the class's name and its tuning parameters. A parameter that is None is left out."""
+    parts = (_prefix(form) + _text(keywords[key]) for key, form in name_format.items() if keywords[key] is not None)
     return "_".join([class_name, *parts])
 
 
 def read(class_name: str, name_format: NameFormat, name: str) -> dict[str, Any] | None:
-    """The constructor's keywords, if the name has that class's form."""
+    """Returns the constructor's keywords, or None if the name does not have that class's form."""
     parts = (
         f"(?:_{_prefix(form)}(?P<{key}>{_NUMBERS if isinstance(form, str) else '|'.join(form)}))?"
         for key, form in name_format.items()

@@ -18,21 +18,21 @@ class Problem(ABC):
     @property
     @abstractmethod
     def reads(self) -> Sequence[Tensor]:
-        """The arrays of which any element may be needed for any result."""
+        """Returns the arrays of which any element may be needed for any result."""
 
     @property
     @abstractmethod
     def work(self) -> int:
-        """The number of multiply-adds, or of elements."""
+        """Returns the number of multiply-adds, or of elements."""
 
     @property
     @abstractmethod
     def summary(self) -> str:
-        """The operation, its sizes and its options. Stored winners are found by this text, so it must not change."""
+        """Names the operation, its sizes and its options. Stored winners are found by this text, so it is frozen."""
 
     @property
     def elementwise_reads(self) -> Sequence[Tensor]:
-        """The arrays of the result's shape, of which each element is needed for one result."""
+        """Returns the arrays of the result's shape, of which each element is needed for one result."""
         return self.epilogue.arrays
 
     @property
@@ -45,7 +45,7 @@ class Problem(ABC):
 
     @property
     def stored_as(self) -> "Problem":
-        """The problem under which this one's winner is stored."""
+        """Returns the problem under which this one's winner is stored."""
         return self
 
     @property

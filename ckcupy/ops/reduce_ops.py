@@ -1,4 +1,4 @@
-"""The reduction operators, which pooling shares: each is a fold, with a function before it and one after."""
+"""Describes the reduction operators of kernels/reduce/ops.h, which pooling uses too."""
 
 import struct
 from collections.abc import Callable
@@ -16,6 +16,8 @@ _COUNT_BITS = 32  # of a float's exponents, those that a sum of many terms may u
 
 
 class Operator(NamedTuple):
+    """An operator of `ck.reduce` is a kernel's reduction operator, with a function before it and one after."""
+
     reduce_op: str  # as in kernels/reduce/ops.h, or one of EXTREMES
     term: Callable[[Any], Any] | None = None
     finish: Callable[[Any], Any] | None = None
@@ -27,13 +29,13 @@ class Operator(NamedTuple):
         return self.reduce_op in EXTREMES
 
     def result_type(self, element: DType) -> DType:
-        """NumPy's."""
+        """Returns the type that NumPy gives the result."""
         if is_float(element) or self.is_real:
             return element if is_float(element) else F64
         return element if self.is_extreme else U64 if element.kind == "u" else I64
 
     def term_type(self, term: DType, real: DType) -> DType:
-        """The type in which terms are folded, when floats are `real`. Integers stay exact wherever they can."""
+        """Returns the accumulator's type, when floats accumulate in `real`. Integers stay exact if they can."""
         if is_float(term):
             return real_type(term, real)
         if self.is_extreme:
@@ -56,7 +58,7 @@ OPERATORS = {
 
 
 class ReduceOp(NamedTuple):
-    """A fold of kernels/reduce/, with its types."""
+    """This names one of the kernel's reduction operators, with its template parameters."""
 
     name: str
     term: DType

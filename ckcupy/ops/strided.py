@@ -1,4 +1,4 @@
-"""Prepares tensors for the kernels that are bound by memory. kernels/core/strided.h is the other side of this file."""
+"""Prepares tensors for the memory-bound kernels, which address them through kernels/core/strided.h."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,10 +18,10 @@ MAX_GRID_THREADS = 2**32 - 1  # AMD's limit
 
 class Axis(NamedTuple):
     length: int
-    strides: Shape  # in elements, for each tensor of a walk
+    strides: Shape  # in elements, for each of a kernel's tensors
 
     def split(self, inner: int) -> tuple["Axis", "Axis"]:
-        """Into pieces of that length, and the axis that counts them. The last piece may overhang."""
+        """Returns an axis of length `inner`, and the outer axis that counts such pieces. The last may overhang."""
         return Axis(inner, self.strides), Axis(-(-self.length // inner), tuple(inner * x for x in self.strides))
 
     def continues_as(self, outer: "Axis") -> bool:
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 
 
 def axes_of(shape: Shape, tensors: Sequence[TensorOrScalar | None]) -> list[Axis]:
-    """The tensors must have that shape. A scalar, or None, has no strides."""
+    """Returns each axis with the strides of all the tensors, which must have that shape. A scalar's strides are 0."""
     columns = [x.strides if isinstance(x, Tensor) else (0,) * len(shape) for x in tensors]
     return [Axis(length, strides) for length, strides in zip(shape, zip(*columns, strict=True), strict=True)]
 
@@ -41,7 +41,7 @@ def merged(axes: Iterable[Axis], primary_input: int, tensors: int) -> list[Axis]
 
 
 def joined(axes: Iterable[Axis], tensors: int) -> list[Axis]:
-    """At least one axis, in the order given, which is innermost first."""
+    """Joins neighbouring axes wherever all tensors allow it. The axes are innermost first, and at least one remains."""
     result: list[Axis] = []
     for axis in axes:
         if result and result[-1].continues_as(axis):
@@ -57,7 +57,7 @@ def count(axes: Iterable[Axis]) -> int:
 
 @dataclass(frozen=True)
 class Access:
-    """How a kernel addresses one tensor: vectors whose elements are `step` apart, at items that are `strides` apart."""
+    """A kernel addresses a tensor in vectors: their elements lie `step` apart, and the vectors `strides` apart."""
 
     tensor: TensorOrScalar
     vector: int
@@ -72,7 +72,7 @@ class Access:
 
     @property
     def width(self) -> int:
-        """The elements that one read or write can move."""
+        """Returns the number of elements that one load or store can move."""
         if isinstance(self.tensor, Scalar) or self.step != 1:
             return 1
         aligned = max(1, self.tensor.alignment // self.tensor.dtype.itemsize)
@@ -106,7 +106,7 @@ def unused_tensor(rank: int) -> Struct:
 
 
 def positions(shape: Shape, counted: Sequence[int]) -> Tensor:
-    """Stands for each element's row-major position within the `counted` axes."""
+    """Returns a tensor whose offsets are each element's row-major position within the `counted` axes."""
     packed = Tensor.packed("positions", 0, I64, tuple(n if axis in counted else 1 for axis, n in enumerate(shape)))
     return packed.broadcast_to(shape)
 
@@ -138,6 +138,6 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, blocks: int, threads: int, *counts: int) -> "Grid":
-        """`counts` are all that the kernel's `Index` must reach."""
+        """Returns the grid for that many blocks. The kernel's `Index` type must reach each of the `counts`."""
         most = MAX_GRID_THREADS // threads
         return cls(min(blocks, most), index_type(max(counts)) if blocks <= most else "u64")

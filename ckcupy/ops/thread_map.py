@@ -1,6 +1,6 @@
-"""Lays the kept and the reduced axes of a reduction, a softmax or a norm over threads and blocks.
+"""Maps the kept and the reduced axes of a reduction, a softmax or a norm to threads and blocks.
 
-kernels/reduce/thread_map.h explains the terms: vectors, items, tiles, splits and batches.
+kernels/core/strided.h explains vectors and items, and kernels/reduce/thread_map.h explains tiles and splits.
 """
 
 import math
@@ -15,12 +15,12 @@ from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div, round_up
 
-MAX_VECTOR_STATE_BYTES = 64  # for a run of kept elements
+MAX_VECTOR_STATE_BYTES = 64  # for a vector of kept elements
 MAX_BATCH = 16
 SHORT_ITEMS = 4  # that a thread takes when each has too little to fill a batch
-PEEL_FROM = 32  # runs in a row
+PEEL_FROM = 32  # vectors in a row
 
-MAX_RESIDENT_THREADS = 2048  # of a unit
+MAX_RESIDENT_THREADS = 2048  # of a compute unit
 
 
 class ReduceDims(NamedTuple):
@@ -56,7 +56,7 @@ class ReduceDims(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class VectorizedDims:
-    """A table cut into runs along the side that is contiguous."""
+    """These are `ReduceDims` whose contiguous axis has been cut into vectors."""
 
     unvectorized: ReduceDims
     is_rowwise: bool
@@ -126,7 +126,7 @@ class ThreadMap:
 
     @property
     def contiguous_threads(self) -> int:
-        """The number of a block's threads that lie along the contiguous axis."""
+        """Returns the number of a block's threads that lie along the contiguous axis."""
         return self.reduced_threads if self.dims.is_rowwise else self.kept_threads
 
     @property
@@ -134,8 +134,8 @@ class ThreadMap:
         return ceil_div(self.dims.kept_items, self.kept_threads * self.items)
 
     @property
-    def share(self) -> int:
-        """The reduced items of one split."""
+    def split_items(self) -> int:
+        """Returns the number of reduced items in one split."""
         return round_up(ceil_div(self.dims.reduced_items, self.splits), self.reduced_threads * self.batch)
 
     @property
@@ -144,17 +144,17 @@ class ThreadMap:
 
     @property
     def occupancy(self) -> int:
-        """By a guess at the registers, of which the kernel is compiled to use at most 64."""
+        """Estimates the blocks that a compute unit runs at once. A thread has at most 64 registers."""
         in_flight = self.items * self.batch * max(self.dims.vector_bytes / 4, 2)
         registers = round_up(int(15 + in_flight + self.items * self.dims.vector_state_bytes * 0.4), 8)
         return max(1, min(REGISTER_FILE // min(registers, 64), MAX_RESIDENT_THREADS) // self.threads)
 
     def split(self, most: int) -> "ThreadMap":
-        share = max(1, replace(self, splits=most).share)
-        return replace(self, splits=max(1, ceil_div(self.dims.reduced_items, share)))
+        split_items = max(1, replace(self, splits=most).split_items)
+        return replace(self, splits=max(1, ceil_div(self.dims.reduced_items, split_items)))
 
     def definitions(self, grid: Grid, shared_bytes: int) -> dict[str, Definition]:
-        """For kernels/reduce/thread_map.h."""
+        """Returns the names that kernels/reduce/thread_map.h takes."""
         return {
             "THREADS": self.threads,
             "SHARED_BYTES": shared_bytes,
@@ -176,12 +176,12 @@ class ThreadMap:
             "blocks": divisors([self.tiles, self.splits]),
             "kept_items": dims.kept_items,
             "reduced_elements": count(dims.unvectorized.reduced) if dims.reduced_items else 0,
-            "share": self.share,
+            "split_items": self.split_items,
         }
 
 
 def arrangements(dims: VectorizedDims, threads: int, reads: int, *, is_threadwise: bool) -> Iterator[ThreadMap]:
-    """The ways to arrange a block, with about `reads` 16-byte reads in flight in each thread."""
+    """Yields the ways to arrange a block's threads, with about `reads` 16-byte loads in flight in each."""
     batch = min(MAX_BATCH, reads * WIDEST_ACCESS // min(dims.vector_bytes, WIDEST_ACCESS))
     widths = [threads] if is_threadwise else [2**power for power in range(threads.bit_length() - 1)]
     if dims.kept_items and not dims.is_rowwise and not is_threadwise:  # then any width will do, so none need be idle

@@ -1,11 +1,11 @@
-"""A window that slides over images, by PyTorch's arithmetic."""
+"""Computes the sizes of a window that slides over images, by PyTorch's rules."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ckcupy.ops.checks import for_both, integers, one_of, positive_pair
 from ckcupy.runtime.parameters import Struct
-from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div, spelled
+from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div, format_sizes
 
 LAYOUTS = "NHWC", "NCHW"
 IMAGE_RANK = 3
@@ -14,7 +14,7 @@ Pair = tuple[int, int]
 
 
 class WindowDim(NamedTuple):
-    """The window's way along one side of an image."""
+    """These sizes say how a window slides along one spatial axis of an image."""
 
     length: int
     taps: int
@@ -26,7 +26,7 @@ class WindowDim(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """More than the size of any place that a tap may have."""
+        """Returns a bound on the magnitude of any tap's coordinate."""
         return abs(self.before) + self.length + self.outputs * self.stride + self.taps * abs(self.dilation)
 
     def fields(self, step: int) -> Struct:
@@ -36,7 +36,7 @@ class WindowDim(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Each pair is (down, across)."""
+    """A window's options are pairs, for H and then W."""
 
     taps: Pair
     stride: Pair
@@ -68,8 +68,8 @@ class Window(NamedTuple):
         return WindowDim(length, taps, stride, dilation, before, after, outputs)
 
 
-def described(window_dims: Iterable[WindowDim]) -> str:
-    _, taps, stride, dilation, before, after, _ = map(spelled, zip(*window_dims, strict=True))
+def window_summary(window_dims: Iterable[WindowDim]) -> str:
+    _, taps, stride, dilation, before, after, _ = map(format_sizes, zip(*window_dims, strict=True))
     return f"window {taps}, stride {stride}, dilation {dilation}, padding {before} and {after}"
 
 
@@ -87,7 +87,7 @@ def image_axes(x: Tensor, layout: Any) -> tuple[int, ...]:
 
 
 def require_channel_axis(operands: Iterable[Tensor | Scalar], layout: str) -> None:
-    """A 1-D operand broadcasts along the last axis, which in NCHW is not the one that it is meant for."""
+    """Refuses a 1-D operand in NCHW, where it would broadcast along W and not along the channels."""
     for x in operands:
         if layout == "NCHW" and isinstance(x, Tensor) and x.ndim == 1:
             raise ValueError(

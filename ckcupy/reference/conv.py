@@ -40,7 +40,7 @@ class Convolution(NamedTuple):
         return bilinear(scatter, dy, w, w[..., :1].size // self.groups, result_type)
 
     def _windows(self, padded: NDArray[Any], w: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Each tap's weights, and a view of the pixels that it meets."""
+        """Yields each tap's weights, and a view of the pixels that the tap meets."""
         for tap in itertools.product(*map(range, w.shape[1:3])):
             down, across = (
                 slice(place * gap, length - (taps - 1 - place) * gap, step)

@@ -133,7 +133,7 @@ def _as_compared(arguments: Sequence[Any]) -> list[Any]:
 
 
 def apply_formula(function: Callable[..., Any], first: Estimate, operands: Sequence[Any], result_type: Any) -> Estimate:
-    """`function(first, *operands)`, as a kernel with results of `result_type` may compute it."""
+    """Returns `function(first, *operands)`, with the error that a kernel with such results may add."""
     activation_error = QUICK_ACTIVATION_ERROR if np.dtype(result_type).itemsize <= 2 else 0.0
 
     def entering(operand: Any) -> Estimate:

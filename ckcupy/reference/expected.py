@@ -81,7 +81,7 @@ def round_to(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
 
 
 def _last_place(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    """The spacing of `dtype`'s numbers around each value."""
+    """Returns the spacing of `dtype`'s numbers around each value."""
     info = ml_dtypes.finfo(dtype)
     exponents = np.where(values == 0, info.minexp, np.frexp(values)[1] - 1)
     return np.asarray(np.ldexp(1.0, np.maximum(exponents, info.minexp) - info.nmant))

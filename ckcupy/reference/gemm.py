@@ -18,12 +18,12 @@ def matmul(
     formula: Callable[..., Any] | None = None,
     operands: Sequence[Any] = (),
 ) -> Expected:
-    """What `formula(a @ b, *operands)` must be, as `dtype`."""
+    """Returns what `formula(a @ b, *operands)` must be, as `dtype`."""
     return finished(bilinear(np.matmul, a, b, a.shape[-1], dtype), dtype, formula, operands)
 
 
 def bilinear(product: Callable[..., Any], a: NDArray[Any], b: NDArray[Any], depth: int, result_type: Any) -> Estimate:
-    """`product(a, b)`, whose sums of `depth` terms may err by 4 * sqrt(depth) * eps * product(|a|, |b|).
+    """Returns `product(a, b)`, whose sums of `depth` terms may err by 4 sqrt(depth) eps product(|a|, |b|).
 
     Integers are exact, modulo 2**64. float64 holds the sums of 8-bit products exactly, and is far quicker.
     """

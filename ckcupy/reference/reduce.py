@@ -16,15 +16,17 @@ _EXTREMES: dict[str, tuple[Any, Any]] = {"min": (np.min, np.nanmin), "max": (np.
 
 
 def exactly(x: NDArray[Any], result_type: Any) -> Estimate:
-    """An input as it enters a computation whose result has that type."""
+    """Returns an input with no error, as it enters a computation whose result has that type."""
     is_whole = x.dtype.kind in "biu"
     is_wide = np.dtype(np.float64) in (x.dtype, np.dtype(result_type))
     wide = np.float64 if not is_whole else np.uint64 if x.dtype.kind == "u" else np.int64
     return Estimate(x.astype(wide), 0.0, float(np.finfo(np.float64 if is_wide else np.float32).eps))
 
 
-def fold(x: Estimate, op: str, axes: Sequence[int], *, keepdims: bool = False, propagate_nan: bool = True) -> Estimate:
-    """One of `ck.reduce`'s operators, or "var". A sum of K terms may err by 4 * sqrt(K) * eps * sum(|terms|)."""
+def reduced(
+    x: Estimate, op: str, axes: Sequence[int], *, keepdims: bool = False, propagate_nan: bool = True
+) -> Estimate:
+    """Applies one of `ck.reduce`'s operators, or "var". A sum of K terms may err by 4 sqrt(K) eps sum(|terms|)."""
     over: dict[str, Any] = {"axis": tuple(axes), "keepdims": keepdims}
     count = math.prod(x.value.shape[axis] for axis in axes)
     if op in ("mean", "var", "norm1", "norm2"):
@@ -43,33 +45,35 @@ def fold(x: Estimate, op: str, axes: Sequence[int], *, keepdims: bool = False, p
         if op == "var":
             return Estimate(value := x.value.var(**over), (growth + 8 * x.epsilon) * value, x.epsilon)
         if op == "norm2":
-            root: Any = np.sqrt(fold(x * x, "sum", axes, keepdims=keepdims))
+            root: Any = np.sqrt(reduced(x * x, "sum", axes, keepdims=keepdims))
             return root  # type: ignore[no-any-return]
-        return fold(abs(x), {"absmax": "max", "norm1": "sum"}[op], axes, keepdims=keepdims, propagate_nan=propagate_nan)
+        return reduced(
+            abs(x), {"absmax": "max", "norm1": "sum"}[op], axes, keepdims=keepdims, propagate_nan=propagate_nan
+        )
 
 
-def masked_fold(x: Estimate, op: str, axes: Sequence[int], where: Any, ddof: float = 0, **options: Any) -> Estimate:
-    """Returns `fold` of the terms at which `where` is true. The least or largest of no terms is the type's limit."""
+def reduced_where(x: Estimate, op: str, axes: Sequence[int], where: Any, ddof: float = 0, **options: Any) -> Estimate:
+    """Returns `reduced` of the terms at which `where` is true. The least or largest of no terms is the type's limit."""
     where, is_float = np.broadcast_to(where, x.value.shape), x.value.dtype.kind == "f"
     count = where.sum(tuple(axes), keepdims=options["keepdims"])
     if op == "var":
-        deviations = x - masked_fold(x, "mean", axes, where, keepdims=True).value
-        return masked_fold(deviations * deviations, "sum", axes, where, **options) / np.maximum(count - ddof, 0.0)  # type: ignore[no-any-return]
+        deviations = x - reduced_where(x, "mean", axes, where, keepdims=True).value
+        return reduced_where(deviations * deviations, "sum", axes, where, **options) / np.maximum(count - ddof, 0.0)  # type: ignore[no-any-return]
     value = x.value.astype(np.float64 if op == "mean" else np.int64 if x.value.dtype == bool else x.value.dtype)
     low, high = (
         (-np.inf, np.inf) if is_float or op == "mean" else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
     )
     neutral = np.array({"prod": 1, "min": high, "max": low}.get(op, 0), value.dtype)
     chosen = Estimate(np.where(where, value, neutral), np.where(where, x.error, 0), x.epsilon)
-    return fold(chosen, "sum", axes, **options) / count if op == "mean" else fold(chosen, op, axes, **options)
+    return reduced(chosen, "sum", axes, **options) / count if op == "mean" else reduced(chosen, op, axes, **options)
 
 
 def indices(x: NDArray[Any], op: str, axes: Sequence[int], *, propagate_nan: bool = True) -> NDArray[Any]:
-    """The first winner's row-major position within the reduced axes."""
+    """Returns the row-major position, within the reduced axes, of the first minimum or maximum."""
     rows = np.moveaxis(exactly(x, x.dtype).value, sorted(axes), range(x.ndim - len(axes), x.ndim))
     rows = rows.reshape(*rows.shape[: x.ndim - len(axes)], math.prod(x.shape[axis] for axis in axes))
     rows = abs(rows) if op == "absmax" else rows
-    best = fold(exactly(rows, rows.dtype), op[-3:], [-1], keepdims=True, propagate_nan=propagate_nan).value
+    best = reduced(exactly(rows, rows.dtype), op[-3:], [-1], keepdims=True, propagate_nan=propagate_nan).value
     return np.asarray(np.argmax((rows == best) | (np.isnan(rows) & np.isnan(best)), axis=-1))
 
 
@@ -85,13 +89,13 @@ def pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Estimate:
-    """The "max" or "avg" of each window of NHWC images, or its "argmax": where in the image its first largest is."""
+    """Returns the "max" or "avg" of each window of NHWC images, or the position in the image of its first "argmax"."""
     taps = _taps(x.shape[1:3], window, stride, padding, dilation, ceil_mode=ceil_mode)
     pixels = exactly(x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]), result_type)
     if op == "avg":
         terms = np.where(taps[..., None] >= 0, pixels.value[:, np.maximum(taps, 0)], 0).astype(np.float64)
         counts = (taps >= (_PADDING if count_include_pad else 0)).sum(axis=-1, keepdims=True)
-        return fold(Estimate(terms, 0.0, pixels.epsilon), "sum", [3]) / counts  # type: ignore[no-any-return]
+        return reduced(Estimate(terms, 0.0, pixels.epsilon), "sum", [3]) / counts  # type: ignore[no-any-return]
     taps = np.sort(np.where(taps >= 0, taps, taps.max(axis=-1, keepdims=True)))  # a repeat changes no maximum
     terms = pixels.value[:, taps]
     value = terms.max(axis=3) if op == "max" else np.take_along_axis(taps[None], terms.argmax(axis=3), axis=3)
@@ -107,7 +111,7 @@ def _taps(
     *,
     ceil_mode: bool,
 ) -> NDArray[Any]:
-    """For each output's row and column, the indices in the image of its window's elements."""
+    """Returns, for each output's row and column, the indices in the image of its window's elements."""
     places = np.pad(np.arange(image[0] * image[1]).reshape(image), padding, constant_values=_PADDING)
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(window, dilation, strict=True)]
     for side in (0, 1) if ceil_mode else ():

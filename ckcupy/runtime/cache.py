@@ -54,7 +54,7 @@ def compiled(source: str, compiler: Compiler, chip_name: str) -> Compiled:
 
 
 def cached_kernels() -> list[Path]:
-    """The user may keep other files in the folder too."""
+    """Returns the paths of the compiled kernels, and of no other file that the user keeps in the folder."""
     return [path for suffix in ("so", "cubin", "hsaco") for path in cache_folder().glob(f"{DIGEST_PATTERN}.{suffix}")]
 
 
@@ -63,7 +63,7 @@ def digest(*parts: str) -> str:
 
 
 def write_whole(path: Path, content: bytes) -> Path:
-    """Whoever reads the file sees all of its old content or all of the new, even if this process is killed."""
+    """Writes a file atomically: a reader sees all of the old content or all of the new, even after a crash."""
     for _ in range(_WRITE_ATTEMPTS - 1):
         with contextlib.suppress(FileNotFoundError):  # another process has run `remove_drafts`
             return _write_through_draft(path, content)

@@ -13,7 +13,7 @@ _CHIPLET_UNITS = {"gfx942": 38, "gfx950": 32}
 class Chip:
     name: str  # as compilers spell it: "gfx90a", "sm_90"
     lanes: int  # in a wave
-    compute_units: int  # compute units, or multiprocessors
+    compute_units: int  # NVIDIA's are streaming multiprocessors (SMs)
     shared_bytes: int  # the most that one block can have
     emulated: bool = False
     has_tensor_maps: bool = True  # whether TMA's descriptors can be encoded, which on a card needs cuda-bindings
@@ -21,7 +21,7 @@ class Chip:
 
     @property
     def units(self) -> int:
-        """The released name of `compute_units`, which `Tuning.chip` shows."""
+        """Returns `compute_units` under its released name, which users see in `Tuning.chip`."""
         return self.compute_units
 
     @property
@@ -30,17 +30,17 @@ class Chip:
 
     @property
     def generation(self) -> int:
-        """9 for gfx90a and 11 for gfx1100; 80 for sm_80."""
+        """Returns the chip's generation: 9 for gfx90a, 11 for gfx1100, and 80 for sm_80."""
         return int(self.name[len("gfx") : -2]) if self.is_amd else self.sm
 
     @property
     def chiplets(self) -> int:
-        """The dies that have an L2 cache each. Cards of one name differ in how many they have, or show."""
+        """Returns the number of dies (XCDs) that have an L2 cache each. Cards of one name differ in this."""
         return max(1, self.compute_units // _CHIPLET_UNITS.get(self.name, self.compute_units))
 
     @property
     def sm(self) -> int:
-        """NVIDIA's compute capability as one number, such as 90. It is 0 on AMD."""
+        """Returns NVIDIA's compute capability as one number, such as 90, and 0 for AMD's chips."""
         return 0 if self.is_amd else int(self.name.removeprefix("sm_"))
 
 
@@ -66,7 +66,7 @@ KNOWN_CHIPS = {
 
 
 def named_chip(name: str) -> Chip:
-    """The chip of that name. An unknown AMD or NVIDIA chip gets figures that any of its maker's can meet."""
+    """Returns the chip of that name. An unknown chip gets figures that all its maker's chips can meet."""
     if known := KNOWN_CHIPS.get("sm_90" if name == "sm_90a" else name):
         return known
     if re.fullmatch(r"gfx[0-9]{1,2}[0-9a-f]{2}", name):

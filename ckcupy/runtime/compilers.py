@@ -30,7 +30,7 @@ class Compiler(ABC):
 
 
 class _RuntimeCompiler(Compiler):
-    """CuPy reaches NVRTC and hipRTC through the same module."""
+    """This is the base of NVRTC and hipRTC, which CuPy reaches through the same module."""
 
     def __init__(self, name: str, remedy: str) -> None:
         from cupy.cuda import nvrtc
@@ -62,7 +62,7 @@ class _RuntimeCompiler(Compiler):
 
 
 class Nvrtc(_RuntimeCompiler):
-    """For a card that is newer than NVRTC it makes PTX, which the driver compiles."""
+    """NVRTC compiles to a cubin. For a card that is newer than NVRTC it makes PTX, which the driver compiles."""
 
     suffix = ".cubin"
 
@@ -107,7 +107,7 @@ class Hiprtc(_RuntimeCompiler):
 
 
 class HostCompiler(Compiler):
-    """The system's C++ compiler, for the emulator: `CXX`, with `CXXFLAGS` added."""
+    """The system's C++ compiler builds the emulator's kernels. It is `CXX`, with `CXXFLAGS` added."""
 
     suffix = ".so"
 

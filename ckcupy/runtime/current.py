@@ -1,4 +1,4 @@
-"""Which target a call runs on: the GPU that holds the arrays, or the emulator if it is switched on."""
+"""Finds the target that a call runs on: the GPU that holds the arrays, or the emulator if it is switched on."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ def emulate(chip: str = DEFAULT_EMULATED_CHIP) -> Iterator[None]:
 
 
 def emulated_chip() -> str | None:
-    """The name of the chip that this thread emulates, if any. `emulate_if` takes it to another time or place."""
+    """Returns the name of the chip that this thread emulates, if any, for a later `emulate_if`."""
     emulator = _chosen_emulator()
     return emulator.chip.name if emulator else None
 
@@ -79,14 +79,14 @@ def target_if_array(value: Any) -> Target | None:
 
 
 def target_of(name: str, array: Array) -> Target:
-    """The target for a call whose first array is this one."""
+    """Returns the target of a call whose first array is this one."""
     if target := target_if_array(array):
         return target
     raise wrong_array(name, type(array), emulated=False)
 
 
 def checked_target(name: str, array: Array) -> Target:
-    """As `target_of`, for an array that is looked at before a call describes it."""
+    """Returns `target_of`, and checks the array's type. It is for arrays that are used before a call is lowered."""
     target = target_of(name, array)
     refuse_masked(name, type(array))
     if not isinstance(array, target.xp.ndarray):

@@ -1,4 +1,4 @@
-"""What CuPy has no call for, through cuda-bindings: encoding tensor maps, overlapping launches, naming captures."""
+"""Makes the CUDA driver calls that CuPy lacks: for tensor maps, programmatic dependent launch and graph capture."""
 
 import ctypes
 import functools
@@ -35,7 +35,7 @@ class _DriverUser:
         return result
 
     def _attach_thread(self) -> None:
-        """A thread has no context until it has called the CUDA runtime, which CuPy's pool does not."""
+        """Gives this thread the primary context. It has none if it has only used CuPy's memory pool."""
         import cupy
 
         _, device = self._driver.cuDeviceGet(cupy.cuda.runtime.getDevice())
@@ -43,7 +43,7 @@ class _DriverUser:
 
 
 class MapEncoder(_DriverUser):
-    """Encodes a map once, which is slow, and after that only changes its address."""
+    """Encodes a tensor map once, which is slow, and after that only replaces its address."""
 
     def __init__(self, description: TensorMap) -> None:
         super().__init__()
@@ -93,18 +93,21 @@ class MapEncoder(_DriverUser):
 
 
 def capture_number(stream: int) -> int:
-    """Tells the graph that a stream is capturing from all others."""
+    """Returns the number that identifies the graph that a stream is capturing."""
     from cuda.bindings import driver
 
     return int(driver.cuStreamGetCaptureInfo(stream)[2])
 
 
 class PdlLauncher(_DriverUser):
-    """Lets a kernel start while the one before it drains, from sm_90 on. It waits in `grid_dependency_wait` instead."""
+    """Launches a kernel so that it may start while the previous one drains (programmatic dependent launch).
+
+    This needs sm_90 or later. The kernel waits for the previous one in `grid_dependency_wait`.
+    """
 
     def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int, *, use_pdl: bool) -> None:
         super().__init__()
-        self._function, self._sizes, self._is_early = (
+        self._function, self._sizes, self._use_pdl = (
             self._driver.CUfunction(function),
             (blocks, threads, shared_bytes),
             use_pdl,
@@ -124,5 +127,5 @@ class PdlLauncher(_DriverUser):
         overlap.value.programmaticStreamSerializationAllowed = 1
         config.gridDimX, config.blockDimX, config.sharedMemBytes = self._sizes
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-        config.attrs, config.numAttrs, config.hStream = [overlap], int(self._is_early), stream
+        config.attrs, config.numAttrs, config.hStream = [overlap], int(self._use_pdl), stream
         return config

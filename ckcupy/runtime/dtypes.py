@@ -52,7 +52,10 @@ def is_same_kind(source: DType, destination: DType) -> bool:
 
 
 def promote(first: DType, second: DType) -> DType:
-    """NumPy's promotion. bfloat16 stays itself beside types that it holds exactly, and is float32 beside others."""
+    """Returns NumPy's promotion of two types, extended to bfloat16.
+
+    bfloat16 stays itself beside the types that it holds exactly, and counts as float32 beside the others.
+    """
     if BF16 not in (first, second):
         return np.promote_types(first, second)
     other = second if first == BF16 else first

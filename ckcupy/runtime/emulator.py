@@ -84,7 +84,7 @@ class Emulator(Target):
         return int(array.__array_interface__["data"][0])
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
-        """Poisoned, so that an element that is never written shows."""
+        """Returns a new array that is filled with NaNs, so that an element that is never written shows."""
         array = np.empty(shape, dtype)
         assert self.address(array) % WIDEST_ACCESS == 0 or not array.size, "plans expect new arrays to be aligned"
         array.reshape(-1).view(np.uint8).fill(_POISON)
@@ -153,7 +153,7 @@ class EmulatedKernel:
     def run(
         self, parameters: Any, blocks: int, threads: int, shared_bytes: int, ranges: Sequence[Any], cluster: int = 1
     ) -> None:
-        """`ranges` are the first and end addresses of the memory that it may touch."""
+        """Runs the grid. `ranges` are the first and end addresses of each array that the kernel may touch."""
         sizes, table = (blocks, cluster, threads, self._chip.lanes, shared_bytes), np.array(ranges, np.uintp)
         launch = functools.partial(self._launch, self._function, parameters, *sizes, table.ctypes, len(table))
         with _running:
@@ -163,7 +163,7 @@ class EmulatedKernel:
 
 
 def _interruptibly(launch: Callable[[Any], bytes | None]) -> bytes | None:
-    """Python acts on Ctrl-C only in the main thread, and not during a C call. So the main thread only waits."""
+    """Runs a launch in a worker thread, because Python acts on Ctrl-C only in the main one and outside C calls."""
     stop = ctypes.c_int(0)
     if threading.current_thread() is not threading.main_thread():
         return launch(ctypes.byref(stop))

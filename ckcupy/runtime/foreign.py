@@ -77,7 +77,7 @@ def sync_owner_stream(target: Target, arrays: Sequence[Any], written: Sequence[A
 
 
 class _Export:
-    """Neither CuPy nor NumPy imports bfloat16, so this offers it as its bits."""
+    """Wraps a DLPack producer, and exports bfloat16 as uint16, because neither CuPy nor NumPy imports it."""
 
     def __init__(self, array: Any) -> None:
         self._array = array
@@ -87,7 +87,7 @@ class _Export:
         return self._array.__dlpack_device__()
 
     def __dlpack__(self, *, stream: Any = None, max_version: Any = None, **_: Any) -> Any:
-        """If the owner knows no `max_version`, its TypeError makes the importer ask again without one."""
+        """Returns the capsule. An old producer's TypeError makes the importer retry with no `max_version`."""
         capsule = self._array.__dlpack__(stream=stream, **({"max_version": max_version} if max_version else {}))
         tensor = _capsule_pointer(capsule, name := _capsule_name(capsule))
         if name == b"dltensor_versioned":
@@ -110,6 +110,6 @@ def _is_foreign_type(kind: type) -> bool:
 
 
 def _writable(view: Any) -> Any:
-    """NumPy takes an import for read-only unless the export has flags."""
+    """Returns a writable view. NumPy marks an import read-only unless the export has flags."""
     layout = {**view.__array_interface__, "data": (view.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=layout, base=view))

@@ -1,4 +1,4 @@
-"""An AMD or NVIDIA card, through CuPy. Importing this module imports CuPy."""
+"""Runs kernels on an AMD or NVIDIA card, through CuPy. Importing this module imports CuPy."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -102,7 +102,7 @@ class Gpu(Target):
         return array
 
     def workspace(self, size: int) -> Array:
-        """The calls that one stream adds to one graph run in order, so they can share theirs."""
+        """Returns a workspace. The calls that one stream adds to one graph run in order, so they share theirs."""
         stream = get_current_stream()
         if not (self.can_capture and stream.is_capturing()):
             return cupy.ndarray(size, BYTE)
@@ -146,7 +146,7 @@ class Gpu(Target):
 
 
 def _hip_can_capture() -> bool:
-    """CuPy 13 refuses to capture graphs on HIP. AMD's own build of it does not, so its version says nothing."""
+    """Tries whether CuPy captures graphs on HIP. CuPy 13 refuses to, but AMD's build of that version does not."""
     try:
         cupy.cuda.Stream(non_blocking=True).is_capturing()
     except RuntimeError:
@@ -155,5 +155,8 @@ def _hip_can_capture() -> bool:
 
 
 def _belongs_to_graph(array: Array) -> bool:
-    """An asynchronous pool's allocation is captured too, and a graph that never frees it can be launched only once."""
+    """Returns whether an array comes from an asynchronous pool, whose allocations a graph captures too.
+
+    Such an array must not be kept, because a graph that never frees its allocation can be launched only once.
+    """
     return isinstance(array.data.mem, cupy.cuda.MemoryAsync)

@@ -1,4 +1,4 @@
-"""Telling CuPy's arrays from others, and fetching them, without importing CuPy for a user who has none."""
+"""Recognises CuPy's arrays and copies them to the host, without importing CuPy for a user who has none."""
 
 import math
 import sys
@@ -20,7 +20,7 @@ def is_masked(kind: type) -> bool:
 
 
 def refuse_masked(name: str, kind: type) -> None:
-    """Kernels would take the hidden elements of a masked array for data."""
+    """Raises an error for a masked array, whose hidden elements a kernel would take for data."""
     if is_masked(kind):
         raise TypeError(
             f"{name} is a masked array, and ckcupy would not see its mask; pass its .filled(value), "
@@ -38,7 +38,7 @@ def asnumpy(x: Any) -> NDArray[Any]:
 
 
 def erfc(x: Any) -> Any:
-    """The complementary error function of a float array, which NumPy lacks."""
+    """Returns the complementary error function of a float array, which NumPy lacks."""
     if is_cupy_array(x):
         from cupyx.scipy import special
 

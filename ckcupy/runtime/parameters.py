@@ -67,7 +67,9 @@ class ParameterLayout:
 
 
 class ParameterPacker:
-    """`pack(*args)` returns the struct's bytes. A pool's addresses recur, so with no scalars the last few are cached.
+    """Packs a kernel's parameter struct: `pack(*args)` returns its bytes.
+
+    A memory pool's addresses recur, so the last few results are cached unless the struct holds scalars.
 
     Args:
         workspace: The offset in the workspace of each of its named parts.

@@ -52,7 +52,7 @@ class Program:
         lines = [
             f"#define CK_LANES {chip.lanes}",
             f"#define CK_GENERATION {chip.generation}",
-            *["#define CK_EMULATOR"] * chip.emulated,
+            *(["#define CK_EMULATOR"] if chip.emulated else []),
             "namespace ck {",
             *(_define(name, value) for name, value in constants.items()),
             "}  // namespace ck",

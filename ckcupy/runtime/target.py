@@ -36,7 +36,7 @@ class Target(ABC):
 
     @abstractmethod
     def is_active(self) -> bool:
-        """Whether it is the current device."""
+        """Returns whether this target is the current device."""
 
     @abstractmethod
     def activate(self, stream: Any = None) -> AbstractContextManager[Any]:
@@ -44,14 +44,14 @@ class Target(ABC):
 
     @abstractmethod
     def address(self, array: Array) -> int:
-        """Of the first element; negative if the array is on another device."""
+        """Returns the address of an array's first element, or a negative number if it is on another device."""
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType) -> Array: ...
 
     @abstractmethod
     def scratch(self, shape: Shape, dtype: DType) -> Array:
-        """An array that is needed only until the work launched so far, and in this call, has run."""
+        """Returns an array that is needed only until the work of this call has run."""
 
     @abstractmethod
     def clear(self, address: int, size: int) -> None:
@@ -59,7 +59,7 @@ class Target(ABC):
 
     @abstractmethod
     def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
-        """Another look at the memory that starts at the array's first element. Nothing is checked."""
+        """Returns another view of the memory that starts at the array's first element. Nothing is checked."""
 
     @abstractmethod
     def asarray(self, data: Any) -> Array: ...
@@ -84,7 +84,7 @@ class Target(ABC):
             to[...] = source
 
     def workspace(self, size: int) -> Array:
-        """Scratch bytes for one plan's launches, which are done with them before the next plan's start."""
+        """Returns scratch bytes for one plan's launches, which finish with them before the next plan's start."""
         return self.scratch((size,), BYTE)
 
     def scratch_copy(self, array: Array) -> Array:
@@ -94,7 +94,7 @@ class Target(ABC):
 
 
 def element_alignment(target: Target, array: Array) -> int:
-    """The largest power of two, up to the element size and 8, that divides every element's address."""
+    """Returns the largest power of two, up to the element size and 8, that divides every element's address."""
     bits = target.address(array) | array.itemsize | 8
     for stride in array.strides:
         bits |= stride

@@ -1,4 +1,4 @@
-"""Tensor maps: the descriptions of global memory that Hopper's copy engine (TMA) works from."""
+"""Describes global memory to Hopper's tensor memory accelerator (TMA), in tensor maps."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +10,10 @@ MAP_ALIGNMENT = 64
 
 
 class Im2colBox(NamedTuple):
-    """For each axis of an image: a walk starts at `lower`, takes steps, and ends `upper` past the last pixel."""
+    """The bounding box of TMA's im2col mode has these three values for each spatial axis.
+
+    TMA visits pixels from the coordinate `lower`, by `steps`, until it is `upper` past the image's last pixel.
+    """
 
     lower: tuple[int, ...]
     upper: tuple[int, ...]
@@ -19,9 +22,10 @@ class Im2colBox(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A tensor, innermost axis first, and the box that is moved at a time: so many swizzled lines of so many elements.
+    """A tensor map describes a tensor, innermost axis first, and the box that one TMA instruction moves.
 
-    The lines of a box follow the second axis; or if there is a walk, they are the pixels that it visits (im2col).
+    `box` is the number of elements in a swizzled line, and the number of lines. The lines follow the tensor's second
+    axis. In im2col mode they are the pixels that TMA visits instead.
     """
 
     buffer: Buffer

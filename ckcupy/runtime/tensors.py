@@ -25,7 +25,7 @@ class Scalar:
 
     @property
     def stored_type(self) -> DType:
-        """In a kernel's parameters, where every field is 8 bytes wide."""
+        """Returns its type in a kernel's parameters, where every field is 8 bytes wide."""
         return I64 if self.dtype == BOOL else self.dtype
 
 
@@ -41,7 +41,7 @@ class Tensor:
 
     @classmethod
     def packed(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape) -> "Tensor":
-        """A new C-contiguous array."""
+        """Returns the description of a C-contiguous array."""
         return cls(name, buffer, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @classmethod
@@ -52,7 +52,7 @@ class Tensor:
 
     @property
     def memory_order(self) -> Shape:
-        """Its axes, the outermost in memory first. An axis along which it does not move keeps its place."""
+        """Returns its axes, the outermost in memory first. A broadcast axis keeps its position."""
         moving = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
         by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return tuple(next(by_stride) if axis in moving else axis for axis in range(self.ndim))
@@ -71,7 +71,7 @@ class Tensor:
 
     @cached_property
     def span(self) -> tuple[int, int]:
-        """The bytes from its lowest element to past its highest, counted from its first."""
+        """Returns the byte offsets of its lowest element and of the end of its highest, from its first element."""
         if self.size == 0:
             return 0, 0
         reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
@@ -110,13 +110,13 @@ class Tensor:
         )
 
     def split(self, axis: int, outer: int, inner: int, step: int | None = None) -> "Tensor":
-        """With two axes in place of one. The outer one takes steps of `step`, or by default of `inner`."""
+        """Splits one axis in two. The outer axis steps by `step` elements, or by default by `inner`."""
         shape, strides, stride = list(self.shape), list(self.strides), self.strides[axis]
         shape[axis : axis + 1], strides[axis : axis + 1] = (outer, inner), ((step or inner) * stride, stride)
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
     def overlaps_itself(self) -> bool:
-        """Whether steps along one axis, or two, lead back to the same element."""
+        """Returns whether steps along one axis, or along two, lead back to the same element."""
         axes = [(length, abs(stride)) for length, stride in zip(self.shape, self.strides, strict=True) if length > 1]
         return self.size > 0 and (
             any(stride == 0 for _, stride in axes)
@@ -127,7 +127,7 @@ class Tensor:
         )
 
 
-def spelled(sizes: Iterable[int]) -> str:
+def format_sizes(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
 
 
@@ -143,6 +143,6 @@ def largest_divisor(number: int, limit: int) -> int:
     return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)
 
 
-def power_of_two_above(number: int) -> int:
-    """Or equal to it."""
+def next_power_of_two(number: int) -> int:
+    """Returns the least power of two that is at least `number`."""
     return 1 << (number - 1).bit_length()

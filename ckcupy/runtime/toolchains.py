@@ -44,7 +44,7 @@ class Toolchain(ABC):
 
 
 def toolchain(chip: Chip, compiler: str | None = None) -> Toolchain:
-    """`compiler` is a clang, "hiprtc", or the path of hipRTC's library. NVIDIA's chips have only NVRTC."""
+    """Returns a chip's toolchain. For AMD, `compiler` is a clang, "hiprtc", or the path of hipRTC's library."""
     if not chip.is_amd:
         if compiler not in (None, "nvrtc"):
             raise ValueError(f"the compiler is {compiler!r}, but {chip.name} is compiled by NVRTC; name none")

@@ -48,7 +48,7 @@ def figure(tuning: Tuning) -> Any:
 
 @functools.cache
 def _ceilings(chip: Chip, element: DType) -> tuple[float, float]:
-    """The TFlops of a large product of that type, and the TB/s of a large copy."""
+    """Measures the TFlops of a large product of that type, and the TB/s of a large copy."""
     side, size = (128, 2**18) if chip.emulated else (4096, 2**28)
     config = StreamConfig(warmup=1, repeat=1 if chip.emulated else 10)
     with emulate_if(chip.name if chip.emulated else None):

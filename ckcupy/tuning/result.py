@@ -37,7 +37,7 @@ class Tuning:
         return {each.instance: each for each in self.measurements}[instance]
 
     def plot(self) -> Any:
-        """A matplotlib figure: each instance's time, and the winner under the card's roofline, which it measures."""
+        """Returns a matplotlib figure of each instance's time, and of the winner under the card's measured roofline."""
         from ckcupy.tuning.plot import figure
 
         return figure(self)
@@ -60,7 +60,7 @@ class Tuning:
 
     def _caption(self) -> str:
         declined = sum(bool(each.declined) for each in self.measurements)
-        return self.title + f" ({declined} more declined)" * (declined > 0)
+        return f"{self.title} ({declined} more declined)" if declined else self.title
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [

@@ -40,7 +40,11 @@ class Measurement:
 
 
 class Trial:
-    """Outputs start as they are now if they are read, and else as NaNs, so that no run inherits a right answer."""
+    """A trial runs instances on one argument, each from the same start.
+
+    An output that is read starts with its present contents, and any other with NaNs, so that no run inherits a right
+    answer.
+    """
 
     def __init__(self, argument: Argument[Any], *, verify: bool) -> None:
         self.argument, problem, target = argument, argument.problem, argument.target
@@ -57,7 +61,7 @@ class Trial:
 
     @cached_property
     def bytes_moved(self) -> int:
-        """With each array counted once."""
+        """Returns the bytes that a run must move, with each array counted once."""
         problem, args = self.argument.problem, self.argument.args
         return sum({args[x.buffer]: x.distinct_bytes for x in problem.tensors}.values())
 
@@ -76,7 +80,7 @@ class Trial:
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """For each output of the last run."""
+        """Returns the comparison with the reference, for each output of the last run."""
         return [found for _, found in self._verified]
 
     def timed(self, op: DeviceOperation[Any], milliseconds: float) -> Measurement:
@@ -84,7 +88,7 @@ class Trial:
         return Measurement(op.name, None, milliseconds, *rates)
 
     def save(self, best: Measurement) -> None:
-        """Later calls, in this process and in others, will use this instance."""
+        """Stores the winner, so that later calls use it, in this process and in others."""
         key = store.Key.of(self.argument.problem, self.argument.target.chip)
         store.save(store.Entry(key, best.instance, best.milliseconds))
         forget_choices()
@@ -98,7 +102,7 @@ class Trial:
 
 
 def compile_in_parallel(runs: Sequence[tuple[DeviceOperation[Any], Argument[Any]]]) -> None:
-    """One that fails will fail again when it is run."""
+    """Compiles the runs' kernels side by side. An error is left to be raised when its kernel is run."""
 
     def build(op: DeviceOperation[Any], argument: Argument[Any]) -> None:
         with contextlib.suppress(RuntimeError):
@@ -113,7 +117,7 @@ def compile_in_parallel(runs: Sequence[tuple[DeviceOperation[Any], Argument[Any]
 
 
 def progress(items: Iterable[T], title: str, count: int | None = None) -> Iterable[T]:
-    """A bar, on a terminal or in a notebook."""
+    """Shows a progress bar, on a terminal or in a notebook."""
     from tqdm import tqdm
 
     return tqdm(items, title, count, leave=False, disable=False if "ipykernel" in sys.modules else None)

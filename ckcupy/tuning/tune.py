@@ -54,9 +54,8 @@ def tune(
         if instances is None
         else [registry.named_instance(problem, chip, x) for x in instances]
     )
-    config = replace(
-        config or StreamConfig(warmup=2 * (not chip.emulated), repeat=1 if chip.emulated else 10), time_kernel=True
-    )
+    usual = StreamConfig(warmup=0, repeat=1) if chip.emulated else StreamConfig(warmup=2, repeat=10)
+    config = replace(config or usual, time_kernel=True)
     with target.activate(config.stream):
         call = call._replace(outs=tuple(_stand_in(target, result) for result in lowered.results))
         trial = Trial(Argument(target, problem, call, call.split(target)[1]), verify=verify)
@@ -96,7 +95,7 @@ def _final(
 
 
 def _stand_in(target: Target, result: Tensor) -> Array:
-    """New memory with the result's strides and alignment, which instances are sensitive to."""
+    """Returns new memory with the result's strides and alignment, on which an instance's speed depends."""
     low, high = result.span
     first = -low + (low + result.alignment) % WIDEST_ACCESS
     strides = tuple(stride * result.dtype.itemsize for stride in result.strides)

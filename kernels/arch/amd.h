@@ -12,7 +12,8 @@ CK_DEVICE void check_global(const void*, int, int) {}
 CK_DEVICE void prefetch(const void*) {}
 CK_DEVICE void grid_dependency_wait() {}
 
-// Fragments are read behind the first instructions, and tiles move behind the rest. ROCm 5.0's compiler has no hints.
+// Fragment reads are scheduled among the first matrix instructions, and the tiles' loads and stores among the rest.
+// ROCm 5.0's compiler has no scheduling hints.
 template <int MMAS>
 CK_DEVICE void interleave() {
 #if __has_builtin(__builtin_amdgcn_sched_group_barrier)
@@ -32,7 +33,7 @@ CK_DEVICE void keep_in_register(T& value) {
   asm volatile("" : "+v"(value)::"memory");
 }
 
-// For WMMA, which the compiler would put off until after a loader's branches, holding all of a step's fragments.
+// Without this barrier, the compiler sinks WMMA below a loader's branches, and keeps all of a step's fragments live.
 template <class T>
 CK_DEVICE T kept_in_register(T value) {
   asm volatile("" : "+v"(value));

@@ -26,7 +26,7 @@ CK_DEVICE void grid_dependency_wait() {
 #endif
 }
 
-// The word of the lane whose number differs from this one's in the bits of `mask`.
+// Returns the word of the lane whose number differs from this one's in the bits of `mask`.
 CK_DEVICE u32 shuffle_xor(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 CK_DEVICE bool in_all_lanes(bool condition) { return __all_sync(~0u, condition); }
 
@@ -49,7 +49,7 @@ CK_DEVICE Word atomic_cas(Word* word, Word expected, Word replacement) {
   return atomicCAS(word, expected, replacement);
 }
 
-// GLC keeps to the L2 cache, which all units see; SLC streams; both together leave nothing cached.
+// GLC caches in L2 alone, which all SMs see. SLC marks the data as streaming. With both, nothing is cached.
 template <CachePolicy POLICY>
 CK_DEVICE Bits<16> load_with(const char* base, u32 offset) {
   const uint4* const from = reinterpret_cast<const uint4*>(base + offset);

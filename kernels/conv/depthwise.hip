@@ -1,9 +1,10 @@
-// A convolution in which each output sees one channel, so that a matrix instruction has nothing to sum over. A thread
-// takes a run of channels of OUTPUTS pixels, one below the other, which share their weights and most of their inputs.
-// Nobody waits for anybody.
+// A direct depthwise convolution. Each output sees one channel, so a matrix instruction would have nothing to sum over.
+// A thread takes one vector of channels of OUTPUTS pixels, one below the other, which share their weights and most of
+// their inputs. No thread waits for another.
 //
-// Python supplies: THREADS, Index, VEC, OUTPUTS; STRIDE, down the image, if OUTPUTS is more than 1; TAPS, the filter
-// rows whose reads start together; ROW_AXIS, among the six; Image and Filter (streams), Fold, Outputs.
+// Python supplies THREADS, Index, VEC, OUTPUTS, ReduceOp, Outputs, and the accessors Image and Filter. STRIDE is the
+// stride along H, if OUTPUTS is more than 1. TAPS is the number of filter rows whose loads are in flight together, and
+// ROW_AXIS is H's position among the six axes.
 #include "core/window.h"
 #include "reduce/ops.h"
 #include "reduce/epilogue.h"
@@ -70,7 +71,7 @@ CK_DEVICE Accumulators convolve(const Params& params, const Array<Index, RANK>& 
   return acc;
 }
 
-// Asks for the pixels of a thread that has yet to start, so that it need not wait for memory.
+// Prefetches the pixels of a thread that has yet to start, so that it need not wait for memory.
 CK_DEVICE void prefetch_for(const Params& params, Index item) {
   if (item >= Index(params.items)) return;
   const auto at = params.axes.locate(item);

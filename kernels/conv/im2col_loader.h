@@ -17,7 +17,7 @@ class Im2colLoader {
   struct Params {
     const Stored* data;
     i64 group_stride, image_stride, channel_stride, rows, k_length;
-    Axes<3> outputs;  // across, down, and from image to image
+    Axes<3> outputs;  // along W, H and N
     Axes<3> terms;    // channel, tap column, tap row
     WindowDim h, w;
   };

@@ -20,7 +20,7 @@ struct TmaIm2colLoader {
 
   struct Params {
     OperandMaps maps;
-    Axes<3> steps, outputs;  // outputs are numbered across, down, and from image to image
+    Axes<3> steps, outputs;  // outputs are numbered along W, H and N
     Dim h, w;
   };
 

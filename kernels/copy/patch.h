@@ -7,10 +7,11 @@ namespace ck {
 
 template <int RANK>
 struct PatchTensor : Strided<RANK> {
-  i64 line_step;  // from one run of a patch to the next
+  i64 line_step;  // from one vector of a patch to the next
 };
 
-// The stream's runs are the patch's columns if DOWN, and else its rows. If JOINED, each starts where the last one ends.
+// The accessor's vectors are the patch's columns if DOWN, and else its rows. If JOINED, each starts where the last
+// ends.
 template <class Vectors, int ROWS, int COLUMNS, bool DOWN, bool JOINED>
 struct PatchAccessor {
   using Stored = typename Vectors::Stored;
@@ -38,7 +39,7 @@ struct PatchAccessor {
     for (int i = 0; i < SIZE / VEC; ++i) Vectors::write(tensor, offset + i * tensor.line_step, vecs[i]);
   }
 
-  // One element, as a patch of its own.
+  // Reads one element, as a patch of its own.
   using Single = PatchAccessor<typename Vectors::Narrow, 1, 1, false, false>;
 
   template <class Tensor>
@@ -51,7 +52,7 @@ struct PatchAccessor {
   static CK_DEVICE constexpr int in_memory(int i) { return DOWN ? i % COLUMNS * ROWS + i / COLUMNS : i; }
 };
 
-// What both permuting kernels are given. The axes number the patches, or the tiles.
+// The parameters of both permuting kernels. The axes number the patches, or the tiles.
 template <int RANK, class Inputs>
 struct CopyParams;
 

@@ -1,7 +1,7 @@
 // Copies through registers: a thread reads a patch, applies the formula and writes it. With patches of one row this is
 // the plain copy. Python orders the axes so that a wave's accesses fill whole sectors on both sides. Nobody waits.
 //
-// Python supplies: THREADS, Index, RANK, ROWS, COLUMNS; Destination and Inputs, as patch streams; and Formula.
+// Python supplies THREADS, Index, RANK, ROWS, COLUMNS, Formula, and the patch accessors Destination and Inputs.
 #include "copy/patch.h"
 
 namespace ck {

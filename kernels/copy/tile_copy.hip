@@ -7,7 +7,7 @@
 //
 // Who waits for whom: all waves, the idle ones too, meet in each step, between writing and reading shared memory.
 //
-// Python supplies those constants, WAVE_M, WAVE_N, WORKING_GROUP, SHARED_BYTES, Index, and the streams From and To.
+// Python supplies those constants, WAVE_M, WAVE_N, WORKING_GROUP, SHARED_BYTES, Index, and the accessors From and To.
 #include "core/strided.h"
 
 namespace ck {
@@ -23,7 +23,7 @@ using Element = From::Stored;
 using Vector = Array<Element, VECTOR_N>;
 using Packed = From::Packed<VECTOR_N>;
 
-// Where in the block tile this thread's access number `access` starts.
+// Returns where in the block tile this thread's access number `access` starts.
 struct Place {
   int row, column;
 

@@ -3,7 +3,7 @@
 //
 // Who waits for whom: a block's threads meet once, between reading and writing.
 //
-// Python supplies what copy/permute.hip is given, but ROWS x COLUMNS is a block's tile; and SHARED_BYTES.
+// Python supplies SHARED_BYTES, and the names that copy/permute.hip takes. Here ROWS x COLUMNS is a block's tile.
 #include "copy/patch.h"
 
 namespace ck {

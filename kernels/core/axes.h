@@ -27,7 +27,7 @@ template <int RANK>
 struct Axes {
   Divisor lengths[RANK];
 
-  // The coordinates of an item. They are not checked against the outermost length.
+  // Returns the coordinates of an item. They are not checked against the outermost length.
   template <class Index>
   CK_DEVICE Array<Index, RANK> locate(Index item) const {
     Array<Index, RANK> at;
@@ -47,7 +47,7 @@ template <int RANK>
 struct Strides {
   i64 strides[RANK];
 
-  // Of an item whose coordinates, from axis FIRST on, are `at`.
+  // Returns the offset of the item whose coordinates, from axis FIRST on, are `at`.
   template <int FIRST = 0, class Index, int COUNT>
   CK_DEVICE Offset offset(const Array<Index, COUNT>& at) const {
     Wrapping<Offset> sum = 0;

@@ -27,7 +27,7 @@ CK_DEVICE To clamp_to(From x) {
   }
 }
 
-// As NumPy's astype: integers wrap, and floats become integers by truncation.
+// Converts as NumPy's astype does: integers wrap, and floats become integers by truncation.
 template <class To, class From>
 CK_DEVICE To convert(From x) {
   if constexpr (SAME<To, From>) {
@@ -68,7 +68,7 @@ CK_DEVICE Array<To, N> convert_all(const Array<From, N>& from) {
   return to;
 }
 
-// A formula on each element of some arrays, with its values converted.
+// Applies a formula to each element of some arrays, and converts its values.
 template <class Result, class Formula, int N, class... Values>
 CK_DEVICE Array<Result, N> apply_formula(Formula formula, const Array<Values, N>&... inputs) {
   Array<decltype(formula(inputs[0]...)), N> values;
@@ -77,7 +77,7 @@ CK_DEVICE Array<Result, N> apply_formula(Formula formula, const Array<Values, N>
   return convert_all<Result>(values);
 }
 
-// How a formula's value becomes an integer: it rounds to nearest even, and saturates.
+// Converts a formula's value. An integer result is rounded to nearest even, and saturates.
 template <class To, class From>
 CK_DEVICE To saturate(From x) {
   if constexpr (IS_FLOAT<From>) {

@@ -1,8 +1,8 @@
-// Tensors of any rank and strides, as the kernels that are bound by memory walk them.
+// Addresses tensors of any rank and strides, for the memory-bound kernels.
 //
-// Python merges what axes it can, lists the rest innermost first, and cuts one of them into *runs*: neighbours that one
-// thread handles together. A run, or an element where there are no runs, is an *item*. ckcupy/ops/strided.py is the
-// other side of this file. `Index` is u32 if there are fewer than 2^31 items, and u64 if not.
+// Python merges the axes that it can, lists the rest innermost first, and cuts one of them into vectors: neighbouring
+// elements that one thread handles together. An item is one vector, or one element where there are no vectors. `Index`
+// is u32 if there are fewer than 2^31 items, and u64 if not. ckcupy/ops/strided.py computes the parameters.
 #pragma once
 #include "core/axes.h"
 #include "core/convert.h"
@@ -14,14 +14,14 @@ struct Step {
   i64 step;
 };
 
-// Strides are in bytes: `step` from one element of a run to the next, and `strides` from one item to the next.
+// Strides are in bytes: `step` leads from one element of a vector to the next, and `strides` from one item to the next.
 template <int RANK>
 struct Strided : Origin, Step, Strides<RANK> {};
 
 constexpr int SCALAR = -1, REPEATED = 0;  // in place of a width
 
-// How tensor number INDEX is read or written. It lies in memory as `Stored`, and is computed with as `Value`. An access
-// moves WIDTH elements of a run, which must then be contiguous and aligned.
+// Reads or writes tensor number INDEX, which lies in memory as `Stored` and is computed with as `Value`. One access
+// moves WIDTH elements of a vector, which must then be contiguous and aligned.
 template <int INDEX_, class Stored_, class Value_, int WIDTH>
 struct Accessor {
   using Stored = Stored_;
@@ -29,7 +29,7 @@ struct Accessor {
   using Narrow = Accessor<INDEX_, Stored, Value, (WIDTH > 1 ? 1 : WIDTH)>;
   static constexpr int INDEX = INDEX_;
 
-  // A run as its accesses bring it. Choosing between two of these is cheaper than between their elements.
+  // A vector's bits, as its loads deliver them. Selecting between two of these is cheaper than between their elements.
   using Part = Bits<sizeof(Stored) * (WIDTH > 1 ? WIDTH : 1)>;
   template <int N>
   using Packed = Array<Part, N * sizeof(Stored) / sizeof(Part)>;
@@ -72,8 +72,8 @@ struct Accessor {
   }
 };
 
-// Calls visit(block) for this block's share of `count`. That is one, unless `count` is more than a grid can hold, which
-// it is only if `Index` is u64. Then the block's threads meet between visits.
+// Calls visit(block) once. If there are more blocks than a grid can hold, `Index` is u64, and this is a grid-stride
+// loop with a barrier between visits.
 template <class Index, class Visit>
 CK_DEVICE void for_each_block(i64 count, Visit visit) {
   if constexpr (sizeof(Index) == 4) {

@@ -6,9 +6,9 @@ namespace ck {
 
 struct WindowDim {
   i64 length, taps, stride, dilation, padding;
-  i64 step;  // in memory, from one place to the next
+  i64 step;  // in memory, from one pixel to the next
 
-  // The place of an output's first tap.
+  // Returns the input coordinate of an output's first tap.
   template <class Place>
   CK_DEVICE Place start(Place output) const {
     return output * Place(stride) - Place(padding);

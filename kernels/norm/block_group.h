@@ -1,5 +1,6 @@
-// Who shares a row. A team has all_gather(), by which the threads that hold their blocks' states leave them in
-// `scratch`, one for each MEMBERS, for all the team's threads to see.
+// A row group is the blocks that share a row. Each of them is one of its MEMBERS. In all_gather(), the threads that
+// hold a state write it to `scratch`, where all the group's threads can then read it. This is the group of a single
+// block.
 #pragma once
 #include "core/memory.h"
 

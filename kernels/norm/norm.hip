@@ -1,14 +1,15 @@
-// Softmax and the norms, along any axes, which reduce/thread_map.h lays over blocks and threads. A thread holds HELD
-// runs in its registers. From those it makes a statistic, which is merged over the row and handed back to all, and then
-// each turns its own values into results. So a row that a team's registers can hold is read once.
+// Computes softmax and the norms along any axes, which reduce/thread_map.h maps to blocks and threads. A thread holds
+// HELD vectors in registers, and computes their statistic. The statistics are all-reduced over the row, and each thread
+// then turns its own values into results. A row that fits the registers of a block or a cluster is thus read once.
 //
-// A longer one is read twice, in trips of HELD runs. With BOTH passes in one launch, the second finds it in the caches,
-// if the team's share of them can hold it. With two launches, the FIRST leaves each split's state in a workspace.
+// A longer row is read twice, in trips of HELD vectors. With BOTH passes in one launch, the second pass may find the
+// row in the caches. With two launches, the FIRST leaves each split's state in a workspace for the SECOND.
 //
-// Who waits for whom: if ROWWISE, a team's threads meet once, to trade their waves' states. A team is a block, or a
-// cluster, which starts as one. If not, a block's threads meet for each level of the merge, and once after it.
+// Who waits for whom: if ROWWISE, the threads of a row group meet once, to exchange their waves' states. A cluster's
+// blocks also meet at their start. Otherwise a block's threads meet at each level of the reduction tree, and once after
+// it.
 //
-// Python supplies what the table needs; HELD; PASS; Team; Source, of plain values; and Outputs, over all the axes.
+// Python supplies the thread map's constants, HELD, PASS, RowGroup, Source, and Outputs, which covers all the axes.
 #include "reduce/io.h"
 #include "reduce/thread_map.h"
 
@@ -23,7 +24,8 @@ struct Params : ThreadMap {
   States* partials;  // for each kept item, those of its splits
 };
 
-// The reduced items `first`, and on at the threads' spacing, of one kept item. Those from `end` on count for nothing.
+// The vectors that one thread holds in one trip: reduced item `first`, and further ones at the threads' spacing. Those
+// from `end` on are left out of the statistic.
 class Held {
  public:
   CK_DEVICE Held(const Params& params, const Array<Index, KEPT_RANK>& kept, Index first, Index end)
@@ -87,7 +89,7 @@ CK_DEVICE void prefetch_items(const Params& params, const Array<Index, KEPT_RANK
   }
 }
 
-// From each thread's state to the row's: within each wave, and then, in every wave alike, over the team's waves.
+// All-reduces a row's states: first within each wave, and then, in every wave alike, over the row group's waves.
 CK_DEVICE State merge_along_lanes(const Params& params, u32 kept_thread, u32 reduced_thread, State state) {
   const u32 waves = params.reduced_threads() / LANES, count = waves * RowGroup::MEMBERS;
   state = ReduceOp::over_lanes(state, min<u32>(params.reduced_threads(), LANES));
@@ -120,8 +122,8 @@ CK_DEVICE void run(const Params& params) {
   for_each_block<Index>(params.block_count(), [&](Index block) {
     const auto place = splits.split(block);
     const Index split = place.remainder, own = place.quotient * params.kept_threads() + kept_thread;
-    const Index item = min<Index>(own, params.kept_items - 1), begin = split * Index(params.share);
-    const Index end = min<Index>(begin + params.share, params.reduced_elements / u64(REDUCED_VEC));
+    const Index item = min<Index>(own, params.kept_items - 1), begin = split * Index(params.split_items);
+    const Index end = min<Index>(begin + params.split_items, params.reduced_elements / u64(REDUCED_VEC));
     const auto kept = params.kept.locate(item);
     const Index first = begin + reduced_thread, trip = HELD * params.reduced_threads();
     States* const partials = params.partials + u64(item) * splits.value;

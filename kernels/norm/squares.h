@@ -1,11 +1,11 @@
-// Two ways for a row's statistic to keep a sum of squares in one number. Each has:
+// Two encodings in which a row's statistic keeps a sum of squares in one number. Each has these members:
 //
-//   Sum                          the form in which sums are added
-//   kept(sum), sum(kept)         the conversions between the two
-//   weighted(x, weight)          the Sum of weight * x^2
-//   over_lanes(sum, lanes)       the kept total of that many neighbouring lanes' sums, in each of them
-//   of(values, centre)           the kept sum of (value - centre)^2
-//   reciprocal_root_mean(kept)   the factor that normalises the row
+//   Partial                         the type in which sums are added
+//   encode(sum), decode(encoded)    convert between that type and the one number
+//   weighted(x, weight)             returns the Partial of weight * x^2
+//   over_lanes(sum, lanes)          all-reduces the sums of that many neighbouring lanes, and encodes the total
+//   of(values, centre)              returns the encoded sum of (value - centre)^2
+//   reciprocal_root_mean(encoded)   returns the factor that normalises the row
 #pragma once
 #include "reduce/norms.h"
 
@@ -15,7 +15,7 @@ struct RowParams {
   double reciprocal_length, epsilon, root_reciprocal_length, root_epsilon;
 };
 
-// The sum of term(value), in a few chains, which need fewer registers than a tree.
+// Sums term(value) in a few independent chains, which need fewer registers than a tree.
 template <class T, int N, class Term>
 CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
   constexpr int CHAINS = min(N, 4);
@@ -25,7 +25,7 @@ CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
   return tree_reduce<Sum<T>, true>(sums);
 }
 
-// Merges the values of that many neighbouring lanes, a power of two, and gives the result to each of them.
+// All-reduces the values of that many neighbouring lanes, a power of two, by a butterfly of shuffles.
 template <class ReduceOp, class T>
 CK_DEVICE T reduce_lanes(T value, u32 lanes) {
   CK_UNROLL
@@ -35,13 +35,13 @@ CK_DEVICE T reduce_lanes(T value, u32 lanes) {
   return value;
 }
 
-// The sum itself, for elements whose squares cannot leave T's range.
+// Keeps the sum itself. This serves elements whose squares cannot leave T's range.
 template <class T>
 struct AsSum {
   using Partial = T;
 
-  static CK_DEVICE T kept(T sum) { return sum; }
-  static CK_DEVICE T sum(T kept) { return kept; }
+  static CK_DEVICE T encode(T sum) { return sum; }
+  static CK_DEVICE T decode(T encoded) { return encoded; }
   static CK_DEVICE T weighted(T x, T weight) { return weight * x * x; }
   static CK_DEVICE T over_lanes(T sum, u32 lanes) { return reduce_lanes<Sum<T>>(sum, lanes); }
 
@@ -50,20 +50,20 @@ struct AsSum {
     return sum_of(values, [&](T value) { return (value - centre) * (value - centre); });
   }
 
-  static CK_DEVICE T reciprocal_root_mean(T kept, RowParams row) {
-    return 1 / math::sqrt(kept * T(row.reciprocal_length) + T(row.epsilon));
+  static CK_DEVICE T reciprocal_root_mean(T encoded, RowParams row) {
+    return 1 / math::sqrt(encoded * T(row.reciprocal_length) + T(row.epsilon));
   }
 };
 
-// The sum itself if it is in T's range, as it nearly always is. If not, minus its root, which is in range whenever the
-// row's 2-norm is.
+// Keeps the sum itself if it is in T's range, as it nearly always is. Otherwise it keeps minus the sum's root, which is
+// in range whenever the row's 2-norm is.
 template <class T>
 struct AsSumOrRoot {
   using Partial = Squares<T>;
 
-  static CK_DEVICE T kept(Partial sum) { return Partial::is_accurate(sum.plain) ? sum.plain : -sum.root(); }
-  static CK_DEVICE Partial sum(T kept) {
-    return kept > 0 ? Partial{kept, kept * Partial::SHRINK * Partial::SHRINK} : Partial::of(kept);
+  static CK_DEVICE T encode(Partial sum) { return Partial::is_accurate(sum.plain) ? sum.plain : -sum.root(); }
+  static CK_DEVICE Partial decode(T encoded) {
+    return encoded > 0 ? Partial{encoded, encoded * Partial::SHRINK * Partial::SHRINK} : Partial::of(encoded);
   }
   static CK_DEVICE Partial weighted(T x, T weight) { return Partial::of(weight == 0 ? 0 : x) * weight; }
 
@@ -72,7 +72,7 @@ struct AsSumOrRoot {
     const auto total = [&](T part) { return AsSum<T>::over_lanes(part, lanes); };
     const T plain = total(sum.plain);
     if (in_all_lanes(Partial::is_accurate(plain))) return plain;
-    return kept({plain, total(sum.shrunk), total(sum.grown)});
+    return encode({plain, total(sum.shrunk), total(sum.grown)});
   }
 
   // The rare second pass scales before it subtracts. If it used the first pass's differences, they would spill.
@@ -86,9 +86,9 @@ struct AsSumOrRoot {
     return -math::sqrt(sum_of(values, [&](T value) { return scaled(value) * scaled(value); })) * back;
   }
 
-  static CK_DEVICE T reciprocal_root_mean(T kept, RowParams row) {
-    if (kept > 0) return AsSum<T>::reciprocal_root_mean(kept, row);
-    const T root_mean = math::fabs(kept) * T(row.root_reciprocal_length), root_epsilon = row.root_epsilon;
+  static CK_DEVICE T reciprocal_root_mean(T encoded, RowParams row) {
+    if (encoded > 0) return AsSum<T>::reciprocal_root_mean(encoded, row);
+    const T root_mean = math::fabs(encoded) * T(row.root_reciprocal_length), root_epsilon = row.root_epsilon;
     const T larger = math::maximum(root_mean, root_epsilon), ratio = math::minimum(root_mean, root_epsilon) / larger;
     return 1 / (larger * math::sqrt(1 + ratio * ratio));
   }

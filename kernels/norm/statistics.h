@@ -1,8 +1,9 @@
-// What each operation must know of a row, and what it does with that. A statistic is a fold (reduce/ops.h) with:
+// The statistic that each operation needs of a row, and how it then scales the row. A statistic is a reduction operator
+// (reduce/ops.h) with these further members:
 //
-//   of(values, count)          the state of the first `count` of a thread's values, which it may change
-//   over_lanes(state, lanes)   the merged state of that many neighbouring lanes, a power of two, in each of them
-//   Scale(own, whole, row)     made from that state and the row's, it turns each of those values into its result
+//   of(values, count)          returns the state of the first `count` of a thread's values, which it may change
+//   over_lanes(state, lanes)   all-reduces the states of that many neighbouring lanes, a power of two
+//   Scale(own, whole, row)     turns each of those values into its result, given the thread's state and the row's
 #pragma once
 #include "norm/squares.h"
 
@@ -15,11 +16,12 @@ CK_DEVICE void fill_from(int first, Array<T, N>& values, T filler) {
   for (int i = 0; i < N; ++i) values[i] = i < first ? values[i] : filler;
 }
 
-// Each thread takes exponentials relative to its own peak, once, and rescales them when the row's is known.
+// Online softmax: each thread takes exponentials relative to its own maximum, and rescales them once the row's is
+// known.
 template <class T, bool LOGARITHM, bool FAST_MATH>
 struct Softmax {
   struct State {
-    T largest, total;  // of exp(value - peak)
+    T largest, total;  // of exp(value - largest)
   };
 
   static CK_DEVICE State identity() { return {-math::infinity(), 0}; }
@@ -58,8 +60,8 @@ struct Softmax {
   static CK_DEVICE T exp(T x) { return FAST_MATH ? fast_exp(x) : math::exp(x); }
 };
 
-// `Keeping` is from norm/squares.h.
-template <class T, class Keeping>
+// `Encoding` is from norm/squares.h.
+template <class T, class Encoding>
 struct LayerNorm : Variance<T> {
   using State = typename Variance<T>::State;
 
@@ -69,17 +71,17 @@ struct LayerNorm : Variance<T> {
     CK_UNROLL
     for (T& value : values.items) value -= pivot;
     fill_from(count, values, T(0));
-    const T mean = share(sum_of(values, [](T value) { return value; }), T(count));
+    const T mean = divide_by_count(sum_of(values, [](T value) { return value; }), T(count));
     fill_from(count, values, mean);
-    return {T(count), pivot, mean, Keeping::of(values, mean)};
+    return {T(count), pivot, mean, Encoding::of(values, mean)};
   }
 
   template <bool IN_ORDER>
   static CK_DEVICE State combine(State a, State b) {
-    const T weight = share(b.count, a.count + b.count);
+    const T weight = divide_by_count(b.count, a.count + b.count);
     State both = Variance<T>::blend(a, b, weight);
-    const auto between = Keeping::weighted(Variance<T>::gap(a, b), weight * a.count);
-    both.squares = Keeping::kept(Keeping::sum(a.squares) + Keeping::sum(b.squares) + between);
+    const auto between = Encoding::weighted(Variance<T>::gap(a, b), weight * a.count);
+    both.squares = Encoding::encode(Encoding::decode(a.squares) + Encoding::decode(b.squares) + between);
     return both;
   }
 
@@ -87,12 +89,12 @@ struct LayerNorm : Variance<T> {
   static CK_DEVICE State over_lanes(State own, u32 lanes) {
     const T pivot = shuffle_xor_words(own.pivot, lane_index() & (lanes - 1)), own_mean = own.pivot - pivot + own.mean;
     const T count = reduce_lanes<Sum<T>>(own.count, lanes);
-    const T mean = share(reduce_lanes<Sum<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
-    const auto squares = Keeping::sum(own.squares) + Keeping::weighted(gap, own.count);
-    return {count, pivot, mean, Keeping::over_lanes(squares, lanes)};
+    const T mean = divide_by_count(reduce_lanes<Sum<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
+    const auto squares = Encoding::decode(own.squares) + Encoding::weighted(gap, own.count);
+    return {count, pivot, mean, Encoding::over_lanes(squares, lanes)};
   }
 
-  static CK_DEVICE T share(T part, T count) {
+  static CK_DEVICE T divide_by_count(T part, T count) {
     count = math::maximum(count, T(1));
     return SAME<T, float> ? part * fast_reciprocal(count) : part / count;
   }
@@ -101,30 +103,30 @@ struct LayerNorm : Variance<T> {
     T mean, factor;  // the mean is relative to this thread's pivot, as its values are
 
     CK_DEVICE Scale(State own, State whole, RowParams row)
-        : mean(whole.pivot - own.pivot + whole.mean), factor(Keeping::reciprocal_root_mean(whole.squares, row)) {}
+        : mean(whole.pivot - own.pivot + whole.mean), factor(Encoding::reciprocal_root_mean(whole.squares, row)) {}
     CK_DEVICE T operator()(T value) const { return (value - mean) * factor; }
   };
 };
 
-template <class T, class Keeping>
+template <class T, class Encoding>
 struct RmsNorm : Sum<T> {
   template <int N>
   static CK_DEVICE T of(Array<T, N>& values, int count) {
     fill_from(count, values, T(0));
-    return Keeping::of(values, T(0));
+    return Encoding::of(values, T(0));
   }
 
   template <bool IN_ORDER>
   static CK_DEVICE T combine(T a, T b) {
-    return Keeping::kept(Keeping::sum(a) + Keeping::sum(b));
+    return Encoding::encode(Encoding::decode(a) + Encoding::decode(b));
   }
 
-  static CK_DEVICE T over_lanes(T own, u32 lanes) { return Keeping::over_lanes(Keeping::sum(own), lanes); }
+  static CK_DEVICE T over_lanes(T own, u32 lanes) { return Encoding::over_lanes(Encoding::decode(own), lanes); }
 
   struct Scale {
     T factor;
 
-    CK_DEVICE Scale(T, T squares, RowParams row) : factor(Keeping::reciprocal_root_mean(squares, row)) {}
+    CK_DEVICE Scale(T, T squares, RowParams row) : factor(Encoding::reciprocal_root_mean(squares, row)) {}
     CK_DEVICE T operator()(T value) const { return value * factor; }
   };
 };

@@ -1,9 +1,9 @@
-// Pooling: a thread folds one window, for a run of channels. Windows that overlap meet in the caches, as threads are
-// numbered in the image's memory order. Nobody waits for anybody.
+// Pools images. A thread reduces one window, for one vector of channels. Threads are numbered in the image's memory
+// order, so overlapping windows share their loads in the caches. No thread waits for another.
 //
-// Python supplies: THREADS, Index, VEC; ROW_AXIS and COLUMN_AXIS, their places among the four axes; BATCH_ROWS and
-// BATCH_COLUMNS, the part of a window whose reads start together, and ONE_BATCH if that is all of it; Fold, Image (a
-// stream) and Outputs.
+// Python supplies THREADS, Index, VEC, ReduceOp, the accessor Image, and Outputs. ROW_AXIS and COLUMN_AXIS are
+// positions among the four axes. BATCH_ROWS x BATCH_COLUMNS is the part of a window whose loads are in flight together,
+// and ONE_BATCH says that this is the whole window.
 #include "core/window.h"
 #include "reduce/ops.h"
 #include "reduce/epilogue.h"
@@ -15,7 +15,7 @@ using States = Array<ReduceOp::State, VEC>;
 using Vec = Image::Packed<VEC>;
 
 struct Side : WindowDim {
-  i64 counted_from, counted_to;  // the places that count toward an average
+  i64 counted_from, counted_to;  // the coordinates that count toward an average
 
   CK_DEVICE Place counted(Place start) const {
     return min<Place>(start + Place(taps), counted_to) - math::maximum(start, Place(counted_from));
@@ -33,7 +33,7 @@ struct Params {
   Outputs::Params outputs;
 };
 
-// What the padding reads as: a value that the fold would hold anyway.
+// Returns the value that padding reads as, which is one that cannot change the reduction.
 CK_DEVICE Image::Stored padding() {
   const auto identity = ReduceOp::finalize(ReduceOp::identity(), 1);
   if constexpr (IS_FLOAT<Image::Stored>) {
@@ -43,7 +43,7 @@ CK_DEVICE Image::Stored padding() {
   }
 }
 
-// The state of the batch of taps that starts at a row and column. If INSIDE, none of them lies in the padding.
+// Reduces the batch of taps that starts at a row and column. If INSIDE, none of them lies in the padding.
 template <bool INSIDE>
 CK_DEVICE States reduce_batch(const Params& params, i64 image, Place top, Place left) {
   constexpr int TAPS = BATCH_ROWS * BATCH_COLUMNS;

@@ -1,12 +1,12 @@
-// The end of a reduction or a pooling: a run of finished states becomes results.
+// The epilogue of the memory-bound kernels, which turns a vector of finished states into results.
 #pragma once
 #include "core/strided.h"
 
 namespace ck {
 
-struct Unwanted {};  // in place of an output's stream
+struct Unwanted {};  // in place of an output's accessor
 
-// The fold's values go through the formula to one output, and their positions to another. `count` is what a mean is
+// The reduced values go through the formula to one output, and their positions to another. `count` is what a mean is
 // divided by.
 template <class ReduceOp, class Formula, int RANK, class Values, class Positions, class... Operands>
 struct Epilogue {

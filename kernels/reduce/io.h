@@ -1,13 +1,13 @@
-// The two ends of the reduction kernel: where its states come from, and where they go.
+// The sources from which the reduction kernel reads states, and the sinks to which it writes them.
 //
-// A source has Params and read<N>(), which gives the states of a run. A sink has Params and put().
+// A source has Params, and read<N>(), which returns the states of one vector. A sink has Params and put().
 #pragma once
 #include "reduce/ops.h"
 #include "reduce/epilogue.h"
 
 namespace ck {
 
-// The input's elements, through a formula with its operands. Tensors list the kept axes, then the reduced ones.
+// Reads the input's elements through a formula with its operands. Tensors list the kept axes, then the reduced ones.
 template <class ReduceOp, class Formula, int KEPT_RANK, int REDUCED_RANK, class... Accessors>
 struct FromElements {
   using Narrow = FromElements<ReduceOp, Formula, KEPT_RANK, REDUCED_RANK, typename Accessors::Narrow...>;
@@ -17,7 +17,7 @@ struct FromElements {
     Strided<REDUCED_RANK> positions;  // no data: its offsets are the row-major positions
   };
 
-  // The run starts `peel` elements after the item.
+  // The vector starts `peel` elements after the item.
   template <int N, class AnyParams, class Index>
   static CK_DEVICE auto read(const AnyParams& params, const Array<Index, KEPT_RANK>& kept,
                              const Array<Index, REDUCED_RANK>& reduced, Index peel) {
@@ -36,7 +36,7 @@ struct FromElements {
   }
 };
 
-// The states that an earlier launch left. The one reduced axis is its splits.
+// Reads the partial results of an earlier launch. The one reduced axis counts that launch's splits.
 template <class Partials, int KEPT_RANK>
 struct FromPartials {
   struct Params {

@@ -1,5 +1,5 @@
-// Reductions of only those elements for which a mask is true: a source (reduce/io.h), and the folds that must then
-// count their own terms. In place of the count, those folds are given what to add to it, which is minus `ddof`.
+// Reduces only the elements for which a mask is true. This has a source (reduce/io.h), and the operators that must then
+// count their own terms. In place of the count, those operators are given what to add to it, which is minus `ddof`.
 #pragma once
 #include "reduce/io.h"
 

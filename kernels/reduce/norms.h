@@ -1,4 +1,4 @@
-// Folds (reduce/ops.h) for norms whose powers may leave the range of a float, although the norm itself does not.
+// Operators (reduce/ops.h) for norms whose powers may leave the range of a float, although the norm itself does not.
 #pragma once
 #include "reduce/ops.h"
 
@@ -45,7 +45,7 @@ template <class T, u64 ORDER_BITS>
 struct PowerNorm {
   using Term = T;
   struct State {
-    T largest, total;  // the size with the largest power, and the sum of (size / peak)^order
+    T largest, total;  // the size with the largest power, and the sum of (size / largest)^order
   };
 
   static CK_DEVICE State identity() { return {order() > 0 ? 0 : math::infinity(), 0}; }

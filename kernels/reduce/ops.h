@@ -1,10 +1,10 @@
-// The ways to fold many terms into one, for reductions and pooling. A fold has:
+// The reduction operators, which pooling and the norms use too. Each has these members:
 //
-//   Term, State             what goes in, and what is known of any set of terms
-//   none()                  the state of no terms
-//   one(term, position)     the state of one
-//   merge<IN_ORDER>(a, b)   the state of both sets; IN_ORDER promises that a's positions all come before b's
-//   finalize(state, count)     the result
+//   Term, State               the type of an element, and of what is known about a set of elements
+//   identity()                returns the state of no elements
+//   lift(term, position)      returns the state of one element
+//   combine<IN_ORDER>(a, b)   returns the state of both sets; IN_ORDER promises that a's positions come before b's
+//   finalize(state, count)    returns the result
 #pragma once
 #include "core/convert.h"
 
@@ -28,7 +28,7 @@ struct Sum : PlainOp<T> {
   }
 };
 
-// If FAST_MATH, for results of 16 bits, a run of sums shares one division.
+// With FAST_MATH, which is for 16-bit results, a vector of sums shares one division.
 template <class T, bool FAST_MATH>
 struct Mean : Sum<T> {
   using Real = Conditional<IS_FLOAT<T>, T, double>;
@@ -70,7 +70,7 @@ struct MinMax : PlainOp<T> {
   }
 };
 
-// An extreme, and the first position at which it stands.
+// Finds the minimum or maximum, and the first position at which it stands.
 template <class Order, class Position>
 struct ArgMinMax {
   using Term = typename Order::Term;
@@ -91,8 +91,8 @@ struct ArgMinMax {
   }
 };
 
-// The variance, by Chan's pairwise update. The mean is kept as an offset from one of the terms, so that no digits are
-// lost to a mean that is far larger than the spread.
+// Computes the variance by Chan's parallel form of Welford's algorithm. The mean is kept as an offset from one of the
+// terms, the pivot, so that no digits are lost when the mean is far larger than the spread.
 template <class T>
 struct Variance {
   using Term = T;
@@ -112,13 +112,13 @@ struct Variance {
     return blend(a, b, b.count / math::maximum(a.count + b.count, T(1)));
   }
 
-  // `weight` is b's share of the terms.
+  // `weight` is b's fraction of the terms.
   static CK_DEVICE State blend(State a, State b, T weight) {
     const T pivot = a.count == 0 ? b.pivot : a.pivot, shift = gap(a, b) * weight;
     return {a.count + b.count, pivot, a.mean + shift, a.squares + b.squares + gap(a, b) * (shift * a.count)};
   }
 
-  // How far b's mean lies above a's.
+  // Returns how far b's mean lies above a's.
   static CK_DEVICE T gap(State a, State b) {
     if (a.count == 0) a.pivot = b.pivot;
     if (b.count == 0) b.pivot = a.pivot;
@@ -126,7 +126,7 @@ struct Variance {
   }
 };
 
-// Merges neighbours, then their results: quicker than a chain, and more accurate.
+// Reduces pairwise, which has a shorter dependency chain than a loop and is more accurate.
 template <class ReduceOp, bool IN_ORDER, int N>
 CK_DEVICE typename ReduceOp::State tree_reduce(const Array<typename ReduceOp::State, N>& states) {
   if constexpr (N == 1) {

@@ -1,12 +1,13 @@
-// Reduces any axes of a tensor, which reduce/thread_map.h lays over blocks and threads.
+// Reduces any axes of a tensor, which reduce/thread_map.h maps to blocks and threads.
 //
-// A thread folds its share alone, with ITEMS x BATCH runs in flight. Then the threads that hold parts of the same kept
-// items merge them: by exchange within a wave if ROWWISE, and beyond that through shared memory.
+// Each thread first reduces its own items, with ITEMS x BATCH vector loads in flight. Then the threads that share kept
+// items combine their states: by shuffles within a wave if ROWWISE, and beyond that through shared memory.
 //
-// Who waits for whom: a block's threads meet once for each level of that last merge. No block waits for another.
+// Who waits for whom: a block's threads meet once for each level of the tree in shared memory. No block waits for
+// another.
 //
-// Python supplies what the table needs; BATCH; IN_ORDER, if the reduced items come in the order of their positions;
-// PEELED, if rows are not aligned; Source and Sink.
+// Python supplies the thread map's constants, BATCH, Source and Sink. IN_ORDER says that the reduced items come in the
+// order of their positions, and PEELED that rows are not aligned.
 #include "reduce/io.h"
 #include "reduce/thread_map.h"
 
@@ -19,8 +20,8 @@ struct Params : ThreadMap {
 
 using KeptItems = Array<Array<Index, KEPT_RANK>, ITEMS>;
 
-// Folds BATCH reduced items, from `first` on, into each state. Unless WHOLE, some lie at or past `end`: those read the
-// last item again, and count as nothing, so that all the reads can still start together.
+// Combines BATCH reduced items, from `first` on, into each state. Unless WHOLE, some lie at or past `end`. Those load
+// the last item again and count as the identity, so that no load waits behind a branch.
 template <bool WHOLE>
 CK_DEVICE void reduce_batch(const Params& params, const KeptItems& kept, Index first, Index end, Index peel,
                             States& states) {
@@ -46,12 +47,12 @@ CK_DEVICE void reduce_batch(const Params& params, const KeptItems& kept, Index f
   }
 }
 
-// For rows that start anywhere: the elements before the first aligned run and after the last are read one by one.
+// Peels an unaligned row: the elements before its first aligned vector, and after its last, are loaded one by one.
 template <class Elements>
-struct RaggedRow {
+struct PeeledRow {
   Index head, vecs, edge_elements;
 
-  CK_DEVICE RaggedRow(const typename Elements::Params& source, const KeptItems& kept, Index length) {
+  CK_DEVICE PeeledRow(const typename Elements::Params& source, const KeptItems& kept, Index length) {
     const auto& input = source.tensors[0];
     const u32 vec_bytes = input.strides[KEPT_RANK], past = reinterpret_cast<u64>(input.data + input.offset(kept[0]));
     head = min<Index>((0 - past) % vec_bytes * VEC / vec_bytes, length);
@@ -67,17 +68,17 @@ struct RaggedRow {
 
 template <class Elements = Source>
 CK_DEVICE void reduce_split(const Params& params, const KeptItems& kept, Index split, u32 thread, States& states) {
-  const Index spacing = params.reduced_threads(), begin = split * Index(params.share);
+  const Index spacing = params.reduced_threads(), begin = split * Index(params.split_items);
   Index items = params.reduced_elements / u64(REDUCED_VEC), peel = 0;
   if constexpr (PEELED) {
-    const RaggedRow<Elements> row(params.source, kept, params.reduced_elements);
+    const PeeledRow<Elements> row(params.source, kept, params.reduced_elements);
     CK_NO_UNROLL
     for (Index i = thread; split == 0 && i < row.edge_elements; i += spacing) {
       states[0][0] = ReduceOp::combine<false>(states[0][0], row.edge(params.source, kept, i));
     }
     items = row.vecs, peel = row.head;
   }
-  const Index end = min(begin + Index(params.share), items);
+  const Index end = min(begin + Index(params.split_items), items);
   Index item = begin + thread;
   CK_NO_UNROLL
   for (; item + (BATCH - 1) * spacing < end; item += BATCH * spacing) {

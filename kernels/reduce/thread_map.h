@@ -1,9 +1,9 @@
-// The kept items and the reduced items of a tensor form a table, and a block takes a rectangle of it: a tile of kept
-// items, and one split's share of the reduced ones. Its threads form a grid over that rectangle, with neighbouring
-// lanes along whichever side is contiguous in memory: the reduced side if ROWWISE. Runs lie that way too.
+// Maps the kept items and the reduced items of a tensor to blocks and threads. A block takes a tile of the kept items,
+// and one split of the reduced ones. Its threads form a 2-D grid over these, with neighbouring lanes along the side
+// that is contiguous in memory. That is the reduced side if ROWWISE. Vectors lie along the same side.
 //
-// Python supplies: THREADS, SHARED_BYTES, Index, KEPT_RANK, REDUCED_RANK, ROWWISE, VEC, Fold; and ITEMS, the kept items
-// that a thread has.
+// Python supplies THREADS, SHARED_BYTES, Index, KEPT_RANK, REDUCED_RANK, ROWWISE, VEC, ReduceOp, and ITEMS, which is
+// the number of kept items for each thread.
 #pragma once
 #include "core/strided.h"
 
@@ -14,7 +14,7 @@ struct ThreadMap {
   Axes<REDUCED_RANK> reduced;
   Axes<2> threads;  // along the contiguous side, then the other
   Axes<2> blocks;   // tiles, then splits
-  i64 kept_items, reduced_elements, share;
+  i64 kept_items, reduced_elements, split_items;
 
   CK_DEVICE u32 kept_threads() const { return threads.lengths[ROWWISE].value; }
   CK_DEVICE u32 reduced_threads() const { return threads.lengths[!ROWWISE].value; }
@@ -33,7 +33,8 @@ CK_DEVICE void merge_into(States& states, const States& others) {
   }
 }
 
-// Leaves the whole result with the first of the threads that hold parts of it. `thread` is this one's place among them.
+// Reduces across the threads that share kept items: by shuffles within a wave, and then by a tree in shared memory.
+// `thread` is this one's index among them, and thread 0 is left with the result.
 CK_DEVICE void merge_threads(const ThreadMap& thread_map, u32 thread, States& states) {
   u32 holders = thread_map.reduced_threads(), spacing = thread_map.kept_threads();
   if constexpr (ROWWISE) {

@@ -6,7 +6,6 @@ import pytest
 from tests.support import ROOT
 
 
-@pytest.mark.full
 def test_the_tour_runs_and_draws(either, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.reference import Expected
-from ckcupy.reference.reduce import exactly, fold
+from ckcupy.reference.reduce import exactly, reduced
 from ckcupy.runtime.dtypes import BF16, is_float
 from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample, shapes
 
@@ -71,7 +71,7 @@ def test_every_function_is_numpys(target, name, case, data):
         return
     op = {"std": "var", "vector_norm": "norm2"}.get(name, name.removeprefix("nan"))
     terms = exactly(np.where(np.isnan(x), 0, x).astype(x.dtype) if name == "nansum" else x, result.dtype)
-    estimate = fold(terms, op, axes, keepdims=keepdims, propagate_nan="nan" not in name)
+    estimate = reduced(terms, op, axes, keepdims=keepdims, propagate_nan="nan" not in name)
     with np.errstate(all="ignore"):
         estimate = np.sqrt(estimate) if name == "std" else estimate
     np.testing.assert_allclose(estimate.value, numpys(name, x.astype("f8"), axes, keepdims), 1e-9, 1e-9)
@@ -87,7 +87,7 @@ def test_reduce_with_scales_and_indices(target, op, case, propagate_nan, method,
     assume(x.size)
     x = np.asarray(np.where(x.astype("f8") > 0, 1, -1) if op == "prod" else x.astype("f8") % 5 - 2).astype("f2")
     x.flat[x.size // 3] = data.draw(st.sampled_from([1, np.nan]))
-    value = fold(exactly(x, "f4"), op, axes, keepdims=keepdims, propagate_nan=propagate_nan)
+    value = reduced(exactly(x, "f4"), op, axes, keepdims=keepdims, propagate_nan=propagate_nan)
     old = sample(np.shape(value.value), "f4")
     out, indices = Placed(old, data.draw(layouts(old.ndim))), Placed.blank(old.shape, "i8")
     locates = op.endswith(("min", "max"))

@@ -43,7 +43,7 @@ def ignored_columns(rows: Iterable[Row], allowed: Collection[str]) -> list[str]:
 
 
 def _check_values(table: list[Row], column: str, title: str) -> None:
-    """A column whose name says nothing is refused if it holds what a problem is made of: sizes, flags or types."""
+    """Refuses an unknown column that holds what a problem is made of: sizes, flags or types."""
     values = [row.cells.get(column, "") for row in table]
     is_suspect = _judged_by_name(title) or column in _NEUTRAL
     for value in dict.fromkeys(values if is_suspect else filter(_SETTING.fullmatch, values)):

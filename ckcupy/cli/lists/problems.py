@@ -79,7 +79,7 @@ def _bias(row: Row, shape: Shape, result: DType) -> Operand | None:
 
 
 def _product(row: Row, options: argparse.Namespace) -> Listed:
-    """BLAS's matrices are column-major, so the call that a user of row-major arrays makes has B first, then A."""
+    """Returns a row's GEMM. BLAS is column-major, so the same call on row-major arrays has B first, and then A."""
     m, n, k = (row.number(side) for side in "mnk")
     element = _dtype(row, (*_DTYPE, *_OWN_DTYPE["a"], *_OWN_DTYPE["b"]), DTYPES[options.dtype])
     batch = row.number(*_BATCH, default=1)

@@ -27,7 +27,7 @@ MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
 
 
 class Decomposition(NamedTuple):
-    """GEMMs and then reductions, which between them write every element of the result."""
+    """A decomposition lists GEMMs and then reductions, which together write every element of the result."""
 
     gemms: tuple[ImplicitGemm, ...]
     reductions: tuple[ReduceProblem, ...] = ()
@@ -77,7 +77,7 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
         return []
 
     def along_w(column: Phase) -> ImplicitGemm:
-        """It has a filter for each channel of the workspace. Those past the last give sums that are never read."""
+        """Returns the GEMM along W, with one filter for each channel of the workspace, padding included."""
         taps = column.taps(problem.taps, TAP_COLUMN).permuted((0, 2, 1, 3, 4))
         filter_shape = groups, 1, taps.shape[1], pitch, image_channels
         filters = Tensor.packed(taps.name, "filters along W", problem.ab_dtype, filter_shape)

@@ -37,7 +37,7 @@ class DepthwisePlan(GemmPlan):
     problem: ImplicitGemm
 
     def build(self, plan: PlanBuilder) -> None:
-        """The filters are first copied, so that one tap's weights for neighbouring channels are contiguous."""
+        """Adds the launch, after a copy of the filters in which each tap's weights are contiguous."""
         super().build(plan)
         taps = self.problem.b.permuted((1, 2, 0, 3, 4))
         by_taps = plan.workspace("filters by taps", taps.shape, taps.dtype)
@@ -79,7 +79,7 @@ def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
     grid = Grid.of(ceil_div(count(counted), THREADS), THREADS, count(counted), h.reach, w.reach)
 
     def accessor(number: int, x: Tensor, steps: tuple[int, ...]) -> str:
-        """With every stride that an address may be made of."""
+        """Returns a tensor's accessor, whose width allows for every stride that an address may contain."""
         return Access.of(x, number, vector, [*axes, *(Axis(2, (step, step)) for step in steps)]).accessor(0, x.dtype)
 
     epilogue = gemm.epilogue.strided(vector, axes)

@@ -12,7 +12,7 @@ from ckcupy.reference import Estimate, Expected
 def expected(problem: ConvProblem, call: Call) -> list[Expected]:
     options: Any = call.options
     order, out = channels_last(options.layout), call.outs[0]
-    padding = [(sweep.before, sweep.after) for sweep in problem.window_dims]
+    padding = [(dim.before, dim.after) for dim in problem.window_dims]
     convolution = reference.conv.Convolution(options.window.stride, padding, options.window.dilation, options.groups)
     w, shape = call.inputs[1].transpose(order), (1, *(out.shape[axis - len(order)] for axis in order[1:]))
 

@@ -21,7 +21,10 @@ MAX_PADDED_GROWTH = 1.5  # of the padded images, over all the problem's bytes
 
 @dataclass(frozen=True)
 class ImplicitGemm(GemmProblem):
-    """B is a `FilterOperand`. The epilogue's arrays are images, as A is, or the same with their pixel axes joined."""
+    """In this GEMM, B is a `FilterOperand`, and A and the epilogue's arrays are images.
+
+    The epilogue's arrays may have their pixel axes joined into one.
+    """
 
     a: Im2colOperand
 

@@ -19,7 +19,7 @@ FILTER_AXES = {"NHWC": "(K, R, S, C/groups)", "NCHW": "(K, C/groups, R, S)"}
 
 
 class ConvOptions(NamedTuple):
-    """A call's options. One with an `input_shape` goes backward."""
+    """These are a convolution's options. With an `input_shape`, the call is the gradient of the input."""
 
     window: Window  # whose taps are not yet known
     groups: int

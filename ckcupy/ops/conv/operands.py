@@ -21,7 +21,7 @@ MAX_CORNER = {False: 127, True: 15}  # of TMA's im2col box, without groups and w
 
 @dataclass(frozen=True)
 class Im2colOperand(Operand):
-    """A, whose rows are the patches under the filter. In memory it is images: (group, image, row, column, channel)."""
+    """The rows of this A are the patches under the filter. Its axes are (group, N, H, W, channel)."""
 
     window_dims: tuple[WindowDim, ...] = ()
 
@@ -77,7 +77,7 @@ class Im2colOperand(Operand):
         return None if max(self.shape) <= MAX_LENGTH else f"{self.name} has more than {MAX_LENGTH} pixels along a side"
 
     def tma_loader(self, tile: SwizzledTile) -> Part:
-        """With groups, the images are a third spatial axis of the tensor map, and the groups are its batch axis."""
+        """Returns TMA's im2col loader. With groups, N is a third spatial axis, and the group is the batch."""
         (h, w), size, is_grouped = self.window_dims, self.dtype.itemsize, self.shape[0] > 1
         bounds = [_im2col_bounds(w), _im2col_bounds(h), *([(0, 0, 1)] if is_grouped else [])]
         lengths, im2col = self.shape[::-1][: len(bounds) + 2], Im2colBox(*zip(*bounds, strict=True))
@@ -102,7 +102,7 @@ class Im2colOperand(Operand):
 
 @dataclass(frozen=True)
 class FilterOperand(Operand):
-    """B, which is a matrix for each tap: (group, tap row, tap column, output channel, input channel)."""
+    """This B has one matrix for each tap. Its axes are (group, tap row, tap column, filter, channel)."""
 
     def tma_loader(self, tile: SwizzledTile) -> Part:
         coords = zip(("tap_w_coords", "tap_h_coords", "group_coords"), batch_coord_strides(self), strict=True)

@@ -15,7 +15,7 @@ from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Program
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, round_up, spelled
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, format_sizes, round_up
 
 THREADS = 256
 UNIT_BYTES_PER_CYCLE = 8
@@ -53,7 +53,7 @@ class PadProblem(Problem):
 
     @property
     def summary(self) -> str:
-        return f"{self.source.dtype} pad {spelled(self.source.shape)}"
+        return f"{self.source.dtype} pad {format_sizes(self.source.shape)}"
 
 
 @register

@@ -1,6 +1,6 @@
-"""Splits the gradient of a strided convolution into dense ones.
+"""Splits the gradient of a strided convolution into dense convolutions, by a polyphase decomposition.
 
-Along one side, the input's places fall into `stride` *phases*. Each phase is reached by its own taps, or by none.
+Along one axis, the input's pixels fall into `stride` phases. Each phase is reached by its own taps, or by none.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from ckcupy.runtime.tensors import Tensor, ceil_div
 
 
 class Pixels(NamedTuple):
-    """Runs of `width` neighbours, `period` apart."""
+    """This selects groups of `width` neighbouring pixels, which lie `period` apart."""
 
     first: int
     repeats: int
@@ -21,7 +21,7 @@ class Pixels(NamedTuple):
     width: int = 1
 
     def of(self, x: Tensor, axis: int) -> Tensor:
-        """With two axes in place of that one."""
+        """Returns those pixels of `x`, with two axes in place of that one: the group, and the pixel in it."""
         return x.sliced(axis, self.first, 1).split(axis, self.repeats, self.width, self.period)
 
 
@@ -40,7 +40,7 @@ class Phase(NamedTuple):
 
 
 def phases(forward: WindowDim) -> list[Phase]:
-    """Those that have taps, and places."""
+    """Returns the phases that have at least one tap and one pixel."""
     common = math.gcd(forward.stride, forward.dilation)
     tap_step, found = forward.stride // common, []
     for tap in range(min(tap_step, forward.taps)):
@@ -53,7 +53,7 @@ def phases(forward: WindowDim) -> list[Phase]:
 
 
 def holes(forward: WindowDim) -> Iterator[Pixels]:
-    """The places that no tap reaches. A last period that the image cuts short makes a run of its own."""
+    """Yields the pixels that no tap reaches. A last period that the image cuts short is yielded by itself."""
     edges = [-1, *sorted(phase.first for phase in phases(forward)), forward.stride]
     for below, above in itertools.pairwise(edges):
         first, width = below + 1, above - below - 1

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
-from ckcupy.ops.windows import WindowDim, described
+from ckcupy.ops.windows import WindowDim, window_summary
 from ckcupy.runtime.dtypes import DType
-from ckcupy.runtime.tensors import Tensor, spelled
+from ckcupy.runtime.tensors import Tensor, format_sizes
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class ConvProblem(Problem):
     @property
     def summary(self) -> str:
         groups, direction = self.taps.shape[0], "backward" if self.is_backward else "forward"
-        sizes = f"{spelled(self.images.shape[1:])} to {spelled(self.writes[0].shape[1:])}"
-        return f"{self.ab_dtype} conv {direction} {sizes}, {described(self.window_dims)}, groups {groups}"
+        sizes = f"{format_sizes(self.images.shape[1:])} to {format_sizes(self.writes[0].shape[1:])}"
+        return f"{self.ab_dtype} conv {direction} {sizes}, {window_summary(self.window_dims)}, groups {groups}"
 
     @property
     def work(self) -> int:

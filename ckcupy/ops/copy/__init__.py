@@ -1,4 +1,4 @@
-"""Copies: with any permutation, and as a lesson in tile distribution."""
+"""Copies arrays between any two layouts, and teaches Composable Kernel's tile distribution."""
 
 from ckcupy.ops.copy.permute import DevicePermute
 from ckcupy.ops.copy.tile_copy import DeviceTileCopy

@@ -32,7 +32,7 @@ class Distribution:
         )
 
     def svg(self) -> str:
-        """The picture: each lane has a hue, and each wave a shade."""
+        """Returns the picture, in which each lane has a hue and each wave a shade."""
         rows, columns = self.lane.shape
         cells = "".join(self._cell(row, column) for row in range(rows) for column in range(columns))
         size = f'width="{columns * _CELL_WIDTH}" height="{rows * _CELL_HEIGHT}"'

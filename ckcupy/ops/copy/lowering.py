@@ -16,7 +16,7 @@ _COMPLEX = "no kernel has complex numbers"
 
 
 class CopyOptions(NamedTuple):
-    """The call's formulas are the epilogue, and the selection by `where=`."""
+    """These are a copy's options. Its formulas are the epilogue, and then the selection by `where=`."""
 
     casting: str  # NumPy's rule for a plain conversion; a formula's value is rounded and saturated instead
 
@@ -34,7 +34,7 @@ class CopyOptions(NamedTuple):
 
 
 class FillOptions(NamedTuple):
-    """A copy from a scalar. The destination serves as the source, which the first formula ignores."""
+    """These are the options of a copy from a scalar. The destination serves as a source, which is ignored."""
 
     def lower(self, spec: CallSpec) -> Lowered:
         (out,) = spec.outs
@@ -62,7 +62,7 @@ def _check_mask(spec: CallSpec) -> None:
 
 
 def _can_cast(source: DType, destination: DType, casting: Any) -> bool:
-    """bfloat16 is a float like the others: it holds what float16 does of the integers, and float32 holds it."""
+    """Applies NumPy's casting rules. bfloat16 holds the same integer types as float16, and float32 holds it."""
     if source == destination or casting in ("no", "equiv"):
         return source == destination
     if casting == "safe" and destination == BF16:

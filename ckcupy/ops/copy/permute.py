@@ -84,7 +84,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
         tiling = self._tiling(sides)
         size, source_size = (sides.tensors[number].dtype.itemsize for number in (DESTINATION, sides.source))
         written, read = (PatchAccess.of(sides.tensors[x], x, tiling).bytes_at_once for x in (DESTINATION, sides.source))
-        slots = count(tiling.axes) * tiling.down.length * tiling.across.length
+        elements = count(tiling.axes) * tiling.down.length * tiling.across.length
         if self.method == "shared":
             per_element = max(size + source_size, costs.least_shared_bytes) * costs.shared
         elif self.method == "registers":
@@ -94,7 +94,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
             is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 4
             least = costs.least_transposed_bytes if sides.is_transposing else 0
             per_element = max(size + (SECTOR_BYTES if is_scattered else source_size), least)
-        return slots * per_element / chip.compute_units * costs.byte
+        return elements * per_element / chip.compute_units * costs.byte
 
     def build(self, problem: CopyProblem, plan: PlanBuilder) -> None:
         sides = Sides(problem)

@@ -7,7 +7,7 @@ from ckcupy.ops.formulas import UntypedFormula
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.dtypes import require_kernel_type
-from ckcupy.runtime.tensors import Tensor, spelled
+from ckcupy.runtime.tensors import Tensor, format_sizes
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class CopyProblem(Problem):
 
     @property
     def inputs(self) -> tuple[TensorOrScalar, ...]:
-        """The formula's arguments."""
+        """Returns the formula's arguments: the source, and then the operands."""
         return self.source, *self.epilogue.inputs
 
     @property
@@ -34,7 +34,7 @@ class CopyProblem(Problem):
 
     @property
     def summary(self) -> str:
-        return f"{self.source.dtype} copy {spelled(self.destination.shape)}"
+        return f"{self.source.dtype} copy {format_sizes(self.destination.shape)}"
 
     @property
     def work(self) -> int:

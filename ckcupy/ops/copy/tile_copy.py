@@ -76,7 +76,7 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
         return Argument.of(Call(_TileCopyOptions(), ("src",), (src,), (), (dst,), ("dst",)))
 
     def distribution(self, lanes: int | None = None) -> Distribution:
-        """Which lane moves which element, on waves of that many lanes; by default, the current device's."""
+        """Returns which lane moves which element. `lanes` is by default the current device's wave size."""
         lanes = lanes or current_target().chip.lanes
         if unsupported_reason := self._unsupported_shape_reason(lanes):
             raise ValueError(f"{self.name} has no distribution: {unsupported_reason}")

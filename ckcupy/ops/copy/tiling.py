@@ -1,4 +1,4 @@
-"""Cuts a copy into patches or tiles. Columns run the way that the destination is contiguous, and rows the source."""
+"""Cuts a copy into patches or tiles. The destination is contiguous along the columns, and the source along the rows."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.strided import Access, Axis, TensorOrScalar, axes_of, merged
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, power_of_two_above
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, next_power_of_two
 
 DESTINATION, LINE_BYTES = 0, 128
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
@@ -19,7 +19,7 @@ TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
 
 @dataclass(frozen=True)
 class Tiling:
-    """An item is `down` x `across` elements. Both are pieces of axes, which are `rows` and `columns` long."""
+    """Each item is `down` x `across` elements of a matrix that has `rows` x `columns`. `axes` number the items."""
 
     down: Axis
     across: Axis
@@ -29,7 +29,7 @@ class Tiling:
 
 
 class Sides:
-    """A copy's axes: `columns`, along which the destination runs; `rows`, the best other one; and the `rest`."""
+    """Sorts a copy's axes into `columns`, the destination's innermost; `rows`, the next best; and the `rest`."""
 
     def __init__(self, problem: CopyProblem) -> None:
         self.tensors: list[TensorOrScalar] = [problem.destination, *problem.inputs]
@@ -51,7 +51,7 @@ class Sides:
         self.rows = _counting(rows or Axis(1, (0,) * len(padded)), ROW)
 
     def in_vectors(self) -> Tiling:
-        """Patches of one row."""
+        """Cuts the copy into patches of one row."""
         destination, source = self._sizes
         widest = min(WIDEST_ACCESS // destination, MAX_VECTOR_BYTES // source)
         others = [self.rows, *self.rest]
@@ -67,7 +67,7 @@ class Sides:
         return Tiling(self.rows.split(1)[0], across, self.rows.length, self.columns.length, axes)
 
     def in_patches(self) -> Tiling:
-        """A wave takes a few patches across and a few down."""
+        """Cuts the copy into patches that a thread transposes in registers. A wave takes a rectangle of them."""
         destination, source = self._sizes
         width, height = (
             side.length if side.length <= MAX_SHORT_SIDE else min(WIDEST_ACCESS // size, MAX_SHORT_SIDE)
@@ -84,7 +84,7 @@ class Sides:
 
     def in_tiles(self) -> Tiling:
         area = min(MAX_TILE_ELEMENTS, TILE_BYTES // self.tensors[1].dtype.itemsize)
-        width, height = (min(TILE_SIDE, power_of_two_above(side.length)) for side in (self.columns, self.rows))
+        width, height = (min(TILE_SIDE, next_power_of_two(side.length)) for side in (self.columns, self.rows))
         width, height = (width, area // width) if width <= height else (area // height, height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
         return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])
@@ -92,7 +92,7 @@ class Sides:
 
 @dataclass(frozen=True)
 class PatchAccess:
-    """As `PatchAccessor` and `PatchTensor` in kernels/copy/patch.h."""
+    """This describes a `PatchAccessor` and its `PatchTensor`, of kernels/copy/patch.h."""
 
     vectors: Access
     line_step: int
@@ -134,7 +134,7 @@ class PatchAccess:
 
 
 def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:
-    """Into pieces of at most that length, with little overhang."""
+    """Splits an axis into nearly equal pieces of at most that length."""
     return axis.split(ceil_div(axis.length, ceil_div(axis.length, most)))
 
 

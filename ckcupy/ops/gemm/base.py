@@ -1,4 +1,4 @@
-"""What all operations that run on the GEMM main loops share: a tuning, and the course that follows from it."""
+"""Reads the tuning parameters that all operations on the GEMM main loops share."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ Self = TypeVar("Self", bound="GemmOperation[Any]")
 
 
 class GemmOperation(DeviceOperation[P]):
-    """If no part of the main loop's tuning is given, the cost model picks one of the built-in loops."""
+    """An instance names a main loop. If it names none, the cost model picks a built-in one for each problem."""
 
     name_format: ClassVar[names.NameFormat] = {
         "method": METHODS,
@@ -74,12 +74,12 @@ class GemmOperation(DeviceOperation[P]):
         return cls._built(data_parallel_instances(chip), chip)
 
     @classmethod
-    def _built(cls: type[Self], tunings: Iterable[str], chip: Chip) -> Sequence[Self]:
-        instances = (cls.named(f"{cls.__name__}_{tuning}", chip) for tuning in tunings)
+    def _built(cls: type[Self], suffixes: Iterable[str], chip: Chip) -> Sequence[Self]:
+        instances = (cls.named(f"{cls.__name__}_{suffix}", chip) for suffix in suffixes)
         return tuple(instance for instance in instances if not instance.mainloop or instance.mainloop.runs_on(chip))
 
     def plan_tiled(self, problem: GemmProblem, chip: Chip, split_k: SplitKConfig | None) -> GemmPlan:
-        """On its own main loop, or if it has none, on the best."""
+        """Returns the best plan on this instance's main loop, or on any built-in one if it names none."""
         instances = [self] if self.mainloop else self.instances_for(chip)
         mainloops = dict.fromkeys(op.mainloop for op in instances if op.mainloop)
         plans = (plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops)

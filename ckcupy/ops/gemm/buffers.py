@@ -1,4 +1,4 @@
-"""Composable Kernel's way to give a matrix: a flat buffer, a layout and a leading stride."""
+"""Reads matrices as Composable Kernel's API gives them: as a flat buffer, a layout and a leading stride."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def elements_spanned(shape: Sequence[int], layout: str, stride: int) -> int:
 
 
 def matrix_in(name: str, buffer: Array, shape: Shape, layout: str, stride: int, batch_stride: int = -1) -> Array:
-    """A view of the buffer, once it is sure to lie inside it. `shape` may start with a count of matrices."""
+    """Returns a view of the buffer, after checking its bounds. `shape` may start with a number of matrices."""
     target, (*count, rows, columns) = checked_target(name, buffer), shape
     if not (buffer.flags.c_contiguous or buffer.flags.f_contiguous):
         raise ValueError(f"{name} has strides {buffer.strides}, but with shape= it must be a contiguous buffer")

@@ -148,4 +148,4 @@ class DeviceGemmStreamK(_Gemm):
     @classmethod
     @functools.cache
     def instances_for(cls, chip: Chip) -> Sequence["DeviceGemmStreamK"]:
-        return cls._built([*(f"{tuning}_reduction_glc" for tuning in stream_k_instances(chip)), "atomic_glc"], chip)
+        return cls._built([*(f"{name}_reduction_glc" for name in stream_k_instances(chip)), "atomic_glc"], chip)

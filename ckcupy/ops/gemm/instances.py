@@ -1,4 +1,4 @@
-"""The built-in tunings, by their names. A chip gets those of its maker's that it can run."""
+"""Lists the built-in instances by name. A chip gets those of its maker's that it can run."""
 
 from ckcupy.runtime.chips import Chip
 

@@ -1,4 +1,4 @@
-"""4-bit integers, two to a byte. A product first spreads them to int8 in a workspace, and multiplies that."""
+"""Handles 4-bit integers, two to a byte. A GEMM first unpacks them to int8 in a workspace."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,13 +19,13 @@ _SPREAD = TypedFormula(
 
 
 class Packing(NamedTuple):
-    """Which axis of an array of bytes holds pairs, and how many values lie along it. The low bits come first."""
+    """This says which axis of a byte array holds pairs, and how many values lie along it. The low bits come first."""
 
     axis: int
     length: int
 
     def unpacked(self, packed: Tensor) -> tuple[CopyProblem, Tensor]:
-        """The copy into a workspace, and the int8 values there."""
+        """Returns the copy that unpacks the values into a workspace, and the int8 tensor there."""
         order = (*(axis for axis in range(packed.ndim) if axis != self.axis), self.axis)
         source = packed.permuted(order)
         padded = *source.shape[:-1], round_up(source.shape[-1], WIDEST_ACCESS // _PAIR.itemsize)
@@ -61,11 +61,11 @@ class PackedInt4:
 
     @property
     def T(self) -> "PackedInt4":
-        """The same memory, with the axes reversed."""
+        """Returns a view of the same memory, with the axes reversed."""
         return PackedInt4(self.data.T, self.packing._replace(axis=self.ndim - 1 - self.packing.axis))
 
     def unpack(self) -> Array:
-        """The values, as a new int8 array."""
+        """Returns the values as a new int8 array."""
         signed = self.data.astype(I8)
         pairs = np.stack([signed << 4 >> 4, signed >> 4], self.packing.axis + 1)
         whole = pairs.reshape([2 * n if axis == self.packing.axis else n for axis, n in enumerate(self.data.shape)])

@@ -16,7 +16,7 @@ class Mainloop(ABC):
     @property
     @abstractmethod
     def cluster_tile(self) -> Tile:
-        """What one worker, a block or a cluster, multiplies in a step."""
+        """Returns the tile that one worker, a block or a cluster, multiplies in a step."""
 
     @abstractmethod
     def runs_on(self, chip: Chip) -> bool: ...

@@ -54,16 +54,16 @@ class Matrix(Tensor):
 
     @cached_property
     def is_row_major(self) -> bool:
-        """Whether walking along a row is the better way through its memory."""
-        down, across = map(abs, self.strides[-2:])
-        return across == 1 or down == 0 or 0 < across <= down
+        """Returns whether the elements of a row lie closer together in memory than those of a column."""
+        row_stride, column_stride = map(abs, self.strides[-2:])
+        return column_stride == 1 or row_stride == 0 or 0 < column_stride <= row_stride
 
     @property
     def in_memory_order(self: Self) -> Self:
         return self if self.is_row_major else self.transposed
 
     def has_aligned_rows(self, elements: int) -> bool:
-        """Whether each row is contiguous, and starts where that many elements can be read at once."""
+        """Returns whether each row is contiguous, and aligned for loads of that many elements."""
         alignment = min(elements * self.dtype.itemsize, WIDEST_ACCESS)
         return (
             (self.strides[-1] == 1 or self.columns == 1)
@@ -72,7 +72,7 @@ class Matrix(Tensor):
         )
 
     def vector_width(self, most: int) -> int:
-        """The largest power of two, up to that, for which it has aligned rows."""
+        """Returns the widest load that its rows are aligned for, in elements: a power of two up to `most`."""
         return most if most == 1 or self.has_aligned_rows(most) else self.vector_width(most // 2)
 
 

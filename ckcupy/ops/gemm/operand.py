@@ -104,6 +104,6 @@ class Operand(Matrix):
 
     @property
     def _is_near(self) -> bool:
-        """Whether its lines are contiguous, and any tile spans fewer than 2^31 elements."""
+        """Returns whether its lines are contiguous, and any tile spans fewer than 2^31 elements."""
         lines = self.in_memory_order
         return lines.has_aligned_rows(1) and 0 <= lines.strides[-2] < 2**31 // MAX_TILE_SIDE

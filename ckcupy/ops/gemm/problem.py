@@ -12,7 +12,7 @@ from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
-from ckcupy.runtime.tensors import Scalar, Tensor, spelled
+from ckcupy.runtime.tensors import Scalar, Tensor, format_sizes
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class GemmProblem(Problem):
     def summary(self) -> str:
         count = math.prod(self.e.batches)
         batch = "" if count == 1 else f" in a batch of {count}"
-        return f"{self.ab_dtypes[0]} gemm {spelled((self.m, self.n, self.k))}{batch}"
+        return f"{self.ab_dtypes[0]} gemm {format_sizes((self.m, self.n, self.k))}{batch}"
 
     @property
     def work(self) -> int:
@@ -115,7 +115,7 @@ class GemmProblem(Problem):
 
     @property
     def transposed(self) -> "GemmProblem":
-        """The problem Eᵀ = B Aᵀ, which writes the same memory."""
+        """Returns the problem Eᵀ = B Aᵀ, which writes the same memory."""
         epilogue = self.epilogue.map(lambda x: cast(Matrix, x).transposed)
         return replace(self, a=self.b, b=self.a, ab_dtypes=self.ab_dtypes[::-1], epilogue=epilogue)
 

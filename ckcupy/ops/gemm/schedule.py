@@ -84,7 +84,7 @@ class Schedule:
 
     @property
     def partials(self) -> int:
-        """The number of partial tiles for which the workspace has room."""
+        """Returns the number of partial tiles for which the workspace has room."""
         if not self.stream_k or self.stream_k.is_atomic:
             return self.split_tiles
         return self.split_tiles + self.sk_units - self.stream_k.groups

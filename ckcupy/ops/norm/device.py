@@ -18,7 +18,7 @@ from ckcupy.ops.thread_map import ThreadMap
 from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import ceil_div, power_of_two_above
+from ckcupy.runtime.tensors import ceil_div, next_power_of_two
 
 METHODS = "block", "cluster", "two_pass"
 MAX_CLUSTER = 8
@@ -97,7 +97,7 @@ class _Norm(DeviceOperation[NormProblem]):
             plan.launch(norm_launch(problem, thread_map, FIRST, partials))
             plan.launch(norm_launch(problem, thread_map, SECOND, partials))
         else:
-            is_held = thread_map.share == thread_map.reduced_threads * thread_map.batch
+            is_held = thread_map.split_items == thread_map.reduced_threads * thread_map.batch
             plan.launch(norm_launch(problem, thread_map, ONLY if is_held else BOTH))
 
     @classmethod
@@ -105,15 +105,15 @@ class _Norm(DeviceOperation[NormProblem]):
         return problem.op in cls.ops
 
     def _thread_map(self, problem: NormProblem, chip: Chip) -> ThreadMap:
-        """A row gets the fewest threads that can hold it, but no fewer than cover two sectors of memory."""
+        """Gives a row the fewest threads that can hold it, but enough to cover two sectors of memory."""
         dims, threads = vectorized_dims(problem), self.threads
         items, in_line = max(dims.reduced_items, 1), max(1, LINE_BYTES // dims.vector_bytes)
         most_held = max(1, min(self.held * 4 // problem.real.itemsize // dims.vector.length, MAX_HELD_VECTORS))
-        holders = power_of_two_above(ceil_div(items, most_held))
+        holders = next_power_of_two(ceil_div(items, most_held))
         if dims.is_rowwise:
-            holders = max(holders, min(power_of_two_above(items), max(1, NARROWEST // dims.vector_bytes)))
+            holders = max(holders, min(next_power_of_two(items), max(1, NARROWEST // dims.vector_bytes)))
         else:
-            columns = power_of_two_above(max(dims.kept_items, 1))
+            columns = next_power_of_two(max(dims.kept_items, 1))
             least = in_line if self.method == "two_pass" else max(1, SECTOR_BYTES // dims.vector_bytes)
             holders = min(max(holders, threads // columns), threads // min(least, columns))
         holders = min(holders, threads)

@@ -24,10 +24,10 @@ def vectorized_dims(problem: NormProblem) -> VectorizedDims:
 
 
 def norm_launch(problem: NormProblem, thread_map: ThreadMap, step: int, partials: Tensor | None = None) -> Launch:
-    """In one launch, the splits are a cluster's blocks."""
+    """Returns the launch for one pass. If there is only one launch, the splits are the blocks of a cluster."""
     dims, cluster = thread_map.dims, thread_map.splits if step in (ONLY, BOTH) else 1
     axes = [*dims.kept, *dims.reduced]
-    reach = max(count(dims.unvectorized.kept), count(dims.unvectorized.reduced) + thread_map.share)
+    reach = max(count(dims.unvectorized.kept), count(dims.unvectorized.reduced) + thread_map.split_items)
     grid = Grid.of(thread_map.tiles * thread_map.splits, thread_map.threads, reach)
     shared_bytes = 2 * thread_map.threads * dims.vector_state_bytes  # for the tree, and for broadcasting its result
     accesses = [Access.of(x, number, dims.vector, axes) for number, x in enumerate(problem.inputs)]

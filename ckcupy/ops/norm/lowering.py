@@ -16,7 +16,7 @@ from ckcupy.runtime.tensors import Shape, Tensor
 
 
 class NormOptions(NamedTuple):
-    """A call's options."""
+    """These are the options of a softmax or a norm."""
 
     op: str
     axis: int | tuple[int, ...] | None

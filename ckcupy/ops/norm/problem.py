@@ -9,7 +9,7 @@ from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.program import template
-from ckcupy.runtime.tensors import Shape, Tensor, spelled
+from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
 SOFTMAXES = "softmax", "log_softmax"
 DEFAULT_EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}
@@ -30,7 +30,7 @@ class NormProblem(Problem):
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        """None: an element is written by the thread that read it last."""
+        """Returns no arrays, so that `out` may be the input: a thread writes only elements that it has read."""
         return ()
 
     @property
@@ -39,7 +39,7 @@ class NormProblem(Problem):
 
     @property
     def summary(self) -> str:
-        return f"{self.inputs[0].dtype} {self.op} {spelled(self.shape)} over {list(self.axes)}"
+        return f"{self.inputs[0].dtype} {self.op} {format_sizes(self.shape)} over {list(self.axes)}"
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:
@@ -51,7 +51,7 @@ class NormProblem(Problem):
 
     @property
     def statistic(self) -> str:
-        """As in kernels/norm/statistics.h."""
+        """Returns the C++ type of the row's statistic, from kernels/norm/statistics.h."""
         if self.op in SOFTMAXES:
             return template("Softmax", self.real, self.op == "log_softmax", self.fast_math)
         keeping = template("AsSum" if self.has_small_range else "AsSumOrRoot", self.real)

@@ -117,14 +117,14 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
 
 
 def _axes(problem: PoolProblem) -> list[Axis]:
-    """The result's. The image moves along its batch and channels alone; the sweeps do the rest."""
+    """Returns the result's axes. The image has strides along N and C alone; the window supplies the others."""
     axes = axes_of(problem.writes[0].shape, problem.epilogue.tensors)
     strides = problem.x.strides[0], 0, 0, problem.x.strides[3]
     return [Axis(axis.length, (stride, *axis.strides)) for axis, stride in zip(axes, strides, strict=True)]
 
 
 def _image(problem: PoolProblem, vector: Axis, axes: Sequence[Axis]) -> Access:
-    """With every stride that an address may be made of."""
+    """Returns the image's access, whose width allows for every stride that an address may contain."""
     return Access.of(problem.x, 0, vector, [*axes, *axes_of(problem.x.shape, [problem.x])[1:3]])
 
 

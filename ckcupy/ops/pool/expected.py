@@ -12,7 +12,7 @@ from ckcupy.reference import Estimate, Expected
 
 def expected(problem: PoolProblem, call: Call) -> list[Expected]:
     options: Any = call.options
-    window, padding = options.window, [(sweep.before, sweep.after) for sweep in problem.window_dims]
+    window, padding = options.window, [(dim.before, dim.after) for dim in problem.window_dims]
 
     def pooled(op: str, x: Any) -> Estimate:
         geometry = window.taps, window.stride, padding, window.dilation

@@ -16,7 +16,7 @@ POOLINGS = {"max": OPERATORS["max"], "avg": OPERATORS["mean"]}
 
 
 class PoolOptions(NamedTuple):
-    """A call's options."""
+    """These are the options of a pooling."""
 
     op: str
     window: Window

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
-from ckcupy.ops.windows import WindowDim, described
-from ckcupy.runtime.tensors import Tensor, spelled
+from ckcupy.ops.windows import WindowDim, window_summary
+from ckcupy.runtime.tensors import Tensor, format_sizes
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,8 @@ class PoolProblem(Problem):
 
     @property
     def summary(self) -> str:
-        return (
-            f"{self.x.dtype} pool {self.reduce_op.stored_name} {spelled(self.x.shape)}, {described(self.window_dims)}"
-        )
+        sizes, window = format_sizes(self.x.shape), window_summary(self.window_dims)
+        return f"{self.x.dtype} pool {self.reduce_op.stored_name} {sizes}, {window}"
 
     @property
     def work(self) -> int:

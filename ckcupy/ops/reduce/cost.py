@@ -35,7 +35,7 @@ def reduce_cycles(thread_map: ThreadMap, chip: Chip) -> float:
     """Returns the time of the busiest compute unit, whose blocks run in rounds of as many as its occupancy allows."""
     costs, dims = ReduceCosts.of(chip), thread_map.dims
     blocks = ceil_div(max(1, thread_map.tiles * thread_map.splits), chip.compute_units)
-    trips = thread_map.share // (thread_map.reduced_threads * thread_map.batch)
+    trips = thread_map.split_items // (thread_map.reduced_threads * thread_map.batch)
     levels = math.log2(thread_map.reduced_threads)
     memory = _memory_cycles(thread_map, blocks, chip, costs)
     issue = costs.issue * blocks * _wave_instructions(thread_map, chip, costs) * thread_map.threads / chip.lanes
@@ -59,7 +59,7 @@ def gains_from_pdl(thread_map: ThreadMap, chip: Chip) -> bool:
 
 def _memory_cycles(thread_map: ThreadMap, unit_blocks: int, chip: Chip, costs: ReduceCosts) -> float:
     dims, block_items = thread_map.dims, thread_map.kept_threads * thread_map.items
-    block_bytes = LINE_BYTES * _lines_touched(dims, block_items, thread_map.share)
+    block_bytes = LINE_BYTES * _lines_touched(dims, block_items, thread_map.split_items)
     total_bytes = block_bytes * max(1, dims.kept_items / block_items) * thread_map.splits
     width = dims.vector_bytes * thread_map.contiguous_threads
     shared = total_bytes / chip.compute_units * costs.memory_byte * (1 + costs.narrow_tile * LINE_BYTES / width)
@@ -72,7 +72,7 @@ def _wave_instructions(thread_map: ThreadMap, chip: Chip, costs: ReduceCosts) ->
     combining = dims.vector.length * dims.unvectorized.state_bytes * costs.state_byte_instructions
     per_load = max(_lines_touched(dims, *wave), costs.load_instructions + combining)
     tree = math.log2(thread_map.reduced_threads) * (1 + dims.vector_state_bytes / 8)
-    per_item = thread_map.share // thread_map.reduced_threads * per_load + costs.item_instructions + tree
+    per_item = thread_map.split_items // thread_map.reduced_threads * per_load + costs.item_instructions + tree
     return thread_map.items * per_item + costs.wave_instructions
 
 

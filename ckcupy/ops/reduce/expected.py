@@ -16,16 +16,16 @@ _REFERENCE_NAMES = {"Sum": "sum", "Product": "prod", "Min": "min", "Max": "max",
 
 def expected(problem: ReduceProblem, call: Call) -> list[Expected]:
     options: Any = call.options
-    op, terms, fold = options.operator, terms_of(call, problem.shape), _REFERENCE_NAMES[options.operator.reduce_op]
+    op, terms, name = options.operator, terms_of(call, problem.shape), _REFERENCE_NAMES[options.operator.reduce_op]
     if options.casts_freely and options.has_values and options.dtype is not None and not op.is_real:
         terms = terms.astype(F64 if is_float(np.dtype(options.dtype)) else options.dtype)
     terms, results = op.term(terms) if op.term else terms, []
     if options.has_values:
         how = {"keepdims": options.keepdims, "propagate_nan": options.propagate_nan}
         if problem.mask:
-            value = reference.reduce.masked_fold(terms, fold, problem.axes, call.inputs[1], options.ddof, **how)
+            value = reference.reduce.reduced_where(terms, name, problem.axes, call.inputs[1], options.ddof, **how)
         else:
-            value = reference.reduce.fold(terms, fold, problem.axes, **how)
+            value = reference.reduce.reduced(terms, name, problem.axes, **how)
             if options.ddof:
                 value = value * (np.float64(problem.divisor + options.ddof) / problem.divisor)
         value = accumulated(op.finish(value) if op.finish else value, problem.reduce_op.value, op.is_extreme, call)
@@ -35,6 +35,6 @@ def expected(problem: ReduceProblem, call: Call) -> list[Expected]:
             results.append(finished(value, call.formulas[1:], call))
     if options.has_indices:
         compared = terms.value.astype(problem.reduce_op.term)  # terms that round to one value are ties
-        places = reference.reduce.indices(compared, fold, problem.axes, propagate_nan=options.propagate_nan)
+        places = reference.reduce.indices(compared, name, problem.axes, propagate_nan=options.propagate_nan)
         results.append(Expected(Estimate(places.reshape(call.outs[-1].shape), 0.0, 0.0), call.outs[-1].dtype))
     return results

@@ -44,7 +44,7 @@ class Reducer:
         return VectorizedDims.of(self._dims)
 
     def second_dims(self, splits: int) -> VectorizedDims:
-        """Over the states that a first launch leaves."""
+        """Returns the axes of the second launch, which reduces the first one's partial results."""
         kept = self._dims.kept
         blank = Axis(splits, (0,) * len(kept[0].strides))
         reduced = [self._with_partials_stride(blank, count(kept))]
@@ -67,7 +67,7 @@ class Reducer:
         plan.launch(self._launch(second, source, self._epilogue("ToEpilogue", second.dims), plan.chip, is_second=True))
 
     def atomically(self, thread_map: ThreadMap, plan: PlanBuilder) -> None:
-        """A first launch clears the output, by storing the sum of nothing."""
+        """Adds a launch that clears the output by storing an empty sum, and one that adds to it atomically."""
         dims = thread_map.dims
         nothing = replace(dims, reduced=[axis._replace(length=0) for axis in dims.reduced], is_peeled=False)
         clearing = ThreadMap(nothing, thread_map.threads, thread_map.threads, 1, 1)
@@ -104,7 +104,7 @@ class Reducer:
     def _launch(
         self, thread_map: ThreadMap, source: Part, sink: Part, chip: Chip | None = None, *, is_second: bool = False
     ) -> Launch:
-        """With a chip, the cost model decides whether the launch is a programmatic dependent one. Without, it is."""
+        """Returns a launch. Given a chip, the cost model decides on programmatic dependent launch; else it is used."""
         problem, dims = self._problem, thread_map.dims
         grid = Grid.of(thread_map.tiles * thread_map.splits, thread_map.threads, self._reach)
         shared_bytes = thread_map.threads * thread_map.items * dims.vector_state_bytes

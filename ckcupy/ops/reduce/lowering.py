@@ -23,7 +23,7 @@ COMPLEX_OPTIONS = "complex arrays go to CuPy, which takes no where= or initial=;
 
 
 class ReduceOptions(NamedTuple):
-    """A call's options."""
+    """These are the options of a reduction."""
 
     operator: Operator
     axis: int | tuple[int, ...] | None
@@ -34,7 +34,7 @@ class ReduceOptions(NamedTuple):
     has_indices: bool = False
     ddof: float = 0
     casts_freely: bool = False  # as NumPy's reductions do: `dtype` sets the kind of sum, and `out` may be of any type
-    has_initial: bool = False  # whether the epilogue is the one that folds in `initial`
+    has_initial: bool = False  # whether the epilogue is the one that combines the result with `initial`
     keeps_order: bool = False  # whether a new result's axes lie in memory as the input's do
     numpy_name: str = ""  # of the function to which a call on complex arrays goes
 
@@ -74,7 +74,7 @@ def make_reduce_call(
     dtype: Any = None,
     epilogue: Any = None,
 ) -> Call:
-    """The call for `ck.reduce`'s arguments. Its formulas are `pre`, the epilogue, and the scaling."""
+    """Returns the call for `ck.reduce`'s arguments. Its formulas are `pre`, the epilogue, and the scaling."""
     if op in ("argmin", "argmax"):
         raise ValueError(f"op is {op!r}; pass {op[3:]!r} with return_indices=True, which gives (values, indices)")
     chosen = OPERATORS[one_of("op", op, OPERATORS)]
@@ -187,7 +187,7 @@ def _outputs(
 
 
 def _cast(element: DType, asked: DType | None, op: Operator) -> Any:
-    """NumPy converts each term of a sum or product to `dtype`. That is done here only where it changes the answer."""
+    """Returns NumPy's conversion of each term to `dtype`, unless leaving it out changes no answer."""
     if asked is None or op.is_real or asked.kind == element.kind:
         return None
     if is_float(asked):

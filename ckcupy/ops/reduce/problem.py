@@ -8,7 +8,7 @@ from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import TensorOrScalar
-from ckcupy.runtime.tensors import Shape, Tensor, spelled
+from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class ReduceProblem(Problem):
 
     @property
     def summary(self) -> str:
-        return f"{self.reads[0].dtype} reduce {self.reduce_op.stored_name} {spelled(self.shape)} over {list(self.axes)}"
+        sizes = format_sizes(self.shape)
+        return f"{self.reads[0].dtype} reduce {self.reduce_op.stored_name} {sizes} over {list(self.axes)}"
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:

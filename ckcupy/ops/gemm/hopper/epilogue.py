@@ -51,7 +51,7 @@ class TmaEpilogue:
 
     @property
     def instructions(self) -> float:
-        """The instructions for each element, roughly, beyond those of a GEMM with no epilogue."""
+        """Estimates the instructions for each element, beyond those of a GEMM with no epilogue."""
         loading = sum(LOAD_INSTRUCTIONS.get(load.name, 1) for load in self.loads)
         return self._problem.epilogue.formula.cost + loading + (0 if self.tma_result else 16 / self._store_vector)
 

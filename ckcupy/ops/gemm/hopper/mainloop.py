@@ -55,12 +55,12 @@ class HopperMainloop(Mainloop):
 
     @property
     def accumulators(self) -> int:
-        """The number of accumulators in each consumer thread."""
+        """Returns the number of accumulators in each consumer thread."""
         return self.tile.m * self.tile.n // (self.warpgroups_per_tile * WARPGROUP_THREADS)
 
     @property
     def element_bytes(self) -> int:
-        """The size of A's and B's elements. An instance whose K is 128 is for int8, and the others are for 16 bits."""
+        """Returns the size of A's and B's elements, which is 1 if the tile's K is 128, and else 2."""
         return 1 if self.tile.k == SWIZZLE_BYTES else 2
 
     @property
@@ -103,7 +103,7 @@ class HopperMainloop(Mainloop):
         return forms
 
     def steps(self, problem: GemmProblem) -> int:
-        """A step stays within one line of A's memory. An implicit GEMM has one such line for each tap."""
+        """Returns the number of K steps. A step never spans two taps of an implicit GEMM."""
         return problem.k // max(problem.a.columns, 1) * ceil_div(problem.a.columns, self.tile.k)
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:

@@ -14,7 +14,7 @@ class Builtin(Instruction):
     name: str
 
     def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
-        """LDS serves 128 bytes at once: those of 16 lanes that read 8 bytes each, or of 32 lanes that read fewer."""
+        """Returns the swizzle for LDS, which serves 16 lanes at once if each reads 8 bytes, or 32 that read fewer."""
         if k_major:
             return Swizzle(unit=max(8, operand.k_vector * operand.dtype.itemsize))
         return Swizzle(grain=4 if operand.dtype == F32 else 1)

@@ -47,7 +47,7 @@ class BlockLayout:
 
     @property
     def occupancy(self) -> int:
-        """The number of blocks that a compute unit runs at once."""
+        """Returns the number of blocks that a compute unit runs at once."""
         block_registers = self.threads * (self._data_registers + OTHER_REGISTERS)
         by_registers = REGISTER_FILE * self._chip.lanes // 32 // block_registers
         return max(1, min(by_registers, self._chip.shared_bytes // self.shared_bytes, MAX_OCCUPANCY))
@@ -71,7 +71,7 @@ class BlockLayout:
         return None
 
     def narrow_load_reason(self) -> str | None:
-        """With cp.async only narrow loads pass through registers, and the largest tiles leave none for them."""
+        """Returns a reason if narrow loads, which cannot use cp.async, would spill registers."""
         narrow = [side for side in SIDES if self.loads_in_chunk(side) > 1]
         if narrow and self._data_registers + self._thread_words(*narrow) >= MAX_DATA_REGISTERS:
             return "an operand cannot be loaded 16 bytes at a time, and narrower loads would spill its registers"
