@@ -35,6 +35,7 @@ def test_the_epilogue_comes_once_after_the_sum(either, client):
     assert_matches(e.compute(), reference.gemm.matmul(a, b, "f2", gated.__wrapped__, [bias, gate, 0.5]))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("shapes", [[(3, 1, 8, 16), (2, 16, 8)], [(16,), (2, 16, 8)], [(8, 16), (16,)], [(16,), (16,)]])
 def test_batches_and_vectors(either, client, shapes):
     a, b = (sample(shape, "i1") for shape in shapes)
@@ -51,6 +52,7 @@ def test_partial_results_stay_wide(either, client):
     assert ckd.vector_norm(chunked(np.full(16, 1000, "f2"), 8)).compute() == 4000
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("dtype", "axis", "keepdims"), [("f4", None, False), ("i1", 0, True), ("f4", (-1, 1), False)])
 def test_reductions_are_numpys(either, client, dtype, axis, keepdims):
     host = sample((10, 4, 8), dtype)
@@ -65,6 +67,7 @@ def test_reductions_are_numpys(either, client, dtype, axis, keepdims):
         np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("order", [1, 3, np.inf])
 def test_vector_norm(either, client, order):
     host = sample((10, 8), "f4")

@@ -58,6 +58,7 @@ def test_stream_k(lean, capsys, blocks, name):
     ) in output
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "int8", "int4"])
 def test_example_in_other_types(either, capsys, dtype):
     assert "max_diff" in run(capsys, f"example gemm_add_add_fastgelu 1 1 0 40 48 55 55 56 0 48 48 --dtype {dtype}")

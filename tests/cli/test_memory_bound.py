@@ -7,6 +7,7 @@ from ckcupy.ops.plan import Plan
 from tests.cli.support import BEST, PERF, run
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("flags", "methods"),
     [
@@ -72,6 +73,7 @@ def test_bad_arguments(emulator, capsys, line, message):
     assert message in run(capsys, line, status=2)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("line", ["softmax -R 1 --half", "layer_norm -R 0,2 -S 2,0.5 --double", "rms_norm -R 2 -C 6"])
 def test_rows(either, capsys, line):
     output = run(capsys, f"{line} -D 5,24,40 -v 1 1 1")

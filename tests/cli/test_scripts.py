@@ -25,7 +25,7 @@ LINES = {
 BEST = re.compile(rf"^Best Perf: {NUMBER} ms, (?:{NUMBER} TFlops, )?{NUMBER} GB/s", re.MULTILINE)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line.split()[0])
 def test_a_script_finds_the_best_time(lean, line):
     output, messages = finish(start_python("-m", "ckcupy", *line.split()))

@@ -18,7 +18,7 @@ def test_every_operation_and_instance(gpu, capsys):
     assert len(passes(capsys, "")) > 35
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("chip", [name for name in KNOWN_CHIPS if name.startswith("gfx") and name != "gfx90a"])
 def test_a_sample_as_each_other_amd_chip(capsys, chip):
     """The other tests run as gfx90a."""

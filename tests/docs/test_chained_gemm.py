@@ -34,6 +34,7 @@ def test_the_script_runs(emulator, capsys):
     assert "e-03" in capsys.readouterr().out
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("chip_and_compiler", ["gfx90a clang-14", "sm_80 nvrtc"])
 def test_real_compilers_keep_it_in_registers(chip_and_compiler):
     tools = toolchain_or_skip(*chip_and_compiler.split())

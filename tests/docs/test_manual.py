@@ -25,6 +25,7 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_examples(either, store, page, capsys, monkeypatch, tmp_path):
     """.ci/run has the README's set-up commands, and the benchmarks' need a GPU to themselves."""

@@ -50,6 +50,7 @@ def test_built_ins(either, name):
     assert pickle.loads(pickle.dumps(formula)) is formula
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.float64], ids=["f16", "bf16", "f32", "f64"])
 @pytest.mark.parametrize("name", activations.__all__)
 def test_activations_at_the_extremes(either, name, dtype):

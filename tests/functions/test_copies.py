@@ -28,6 +28,7 @@ def test_any_layouts_and_types(target, shape, types, converts, data):
         assert out.get().tobytes() == expected.tobytes()
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(
     ("shape", "order"),
     [

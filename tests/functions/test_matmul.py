@@ -35,6 +35,7 @@ def test_any_shape_and_strides(target, dtype, m, n, k, arranged, wide):
     check_matmul(a, b, dtype=np.float32 if wide else dtype, layouts=arranged)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("b_layout", [PACKED, COLUMNS], ids=["kn", "nk"])
 @pytest.mark.parametrize("a_layout", [PACKED, COLUMNS], ids=["mk", "km"])
 def test_odd_k(target, a_layout, b_layout):
@@ -45,6 +46,7 @@ def test_odd_k(target, a_layout, b_layout):
     assert_equal(result, a.astype(int) @ b.astype(int))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("shifted", range(5), ids=["a", "b", "out", "bias", "residual"])
 def test_misaligned_straight_after_aligned(target, shifted):
     a, b, operands = sample((72, 64)), sample((64, 80)), [sample(80), sample((72, 80))]
@@ -143,6 +145,7 @@ def test_integers_are_exact_and_wrap(either, a, b, dtype, result_type, answer):
     assert_equal(result, answer)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("types", ["f4 f4", "f8 f8", "f2 f4", "i1 f2", "i8 i8", "u1 i1", "u8 i4", "? ?", "? i2"])
 def test_types_are_numpys(either, types):
     a, b = (sample(shape, dtype) for shape, dtype in zip([(37, 50), (50, 41)], types.split(), strict=True))

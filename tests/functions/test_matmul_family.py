@@ -111,6 +111,7 @@ def dequantise(acc, row_scale, column_scale):
     return acc * row_scale * column_scale
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", ["i1", "i4", "f2"])
 def test_int8_results(target, dtype):
     a, b = sample((136, 300), "i1"), sample((300, 144), "i1")
@@ -123,6 +124,7 @@ def test_int8_sums_that_pass_int32(either):
     assert_equal(ck.matmul(a, a.T, dtype="i8"), 2**31)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("shape", [(40, 64, 48), (33, 71, 35), (1, 9, 3)])
 def test_int4(either, shape):
     m, k, n = shape

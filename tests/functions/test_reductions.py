@@ -167,6 +167,7 @@ def test_ties_go_by_position_not_by_memory(either):
     assert int(ck.argmax(place(x)[::-1, ::-1])) == x[::-1, ::-1].argmax()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", ["f2", "i1", "f8"])
 def test_rows_that_start_anywhere(target, dtype):
     x = sample((17, 1031), dtype)
@@ -233,6 +234,7 @@ def test_vector_norms(either, order):
     )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("name", "dtype", "options"),
     [

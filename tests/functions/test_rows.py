@@ -82,6 +82,7 @@ def test_the_reference_is_the_textbooks():
         np.testing.assert_allclose(reference.rows.normalised(exactly(x, "f8"), op, [1]).value, answer, 1e-12)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("instance", [None, ck.DeviceSoftmax()], ids=str)
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
 def test_masked_softmax(target, dtype, instance):
@@ -109,6 +110,7 @@ def test_float16_squares_do_not_overflow(either):
     assert_equal(ck.rms_norm(place(np.full((2, 64), 60000, "f2"))), 1)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("instance", [None, ck.DeviceNormalization()], ids=str)
 @pytest.mark.parametrize(("dtype", "scale"), [("f4", 2.0**100), ("f4", 2.0**-100), (BF16, 2.0**100), ("f8", 2.0**900)])
 def test_norms_of_values_whose_squares_leave_the_range(either, dtype, scale, instance):

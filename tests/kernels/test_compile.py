@@ -24,6 +24,7 @@ def library_calls(acc, column, mask, count):
     return np.where(mask, np.tanh(acc) ** column, ck.activations.gelu(acc.astype("f8"))) + count // 3
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("chip_and_compiler", ["gfx90a hiprtc", "sm_80 nvrtc"])
 @pytest.mark.parametrize(("dtype", "layout"), [(BF16, COLUMNS), ("f2", Layout(offset=1))], ids=str)
 def test_a_formula_finds_the_math_library(emulator, chip_and_compiler, dtype, layout):

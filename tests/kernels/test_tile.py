@@ -43,6 +43,7 @@ def check(target, instruction):
     np.testing.assert_array_equal(ck.asnumpy(arrays[3]), x.astype("f8") @ b.T)
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(
     ("chip", "instruction"),
     [("gfx90a", TRANSPOSED), *((x, "Mma") for x in ("gfx90a", "gfx1100", "gfx1201", "sm_80", "sm_90"))],

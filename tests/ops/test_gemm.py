@@ -43,7 +43,7 @@ def supported(op, dtype, shape=(8, 8)):
     return op.is_supported_argument(op.make_argument(x, x.T, place(sample(shape[:1] * 2, dtype))))
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(9)
 @pytest.mark.parametrize(("target", "op", "layout"), list(instance_cases()), indirect=["target"])
 def test_every_instance_on_ragged_shapes(target, op, layout):
     """The depths leave the pipeline part full, just full, and going round."""
@@ -71,7 +71,7 @@ def everything(acc, row, column, staged, pairs, strided, mask, scale):
     return np.where(mask, acc * column + row, staged * scale) + pairs - strided
 
 
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(11)
 @pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8], ids=["f16", "bf16", "f32", "i8"])
 @pytest.mark.parametrize("out_layout", [ROWS_16, Layout(offset=1), COLUMNS_16], ids=["rows", "misaligned", "columns"])
 @pytest.mark.parametrize(("method", "cluster"), [("pingpong", 2), ("cooperative", 2), ("pingpong", 4)])
@@ -87,7 +87,7 @@ def test_hopper_takes_any_mix_of_operands(hopper, method, cluster, out_layout, d
     check_matmul(a, b, everything, operands, dtype=dtype, layouts=arranged, instance=op)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("dtype", ["f2", "i1"])
 @pytest.mark.parametrize("a_layout", [ROWS_16, COLUMNS_16], ids=["mk", "km"])
 @pytest.mark.parametrize("b_layout", [ROWS_16, COLUMNS_16], ids=["kn", "nk"])

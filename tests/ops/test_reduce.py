@@ -19,7 +19,7 @@ SHAPES = [
 ]
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(9)
 @pytest.mark.parametrize(("shape", "axis"), SHAPES, ids=str)
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_on_long_and_short_axes(target, method, shape, axis):

@@ -81,7 +81,7 @@ TUNINGS = [
 ]
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize("tuning", TUNINGS, ids=str)
 @pytest.mark.parametrize("dtype", ["f2", "i1", "f8"])
 def test_any_split_with_any_epilogue(either, tuning, dtype):
@@ -116,6 +116,7 @@ def test_a_timed_atomic_run_clears_its_workspace_each_time(either):
     assert_equal(e, 2048)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("shape", [(64, 64, 8192), (200, 136, 2048), (1, 300, 20000)])
 def test_default_choices_give_the_same_bits(either, shape):
     m, n, k = shape

@@ -37,6 +37,7 @@ def test_eight_processes_on_one_empty_folder(either, tmp_path):
     assert all(path.is_file() for path in entries(tmp_path / "new"))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:999], lambda x: x[:99] + bytes(4000) + x[4099:]])
 def test_damaged_entries_are_rebuilt(either, tmp_path, damage):
     finish(products(1, tmp_path))
