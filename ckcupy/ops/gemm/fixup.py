@@ -37,7 +37,7 @@ def fixup_cycles(problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
 def fixup_launch(problem: GemmProblem, schedule: Schedule) -> Launch:
     scheduler, epilogue, tile = schedule.scheduler(), tile_epilogue(problem), schedule.tile
     program = Program(
-        entry="gemm_finish",
+        entry="gemm_fixup",
         file="gemm/fixup.hip",
         threads=THREADS,
         headers=[scheduler.header, epilogue.header],
