@@ -22,7 +22,7 @@ from ckcupy.runtime.tensors import Tensor
 WAVES, TILE_M, HIDDEN, OUT, SHARED_BYTES = 4, 64, 64, 32, 16 * KB
 
 
-def describe(x: Tensor, w1: Tensor, w2: Tensor, out: Tensor, chip: Chip) -> Launch:
+def describe(chip: Chip, x: Tensor, w1: Tensor, w2: Tensor, out: Tensor) -> Launch:
     """Returns the launch. The dictionaries mirror the kernel's `Params`, and the compiler checks that they do."""
 
     def loader(matrix: Tensor) -> Struct:
@@ -49,7 +49,7 @@ def chained_gemm(x: Any, w1: Any, w2: Any) -> Any:
     target = current_target()
     arrays = {"x": x, "w1": w1, "w2": w2, "out": target.empty((len(x), OUT), F32)}
     tensors = [Tensor.packed(name, index, a.dtype, a.shape) for index, (name, a) in enumerate(arrays.items())]
-    launcher = target.load(describe(*tensors, target.chip), tensors, {})
+    launcher = target.load(describe(target.chip, *tensors), tensors, {})
     launcher([target.address(array) for array in arrays.values()])
     return arrays["out"]
 

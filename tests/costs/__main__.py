@@ -12,7 +12,7 @@ from pathlib import Path
 from ckcupy.ops import costs
 from ckcupy.tuning.trial import progress
 from tests.costs import timings
-from tests.costs.cases import FAMILIES, argument_of, random_cases
+from tests.costs.cases import FAMILIES, random_cases
 from tests.costs.fit import all_models, fit
 
 CASES = {"matmul": 120, "conv2d": 40, "reduce": 60, "norm": 40, "permute": 40}
@@ -20,14 +20,13 @@ CASES = {"matmul": 120, "conv2d": 40, "reduce": 60, "norm": 40, "permute": 40}
 
 def time_cases(options):
     """Times every instance on random cases, and adds them to the file. Cases that it already holds are passed over."""
-    from tests.benchmarks.data import normal  # these two import CuPy
-    from tests.costs.measure import time_instances
+    from tests.costs.measure import time_case  # which imports CuPy
 
     done = {timed.case for timed in timings.read(options.file)[1]} if options.file.exists() else set()
     cases = [case for family in options.only for case in random_cases(family, CASES[family], options.seed)]
     for case in progress([case for case in cases if case not in done], "timing"):
-        argument = argument_of(case, normal)
-        timings.append(options.file, argument.target.chip, case, time_instances(argument))
+        chip, microseconds = time_case(case)
+        timings.append(options.file, chip, case, microseconds)
 
 
 def fit_models(options):

@@ -18,9 +18,10 @@ MOST_ELEMENTS = 2**27
 
 
 def matmul(array, dtype, m, n, k, layout, batch, epilogue):
-    a = array((batch, m, k), dtype) if layout[:2] == "mk" else array((batch, k, m), dtype).swapaxes(1, 2)
-    b = array((batch, k, n), dtype) if layout[3:] == "kn" else array((batch, n, k), dtype).swapaxes(1, 2)
-    out = array((batch, m, n), I32 if dtype == I8 else dtype)
+    batches = (batch,) if batch > 1 else ()
+    a = array((*batches, m, k), dtype) if layout[:2] == "mk" else array((*batches, k, m), dtype).swapaxes(-1, -2)
+    b = array((*batches, k, n), dtype) if layout[3:] == "kn" else array((*batches, n, k), dtype).swapaxes(-1, -2)
+    out = array((*batches, m, n), I32 if dtype == I8 else dtype)
     operands = (array((n,), out.dtype), array((m, n), out.dtype))
     formula = None if epilogue == "none" else getattr(ck.epilogues, epilogue)(*operands)
     return ck.matmul, (a, b), {"out": out, "epilogue": formula}

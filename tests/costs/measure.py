@@ -3,12 +3,26 @@
 import functools
 import statistics
 
+import cupy
+
 import ckcupy as ck
 from ckcupy.ops.registry import ranked
 from ckcupy.tuning.trial import compile_in_parallel
+from tests.benchmarks.data import normal
 from tests.benchmarks.racing import Contender
+from tests.costs.cases import argument_of
 
 FURTHER_TURNS = 4
+
+
+def time_case(case):
+    """Returns the chip, and each instance's microseconds. It uses a new stream, as the default one cannot capture."""
+    with cupy.cuda.Stream(non_blocking=True):
+        argument = argument_of(case, _random_array)
+        found = argument.target.chip, time_instances(argument)
+        del argument
+        cupy.get_default_memory_pool().free_all_blocks()
+    return found
 
 
 def time_instances(argument):
@@ -28,3 +42,10 @@ def time_instances(argument):
     contenders.clear()
     ck.release_graph_memory()
     return {op: statistics.median(each) for op, each in turns.items()}
+
+
+def _random_array(shape, dtype):
+    """ckcupy converts the values, because CuPy 13 cannot convert to bfloat16."""
+    array = cupy.empty(shape, dtype)
+    ck.copyto(array, normal(shape, cupy.float32, scale=32 if dtype.kind == "i" else 1), casting="unsafe")
+    return array

@@ -39,6 +39,6 @@ def test_the_script_runs(emulator, capsys):
 def test_real_compilers_keep_it_in_registers(chip_and_compiler):
     tools = toolchain_or_skip(*chip_and_compiler.split())
     tensors = [Tensor.packed("x", index, dtype, (64, 64)) for index, dtype in enumerate([F16, F16, F16, F32])]
-    build = tools.build(example.describe(*tensors, tools.chip))
+    build = tools.build(example.describe(tools.chip, *tensors))
     assert build.matrix_instructions
     assert (build.spills, build.scratch_bytes) == (0, 0)
