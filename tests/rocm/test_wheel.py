@@ -70,10 +70,10 @@ def test_reduce_and_vector_norm():
     assert_close(ck.vector_norm(place(x)), np.linalg.norm(x))
 
 
-@pytest.mark.parametrize(("function", "fold"), [(ck.max_pool2d, np.max), (ck.avg_pool2d, np.mean)])
-def test_pooling(function, fold):
+@pytest.mark.parametrize(("function", "reduce"), [(ck.max_pool2d, np.max), (ck.avg_pool2d, np.mean)])
+def test_pooling(function, reduce):
     x = sample((2, 6, 6, 8), "f4")
-    assert_close(function(place(x), 2), fold(x.reshape(2, 3, 2, 3, 2, 8), (2, 4)))
+    assert_close(function(place(x), 2), reduce(x.reshape(2, 3, 2, 3, 2, 8), (2, 4)))
 
 
 def test_copies():
