@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -10,14 +11,16 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ckcupy.cli.command import Command, Parameter
+from ckcupy.cli.gate import inspection_for
 from ckcupy.cli.samples import CHOICE, cases
 from ckcupy.runtime.chips import KNOWN_CHIPS, Chip, named_chip
 from ckcupy.runtime.current import emulate
 from ckcupy.runtime.launch import Launch
-from ckcupy.runtime.toolchains import Build, toolchain
+from ckcupy.runtime.toolchains import toolchain
 from ckcupy.tuning.trial import progress
 
-_ROW = "{:<19} {:<66} {:<18} {:>9} {:>7} {:>6} {:>7} {:>6}  {}"
+_NAME_WIDTHS = {"problem": 19, "instance": 66, "kernel": 18}
+_LEAST_WIDTH = 6  # of a figure
 
 
 class Kernel(NamedTuple):
@@ -26,31 +29,22 @@ class Kernel(NamedTuple):
     launch: Launch
 
 
-def faults(kernel: Kernel, build: Build, chip: Chip, allowed_spills: int = 0) -> list[str]:
-    checks = {
-        "SPILLS": build.spills > allowed_spills,
-        "USES SCRATCH MEMORY": build.scratch_bytes > 4 * allowed_spills,
-        "TOO MUCH LDS": build.shared_bytes > chip.shared_bytes,
-        "NO MATRIX INSTRUCTION": kernel.launch.program.uses_matrix_instructions and not build.matrix_instructions,
-    }
-    return [fault for fault, is_found in checks.items() if is_found]
-
-
 def run(options: argparse.Namespace) -> int:
     chip = named_chip(options.chip)
     tools, kernels = toolchain(chip, options.compiler), _kernels(chip, options)
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)
     failures, pool = 0, ThreadPoolExecutor(os.cpu_count())
-    print(_ROW.format("problem", "instance", "kernel", "registers", "LDS", "spills", "scratch", "matrix", "").rstrip())
+    inspect = inspection_for(chip)
+    print(_row(_NAME_WIDTHS, inspect.columns, inspect.columns))
     try:
         builds = progress(pool.map(tools.build, [kernel.launch for kernel in kernels]), "compiling", len(kernels))
         for number, (kernel, build) in enumerate(zip(kernels, builds, strict=True)):
             names = kernel.sample, kernel.instance, kernel.launch.program.entry
-            found = faults(kernel, build, chip, options.allow_spills)
-            figures = build.registers, build.shared_bytes, build.spills, build.scratch_bytes, build.matrix_instructions
-            tqdm.write(_ROW.format(*names, *figures, ", ".join(found)).rstrip())
-            failures += bool(found)
+            inspection = inspect(kernel.launch.program, build, chip)
+            faults = inspection.faults(options.allow_spills)
+            tqdm.write(f"{_row(names, inspection.figures(), inspect.columns)}  {', '.join(faults)}".rstrip())
+            failures += bool(faults)
             if options.output:
                 stem = re.sub(r"\W+", "_", " ".join([f"{number:03}", *names]))
                 (options.output / (stem + tools.suffix)).write_bytes(build.binary)
@@ -58,6 +52,12 @@ def run(options: argparse.Namespace) -> int:
         pool.shutdown(cancel_futures=True)
     print(f"{len(kernels)} kernels for {chip.name}, by {tools.name}: {failures or 'none'} with faults")
     return int(failures > 0)
+
+
+def _row(names: Iterable[str], figures: Iterable[object], columns: Iterable[str]) -> str:
+    left = (f"{name:<{width}}" for name, width in zip(names, _NAME_WIDTHS.values(), strict=True))
+    right = (f"{x:>{max(len(title), _LEAST_WIDTH)}}" for x, title in zip(figures, columns, strict=True))
+    return " ".join([*left, *right])
 
 
 def _kernels(chip: Chip, options: argparse.Namespace) -> list[Kernel]:
@@ -73,7 +73,7 @@ def _kernels(chip: Chip, options: argparse.Namespace) -> list[Kernel]:
 
 COMMAND = Command(
     "compile",
-    "compile the kernels for a chip, with no GPU; fail on spills, scratch memory, or a missing matrix instruction",
+    "compile the kernels for a chip, with no GPU; fail on spills and other faults in their machine code",
     [
         Parameter("--chip", help=f"such as {', '.join(KNOWN_CHIPS)}", type=str, required=True),
         Parameter(

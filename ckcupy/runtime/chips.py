@@ -6,7 +6,7 @@ from dataclasses import dataclass
 KB = 1024
 LINE_BYTES = 128  # of a cache
 REGISTER_FILE = 65536  # of a unit with 32 lanes to a wave
-_CHIPLET_UNITS = {"gfx942": 38, "gfx950": 32}
+_CHIPLET_UNITS = {"gfx940": 38, "gfx941": 38, "gfx942": 38, "gfx950": 32}
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,14 @@ class Chip:
 KNOWN_CHIPS = {
     chip.name: chip
     for chip in (
+        Chip("gfx906", 64, 60, 64 * KB),
         Chip("gfx908", 64, 120, 64 * KB),
         Chip("gfx90a", 64, 104, 64 * KB),
         Chip("gfx942", 64, 304, 64 * KB),
         Chip("gfx950", 64, 256, 160 * KB),
         Chip("gfx1030", 32, 40, 64 * KB),
         Chip("gfx1100", 32, 48, 64 * KB),
+        Chip("gfx1151", 32, 20, 64 * KB),
         Chip("gfx1201", 32, 32, 64 * KB),
         Chip("sm_75", 32, 40, 64 * KB),
         Chip("sm_80", 32, 108, 163 * KB),

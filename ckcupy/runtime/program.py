@@ -12,10 +12,13 @@ import numpy as np
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import CPP_NAMES, DType
+from ckcupy.runtime.occupancy import resident_blocks
 from ckcupy.runtime.parameters import ParameterLayout, Struct
 
 _PACKAGE = Path(__file__).parent.parent
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"  # wheel, checkout
+
+LEAST_AMD_REGISTERS = 128  # of a thread
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _STRUCT = re.compile(r"^struct (\w+) {", re.MULTILINE)  # generated ones, which a definition may name
@@ -46,6 +49,12 @@ class Program:
     uses_matrix_instructions: bool = False
     has_short_offsets: bool = False  # whether every array spans less than 2^31 bytes
 
+    def promised_blocks(self, chip: Chip) -> int:
+        """Returns `blocks_per_unit`, or fewer on an AMD chip whose threads would be left with too few registers."""
+        if not chip.is_amd:
+            return self.blocks_per_unit
+        return max(1, min(self.blocks_per_unit, resident_blocks(chip, self.threads, LEAST_AMD_REGISTERS, 0)))
+
     def source(self, chip: Chip, parameters: ParameterLayout) -> str:
         constants = {name: value for name, value in self.definitions.items() if isinstance(value, int)}
         constants["SHORT_OFFSETS"] = self.has_short_offsets
@@ -66,7 +75,7 @@ class Program:
             f'#include "{self.file}"',
             f'static_assert(sizeof(ck::Params) == {parameters.size}, "Python packs other parameters");',
             *(f"CK_ASSERT_OFFSET({path}, {offset});" for path, offset in parameters.offsets.items()),
-            f"CK_KERNEL({self.threads}, {self.blocks_per_unit})",
+            f"CK_KERNEL({self.threads}, {self.promised_blocks(chip)})",
             *([f"CK_CLUSTER({self.cluster})"] if self.cluster > 1 else []),
             f"{self.entry}(CK_PARAMETER(ck::Params) params) {{ ck::run(params); }}\n",
         ]

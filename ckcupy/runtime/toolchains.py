@@ -29,7 +29,7 @@ class Build(NamedTuple):
 
     @property
     def matrix_instructions(self) -> int:
-        return len(re.findall(r"\b(?:v_mfma|v_wmma|mma\.sync|wgmma\.mma_async)", self.listing))
+        return len(re.findall(r"\b(?:v_mfma|v_wmma|v_dot|mma\.sync|wgmma\.mma_async)", self.listing))
 
 
 class Toolchain(ABC):

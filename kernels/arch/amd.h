@@ -4,6 +4,40 @@
 
 namespace ck {
 
+template <class T, int N>
+using NativeVector = T __attribute__((ext_vector_type(N)));
+
+// An access that the compiler cannot prove to be to global memory becomes a slower, flat one.
+template <class T>
+using Global = __attribute__((address_space(1))) T;
+
+// AMD's compilers split the access of a struct into its members, but keep that of a vector whole. Packing lowers the
+// alignment of a long vector, which would be its size. Words are copied one by one, because old compilers leave a
+// struct in scratch memory if it is cast to a vector.
+template <int BYTES>
+struct __attribute__((packed)) alignas(Bits<BYTES>) VectorAccess {
+  static constexpr int WORDS = (BYTES + 3) / 4;
+  using Vector = NativeVector<typename Bits<BYTES>::Word, WORDS>;
+  Vector vector;
+};
+
+template <Memory MEMORY, int BYTES, class Access = VectorAccess<BYTES>>
+CK_DEVICE Bits<BYTES> load_bits(const void* from) {
+  const auto vector = ((const Conditional<MEMORY == Memory::GLOBAL, Global<Access>, Access>*)from)->vector;
+  Bits<BYTES> bits;
+  CK_UNROLL
+  for (int i = 0; i < Access::WORDS; ++i) bits.words[i] = vector[i];
+  return bits;
+}
+
+template <Memory MEMORY, int BYTES, class Access = VectorAccess<BYTES>>
+CK_DEVICE void store_bits(void* to, const Bits<BYTES>& bits) {
+  typename Access::Vector vector;
+  CK_UNROLL
+  for (int i = 0; i < Access::WORDS; ++i) vector[i] = bits.words[i];
+  ((Conditional<MEMORY == Memory::GLOBAL, Global<Access>, Access>*)to)->vector = vector;
+}
+
 CK_DEVICE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 CK_DEVICE int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
 CK_DEVICE int block_count() { return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x(); }
@@ -33,6 +67,13 @@ CK_DEVICE void keep_in_register(T& value) {
   asm volatile("" : "+v"(value)::"memory");
 }
 
+template <class Params>
+CK_DEVICE const Params& reloaded(const Params&) {
+  auto segment = __builtin_amdgcn_kernarg_segment_ptr();
+  asm volatile("" : "+s"(segment));
+  return *(const Params*)segment;
+}
+
 // Without this barrier, the compiler sinks WMMA below a loader's branches, and keeps all of a step's fragments live.
 template <class T>
 CK_DEVICE T kept_in_register(T value) {
@@ -49,14 +90,17 @@ CK_DEVICE bool in_all_lanes(bool condition) {
   return __builtin_amdgcn_uicmp(condition, 0, EQUAL) == 0;
 }
 
+constexpr int AGENT_SCOPE = 4;  // of an atomic operation that only this card's threads must see whole
+
 template <class T>
 CK_DEVICE void atomic_add(T* to, T value) {
-  __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
+  __hip_atomic_fetch_add((Global<T>*)to, value, __ATOMIC_RELAXED, AGENT_SCOPE);
 }
 
 template <class Word>
 CK_DEVICE Word atomic_cas(Word* word, Word expected, Word replacement) {
-  __atomic_compare_exchange_n(word, &expected, replacement, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  __hip_atomic_compare_exchange_strong((Global<Word>*)word, &expected, replacement, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                       AGENT_SCOPE);
   return expected;
 }
 
@@ -99,10 +143,6 @@ CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : 
 CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 CK_DEVICE float fast_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
 CK_DEVICE float fast_gate(float x, float t) { return x * fast_reciprocal(1 + fast_exp(-2 * t)); }
-
-// The operand types of the builtins.
-template <class T, int N>
-using NativeVector = T __attribute__((ext_vector_type(N)));
 
 // Only buffer instructions take a cache policy.
 using Buffer = NativeVector<i32, 4>;

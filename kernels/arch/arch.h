@@ -1,5 +1,6 @@
 // The one interface behind which AMD, NVIDIA and the emulator differ. Each of the headers below defines:
 //
+//   load_bits<MEMORY>, store_bits<MEMORY>    Move aligned bytes in the widest accesses. core/memory.h gives them types.
 //   thread_index, block_index, block_count   Grids and blocks have one dimension.
 //   wave_index                               The compiler knows that it is the same in all of a wave's lanes.
 //   sync_block, sync_wave, shared_memory     Barriers, and the block's shared memory (LDS).
@@ -13,6 +14,8 @@
 //                                            among MMAS matrix instructions, and to move nothing across this point.
 //   keep_in_register                         An optimisation barrier for one value. Without it, AMD's compilers hoist
 //                                            or sink so much work that registers spill.
+//   reloaded                                 Returns the kernel's parameters, to be read anew. What an earlier phase
+//                                            of the kernel read of them then takes no scalar registers.
 //   check_global                             Checks a global access's bounds and alignment, in the emulator alone.
 //   HAS_CP_ASYNC                             If true, cp_async(_or_zeros), cp_async_commit and cp_async_wait work.
 //   ldmatrix<TRANSPOSE>                      NVIDIA's instruction of that name.

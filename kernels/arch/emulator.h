@@ -5,6 +5,16 @@
 
 namespace ck {
 
+template <Memory, int BYTES>
+Bits<BYTES> load_bits(const void* from) {
+  return *static_cast<const Bits<BYTES>*>(from);
+}
+
+template <Memory, int BYTES>
+void store_bits(void* to, const Bits<BYTES>& bits) {
+  *static_cast<Bits<BYTES>*>(to) = bits;
+}
+
 inline int thread_index() { return ck_emulator_thread.thread; }
 inline int block_index() { return ck_emulator_thread.block; }
 inline int block_count() { return ck_emulator_thread.blocks; }
@@ -19,6 +29,10 @@ template <int MMAS>
 void interleave() {}
 template <class T>
 void keep_in_register(T&) {}
+template <class Params>
+const Params& reloaded(const Params& params) {
+  return params;
+}
 
 template <class T>
 void atomic_add(T* to, T value) {

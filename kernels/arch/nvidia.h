@@ -4,6 +4,16 @@
 
 namespace ck {
 
+template <Memory, int BYTES>
+CK_DEVICE Bits<BYTES> load_bits(const void* from) {
+  return *static_cast<const Bits<BYTES>*>(from);
+}
+
+template <Memory, int BYTES>
+CK_DEVICE void store_bits(void* to, const Bits<BYTES>& bits) {
+  *static_cast<Bits<BYTES>*>(to) = bits;
+}
+
 CK_DEVICE int thread_index() { return threadIdx.x; }
 CK_DEVICE int block_index() { return blockIdx.x; }
 CK_DEVICE int block_count() { return gridDim.x; }
@@ -18,6 +28,10 @@ template <int MMAS>
 CK_DEVICE void interleave() {}
 template <class T>
 CK_DEVICE void keep_in_register(T&) {}
+template <class Params>
+CK_DEVICE const Params& reloaded(const Params& params) {
+  return params;
+}
 
 // From sm_90 on, a kernel is started while the one before it drains. This waits for that one, and lets the next start.
 CK_DEVICE void grid_dependency_wait() {

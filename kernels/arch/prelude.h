@@ -12,8 +12,9 @@
 
 #elif defined(__HIP__)
 #define CK_DEVICE __attribute__((device, always_inline)) inline
-#define CK_KERNEL(threads, blocks_per_unit) \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
+#define CK_KERNEL(threads, blocks_per_unit)                                                         \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) __attribute__(( \
+      amdgpu_waves_per_eu((blocks_per_unit * threads - 1) / (4 * CK_LANES) + 1))) void  // a unit has 4 SIMDs
 #define CK_PARAMETER(type) const type
 #define CK_ASSUME(condition) __builtin_assume(condition)
 #define CK_UNROLL _Pragma("unroll")

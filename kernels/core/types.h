@@ -49,6 +49,8 @@ using Wrapping = Conditional<IS_FLOAT<T>, T, Conditional<sizeof(T) <= 4, u32, u6
 // How long the caches keep what an access touches: AMD's two bits, which have counterparts on NVIDIA's chips.
 enum class CachePolicy { DEFAULT, GLC, SLC, GLC_SLC };
 
+enum class Memory { SHARED, GLOBAL };
+
 template <class... Types>
 struct List {};
 

@@ -100,8 +100,8 @@ CK_DEVICE void run(const Params& params) {
   Scheduler scheduler(params.schedule, xcd_remap<CHIPLETS>(block_index(), block_count()), block_count());
   for (Scheduler::Work work; scheduler.next(work); sync_block()) {
     Accumulators acc = {};
-    if (work.steps() > 0) mainloop(params, shared, work, acc);
-    store(params, shared, work, acc);
+    if (work.steps() > 0) mainloop(reloaded(params), shared, work, acc);
+    store(reloaded(params), shared, work, acc);
   }
 }
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, DType
+from ckcupy.runtime.occupancy import SIMDS
 
-SIMDS = 4  # in a compute unit, or in RDNA's workgroup processor
 _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
 
 
