@@ -21,17 +21,18 @@ struct __attribute__((packed)) alignas(Bits<BYTES>) VectorAccess {
   Vector vector;
 };
 
-template <Memory MEMORY, int BYTES, class Access = VectorAccess<BYTES>>
-CK_DEVICE Bits<BYTES> load_bits(const void* from) {
+template <Memory MEMORY, class T, class Access = VectorAccess<sizeof(T)>>
+CK_DEVICE T load_from(const void* from) {
   const auto vector = ((const Conditional<MEMORY == Memory::GLOBAL, Global<Access>, Access>*)from)->vector;
-  Bits<BYTES> bits;
+  Bits<sizeof(T)> bits;
   CK_UNROLL
   for (int i = 0; i < Access::WORDS; ++i) bits.words[i] = vector[i];
-  return bits;
+  return bit_cast<T>(bits);
 }
 
-template <Memory MEMORY, int BYTES, class Access = VectorAccess<BYTES>>
-CK_DEVICE void store_bits(void* to, const Bits<BYTES>& bits) {
+template <Memory MEMORY, class T, class Access = VectorAccess<sizeof(T)>>
+CK_DEVICE void store_to(void* to, const T& value) {
+  const auto bits = bit_cast<Bits<sizeof(T)>>(value);
   typename Access::Vector vector;
   CK_UNROLL
   for (int i = 0; i < Access::WORDS; ++i) vector[i] = bits.words[i];

@@ -1,6 +1,6 @@
 // The one interface behind which AMD, NVIDIA and the emulator differ. Each of the headers below defines:
 //
-//   load_bits<MEMORY>, store_bits<MEMORY>    Move aligned bytes in the widest accesses. core/memory.h gives them types.
+//   load_from<MEMORY>, store_to<MEMORY>      Move an aligned value in the widest accesses. Kernels use core/memory.h.
 //   thread_index, block_index, block_count   Grids and blocks have one dimension.
 //   wave_index                               The compiler knows that it is the same in all of a wave's lanes.
 //   sync_block, sync_wave, shared_memory     Barriers, and the block's shared memory (LDS).

@@ -5,14 +5,15 @@
 
 namespace ck {
 
-template <Memory, int BYTES>
-Bits<BYTES> load_bits(const void* from) {
-  return *static_cast<const Bits<BYTES>*>(from);
+template <Memory, class T>
+T load_from(const void* from) {
+  const Bits<sizeof(T)> bits = *static_cast<const Bits<sizeof(T)>*>(from);
+  return bit_cast<T>(bits);
 }
 
-template <Memory, int BYTES>
-void store_bits(void* to, const Bits<BYTES>& bits) {
-  *static_cast<Bits<BYTES>*>(to) = bits;
+template <Memory, class T>
+void store_to(void* to, const T& value) {
+  *static_cast<Bits<sizeof(T)>*>(to) = bit_cast<Bits<sizeof(T)>>(value);
 }
 
 inline int thread_index() { return ck_emulator_thread.thread; }

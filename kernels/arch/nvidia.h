@@ -4,14 +4,15 @@
 
 namespace ck {
 
-template <Memory, int BYTES>
-CK_DEVICE Bits<BYTES> load_bits(const void* from) {
-  return *static_cast<const Bits<BYTES>*>(from);
+template <Memory, class T>
+CK_DEVICE T load_from(const void* from) {
+  const Bits<sizeof(T)> bits = *static_cast<const Bits<sizeof(T)>*>(from);
+  return bit_cast<T>(bits);
 }
 
-template <Memory, int BYTES>
-CK_DEVICE void store_bits(void* to, const Bits<BYTES>& bits) {
-  *static_cast<Bits<BYTES>*>(to) = bits;
+template <Memory, class T>
+CK_DEVICE void store_to(void* to, const T& value) {
+  *static_cast<Bits<sizeof(T)>*>(to) = bit_cast<Bits<sizeof(T)>>(value);
 }
 
 CK_DEVICE int thread_index() { return threadIdx.x; }

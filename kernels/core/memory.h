@@ -19,24 +19,24 @@ CK_DEVICE u32 add_swizzled(u32 offset, u32 constant) {
 
 template <class T>
 CK_DEVICE T load_shared(const void* from) {
-  return bit_cast<T>(load_bits<Memory::SHARED, sizeof(T)>(from));
+  return load_from<Memory::SHARED, T>(from);
 }
 
 template <class T>
 CK_DEVICE void store_shared(void* to, const T& value) {
-  store_bits<Memory::SHARED>(to, bit_cast<Bits<sizeof(T)>>(value));
+  store_to<Memory::SHARED>(to, value);
 }
 
 template <class T>
 CK_DEVICE T load_global(const void* from) {
   check_global(from, sizeof(T), alignof(Bits<sizeof(T)>));
-  return bit_cast<T>(load_bits<Memory::GLOBAL, sizeof(T)>(from));
+  return load_from<Memory::GLOBAL, T>(from);
 }
 
 template <class T>
 CK_DEVICE void store_global(void* to, const T& value) {
   check_global(to, sizeof(T), alignof(Bits<sizeof(T)>));
-  store_bits<Memory::GLOBAL>(to, bit_cast<Bits<sizeof(T)>>(value));
+  store_to<Memory::GLOBAL>(to, value);
 }
 
 // Replaces an element by change(element) in one indivisible step, through the word that holds it.
@@ -47,7 +47,7 @@ CK_DEVICE void update_atomically(T* element, Change change) {
   check_global(element, sizeof(T), sizeof(T));
   const u32 past = reinterpret_cast<u64>(element) % sizeof(Word), shift = 8 * past;
   Word* const word = reinterpret_cast<Word*>(reinterpret_cast<char*>(element) - past);
-  for (Word seen = bit_cast<Word>(load_bits<Memory::GLOBAL, sizeof(Word)>(word)), expected = ~seen; seen != expected;) {
+  for (Word seen = load_from<Memory::GLOBAL, Word>(word), expected = ~seen; seen != expected;) {
     expected = seen;
     const Unsigned old = seen >> shift, changed = bit_cast<Unsigned>(change(bit_cast<T>(old)));
     seen = atomic_cas(word, seen, seen ^ Word(old ^ changed) << shift);
