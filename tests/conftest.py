@@ -82,7 +82,7 @@ def either(request):
     yield from enter(request.param)
 
 
-@pytest.fixture(params=["gfx1030", GPU])
+@pytest.fixture(params=["gfx1010", GPU])
 def lean(request):
     """As `either`, for what compiles every instance: this chip has the fewest."""
     yield from enter(request.param)

@@ -170,6 +170,14 @@ def check_conv(
     assert_matches(out.get().transpose(np.argsort(order)), expected)
 
 
+def default_launches(chip, function, operation, *arrays, **options):
+    """The launches of the instance that a function would choose on a chip. The last array is the result."""
+    with ck.emulate(chip.name):
+        problem = operation.make_argument(*arrays, **options).problem
+        name = ck.explain(function, *arrays[:-1], out=arrays[-1], **options).instance
+    return getattr(ck, name.partition("_")[0]).named(name, chip).launches(problem, chip)
+
+
 def toolchain_or_skip(chip, compiler=None):
     try:
         return toolchain(named_chip(chip), compiler)

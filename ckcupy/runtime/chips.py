@@ -39,6 +39,11 @@ class Chip:
         return max(1, self.compute_units // _CHIPLET_UNITS.get(self.name, self.compute_units))
 
     @property
+    def has_wide_loads_to_lds(self) -> bool:
+        """Returns whether an AMD chip can load 16 bytes for each lane straight into LDS."""
+        return self.name == "gfx950"
+
+    @property
     def sm(self) -> int:
         """Returns NVIDIA's compute capability as one number, such as 90, and 0 for AMD's chips."""
         return 0 if self.is_amd else int(self.name.removeprefix("sm_"))

@@ -10,8 +10,9 @@
 //   atomic_add, atomic_cas
 //   load_with<POLICY>, store_with<POLICY>    Accesses with a cache policy, from a base that all lanes share.
 //   prefetch                                 Starts to bring a line into L2, on chips that can.
-//   interleave<MMAS>                         Asks the scheduler to spread the memory instructions since the last call
-//                                            among MMAS matrix instructions, and to move nothing across this point.
+//   interleave<MMAS, READS>                  Asks the scheduler to spread the memory instructions since the last call,
+//                                            about READS of which read shared memory, among MMAS matrix instructions,
+//                                            and to move nothing across this point.
 //   keep_in_register                         An optimisation barrier for one value. Without it, AMD's compilers hoist
 //                                            or sink so much work that registers spill.
 //   reloaded                                 Returns the kernel's parameters, to be read anew. What an earlier phase
@@ -19,7 +20,14 @@
 //   check_global                             Checks a global access's bounds and alignment, in the emulator alone.
 //   HAS_CP_ASYNC                             If true, cp_async(_or_zeros), cp_async_commit and cp_async_wait work.
 //   ldmatrix<TRANSPOSE>                      NVIDIA's instruction of that name.
-//   to_float, to_f16, to_bf16                The last two convert one value or a pair.
+//   buffer_load<BYTES>                       On AMD, a load from a Buffer.
+//   buffer_load_to_lds                       On gfx950, the same for 16 bytes, which bypass the registers. The lanes'
+//                                            data lands side by side from an address that they share.
+//   wait_for_loads_to_lds                    Waits for this thread's, on chips that have such loads.
+//   ds_read_transposed                       On gfx950, each 16 lanes read a matrix of 4 x 16 halves, a quarter of a
+//                                            row each, and receive a column each.
+//   permute_bytes                            On AMD, picks four of the eight bytes of two words, by their numbers.
+//   dot_product                              On AMD, adds that of two words: of f16 to a float, or of i8 to an i32.
 //   larger_or_nan, smaller_or_nan            The maximum and minimum of two floats, which propagate NaN.
 //   fast_reciprocal                          Errs by at most one unit in the last place, for arguments from 1 up.
 //   fast_exp                                 Errs by a few such units, and flushes subnormals.

@@ -26,7 +26,7 @@ inline void sync_wave() { ck_emulator_sync_wave(); }
 inline void prefetch(const void* address) { ck_emulator_check_global(address, 1, 1); }
 inline void grid_dependency_wait() { ck_emulator_grid_dependency_wait(); }
 
-template <int MMAS>
+template <int MMAS, int READS>
 void interleave() {}
 template <class T>
 void keep_in_register(T&) {}
@@ -79,6 +79,27 @@ void cp_async_wait() {
   ck_emulator_wait_copies(PENDING);
 }
 
+inline bool is_inside(Buffer buffer, u32 offset, u32 bytes) {
+  if (offset < buffer.length && offset + bytes > buffer.length) ck_emulator_fail("a load straddles a buffer's end");
+  return offset < buffer.length;
+}
+
+template <int BYTES>
+Bits<BYTES> buffer_load(Buffer from, u32 offset) {
+  if (!is_inside(from, offset, BYTES)) return {};
+  ck_emulator_check_global(from.base + offset, BYTES, BYTES);
+  return *reinterpret_cast<const Bits<BYTES>*>(from.base + offset);
+}
+
+inline void buffer_load_to_lds(char* to, Buffer from, u32 offset) {
+  cp_async_or_zeros(to + thread_index() % CK_LANES * WIDEST_ACCESS, from.base + offset,
+                    is_inside(from, offset, WIDEST_ACCESS));
+}
+
+inline void wait_for_loads_to_lds() {
+  if (!HAS_CP_ASYNC) cp_async_commit(), cp_async_wait<0>();
+}
+
 template <class Scratch>
 Scratch& wave_scratch() {
   static_assert(sizeof(Scratch) <= CK_EMULATOR_SCRATCH_BYTES, "too much data for one exchange within a wave");
@@ -110,6 +131,16 @@ Bits<16> ldmatrix(const char* row) {
     mine[i] = TRANSPOSE ? matrices[i / 2][across][down] : matrices[i / 2][down][across];
   }
   return bit_cast<Bits<16>>(mine);
+}
+
+inline Bits<8> ds_read_transposed(const char* from) {
+  const int lane = thread_index() % CK_LANES;
+  auto& matrices = wave_scratch<u16[CK_LANES / 16][4][16]>();
+  __builtin_memcpy(&matrices[lane / 16][lane % 16 / 4][lane % 4 * 4], from, 8);
+  ck_emulator_sync_wave();
+  Array<u16, 4> column;
+  for (int i = 0; i < 4; ++i) column[i] = matrices[lane / 16][i][lane % 16];
+  return bit_cast<Bits<8>>(column);
 }
 
 // The lanes assemble A and B from their fragments, by `Mma`'s layouts, and then each adds to its own accumulators.
@@ -153,6 +184,23 @@ inline f16 to_f16(float x) {
 inline bf16 to_bf16(float x) { return round_to_bf16(x); }
 inline Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 inline Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
+
+inline u32 permute_bytes(u32 high, u32 low, u32 selectors) {
+  auto bytes = bit_cast<Array<u8, 4>>(selectors);
+  for (u8& byte : bytes.items) byte = (u64(high) << 32 | low) >> 8 * byte;
+  return bit_cast<u32>(bytes);
+}
+
+inline float dot_product(u32 x, u32 y, float sum) {
+  for (int shift = 0; shift < 32; shift += 16) sum += to_float(f16{u16(x >> shift)}) * to_float(f16{u16(y >> shift)});
+  return sum;
+}
+
+inline i32 dot_product(u32 x, u32 y, i32 sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum = u32(sum) + i8(x >> shift) * i8(y >> shift);
+  return sum;
+}
+
 inline float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 inline float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 inline float fast_reciprocal(float x) { return 1 / x; }

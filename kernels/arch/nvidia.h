@@ -25,7 +25,10 @@ CK_DEVICE void check_global(const void*, int, int) {}
 
 CK_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-template <int MMAS>
+CK_DEVICE void wait_for_loads_to_lds() {}
+__device__ Bits<8> ds_read_transposed(const char* from);  // declared so that code for AMD parses
+
+template <int MMAS, int READS>
 CK_DEVICE void interleave() {}
 template <class T>
 CK_DEVICE void keep_in_register(T&) {}

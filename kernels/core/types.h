@@ -51,6 +51,15 @@ enum class CachePolicy { DEFAULT, GLC, SLC, GLC_SLC };
 
 enum class Memory { SHARED, GLOBAL };
 
+// An offset that has this bit lies past the end of any buffer.
+constexpr u32 OUT_OF_BOUNDS = 1u << 31;
+
+// Global memory that all of a wave's lanes address by 32-bit offsets. AMD's loads give zeros for what lies outside it.
+struct Buffer {
+  const char* base;
+  u32 length;
+};
+
 template <class... Types>
 struct List {};
 

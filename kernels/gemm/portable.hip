@@ -3,11 +3,11 @@
 // A and B pass through a multi-stage pipeline in shared memory. Each step is multiplied in slices of the instruction's
 // K, with double-buffered fragments: a slice's fragments are read while the slice before it is multiplied.
 //
-// Who waits for whom: all waves meet once in each step, before its last slice. The epilogue reuses the pipeline's
-// memory.
+// Who waits for whom: all waves meet once in each step, before its last slice, and with a single stage again in the
+// middle of that slice. The epilogue reuses the pipeline's memory.
 //
 // Python supplies TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, CHIPLETS, EPILOGUE_VEC and SHARED_BYTES, and the
-// types Mma, LoaderA, LoaderB, Scheduler and Epilogue.
+// types Mma, LoaderA, LoaderB, Stage (a pair of those two), Scheduler and Epilogue.
 #include "tile/pipeline.h"
 #include "tile/shuffle.h"
 
@@ -20,7 +20,6 @@ struct Params {
   Epilogue epilogue;
 };
 
-using Stage = OperandPair<LoaderA, LoaderB>;
 using Operands = Pipeline<Stage, STAGES>;
 using Accumulators = AccTile<Mma, WAVE_M, WAVE_N>;
 using Shuffle = AccShuffle<Accumulators, EPILOGUE_VEC>;
@@ -30,8 +29,8 @@ constexpr int SLICE_MMAS = Accumulators::MMAS_M * Accumulators::MMAS_N;
 static_assert(SLICES % 2 == 0, "two sets of fragments take turns");
 static_assert(Operands::BYTES <= SHARED_BYTES && WAVES_M * WAVES_N * Shuffle::WAVE_BYTES <= SHARED_BYTES);
 
-CK_DEVICE int wave_row() { return u32(thread_index()) / LANES / WAVES_N * WAVE_M; }
-CK_DEVICE int wave_column() { return u32(thread_index()) / LANES % WAVES_N * WAVE_N; }
+CK_DEVICE int wave_row(u32 thread = thread_index()) { return thread / LANES / WAVES_N * WAVE_M; }
+CK_DEVICE int wave_column(u32 thread = thread_index()) { return thread / LANES % WAVES_N * WAVE_N; }
 
 // A wave's fragments of one slice.
 struct Slice {
@@ -44,7 +43,29 @@ struct Slice {
   }
 };
 
-// `even` holds the step's first slice, and is left with the next step's. STEADY says that there is a step left to load,
+constexpr int SLICE_READS = (sizeof(Slice) - 1) / WIDEST_ACCESS + 1;  // compilers join narrower reads in pairs
+
+// Multiplies a step's last slice, which `odd` holds, while the pipeline moves on to the next step. A single stage
+// cannot be overwritten before this slice has been read, so the first half of its instructions hides those stores.
+template <bool STEADY>
+CK_DEVICE void finish_step(Operands& operands, Slice& even, Slice& odd, Accumulators& acc, bool has_loaded) {
+  constexpr int FIRST_ROWS = STAGES == 1 ? Accumulators::MMAS_M / 2 : 0, FIRST_MMAS = FIRST_ROWS * Accumulators::MMAS_N;
+  if constexpr (STAGES == 1) {
+    operands.release();
+    if (has_loaded) operands.store_shared();
+    acc.multiply_add<0, FIRST_ROWS>(odd.a, odd.b);
+    if (STEADY) interleave<FIRST_MMAS, SLICE_READS>();
+  }
+  operands.advance();
+  if (STEADY && !HAS_CP_ASYNC) operands.load_global();  // with two stages, the loads have only one step to arrive in
+  even.read(operands.stage(), 0);
+  if (STEADY && HAS_CP_ASYNC) operands.load_global();
+  operands.commit();
+  acc.multiply_add<FIRST_ROWS>(odd.a, odd.b);
+  if (STEADY) interleave<SLICE_MMAS - FIRST_MMAS, SLICE_READS>();
+}
+
+// `even` holds the step's first slice, and is left with the next step's. STEADY says that it is to load a step,
 // and `has_loaded` that the step before this one loaded one.
 template <bool STEADY>
 CK_DEVICE void multiply_step(Operands& operands, Slice& even, Slice& odd, Accumulators& acc, bool has_loaded) {
@@ -53,44 +74,46 @@ CK_DEVICE void multiply_step(Operands& operands, Slice& even, Slice& odd, Accumu
     const bool is_last = slice + 2 == SLICES;
     odd.read(operands.stage(), slice + 1);
     acc.multiply_add(even.a, even.b);
-    if (is_last && has_loaded) operands.store_shared();
-    if (STEADY) interleave<SLICE_MMAS>();
-    if (is_last) operands.advance();
+    if (STAGES > 1 && is_last && has_loaded) operands.store_shared();
+    if (STEADY) interleave<SLICE_MMAS, SLICE_READS>();
+    if (is_last) break;
 
-    even.read(operands.stage(), (slice + 2) % SLICES);
-    if (is_last && STEADY) operands.load_global();
-    if (is_last) operands.commit();
+    even.read(operands.stage(), slice + 2);
     acc.multiply_add(odd.a, odd.b);
-    if (STEADY) interleave<SLICE_MMAS>();
+    if (STEADY) interleave<SLICE_MMAS, SLICE_READS>();
   }
+  finish_step<STEADY>(operands, even, odd, acc, has_loaded);
 }
 
 CK_DEVICE void mainloop(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) {
-  const Stage loaders = {{params.a, work.batch, i64(work.tile_row) * TILE_M, work.k_begin},
-                         {params.b, work.batch, i64(work.tile_column) * TILE_N, work.k_begin}};
+  Stage loaders = {{params.a, work.batch, i64(work.tile_row) * TILE_M, work.k_begin},
+                   {params.b, work.batch, i64(work.tile_column) * TILE_N, work.k_begin}};
+  loaders.start(work);
   Operands operands(loaders, shared);
   Slice even, odd;
   operands.prologue(work);
   even.read(operands.stage(), 0);
+  constexpr int LAST_STEPS = Stage::MAY_OVERRUN ? 0 : Operands::DEPTH;
   int left = work.steps();
   CK_NO_UNROLL
-  for (; left > STAGES; --left) multiply_step<true>(operands, even, odd, acc, true);
+  for (; left > LAST_STEPS; --left) multiply_step<true>(operands, even, odd, acc, true);
   CK_NO_UNROLL
-  for (; left > 0; --left) multiply_step<false>(operands, even, odd, acc, left == STAGES);
+  for (; left > 0; --left) multiply_step<false>(operands, even, odd, acc, left == LAST_STEPS);
+  wait_for_loads_to_lds();
 }
 
 // A whole tile goes through the epilogue, and a partial one to the scheduler's workspace.
 template <class Schedule = Scheduler>
 CK_DEVICE void store(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) {
+  const auto tile = params.epilogue.tile({work.batch, i64(work.tile_row) * TILE_M, i64(work.tile_column) * TILE_N});
+  const u32 thread = fresh_thread_index();
   Shuffle::for_each_vector(shared, acc, [&](u32 row, u32 column, const Shuffle::Vector& vector) {
-    row += wave_row(), column += wave_column();
-    const Epilogue::Position at = {work.batch, i64(work.tile_row) * TILE_M + row,
-                                   i64(work.tile_column) * TILE_N + column};
-    if (!params.epilogue.extent.contains(at)) return;
+    row += wave_row(thread), column += wave_column(thread);
+    if (!tile.contains(row, column)) return;
     if constexpr (Schedule::SPLITS) {
       if (!work.is_whole()) return Schedule::store_partial(params.schedule, work.partial, row, column, vector);
     }
-    params.epilogue.store(at, vector);
+    tile.store(row, column, vector);
   });
 }
 

@@ -16,11 +16,13 @@ struct AccTile {
 
   typename Mma::Accumulators items[MMAS_M][MMAS_N];
 
-  // Adds the product of A (M x Mma::K) and the transpose of B (N x Mma::K).
+  // Adds the product of A (M x Mma::K) and the transpose of B (N x Mma::K), or some rows of that product's
+  // instructions.
+  template <int BEGIN = 0, int END = MMAS_M>
   CK_DEVICE void multiply_add(const Fragments<typename Mma::A, MMAS_M>& a,
                               const Fragments<typename Mma::B, MMAS_N>& b) {
     CK_UNROLL
-    for (int m = 0; m < MMAS_M; ++m) {
+    for (int m = BEGIN; m < END; ++m) {
       CK_UNROLL
       for (int n = 0; n < MMAS_N; ++n) Mma::multiply_add(items[m][n], a.items[m], b.items[n]);
     }

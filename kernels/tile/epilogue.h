@@ -7,14 +7,14 @@
 
 namespace ck {
 
-// How an auxiliary input reaches the formula. Only the TMA epilogue uses the last four.
+// How an auxiliary input reaches the formula. Only the TMA epilogue and the aligned one use the last four.
 enum class AuxLoad {
   SCALAR,         // from the kernel's parameters
   ELEMENTS,       // from global memory, with any strides
   ATOMIC,         // the input is the result, and each element is read and replaced in one atomic step
   PAIRS,          // from global memory, two neighbouring elements at a time
   ROW_BROADCAST,  // one row serves all rows, and is staged in shared memory once for each tile
-  COL_BROADCAST,  // one column serves all columns, and is staged in the same way
+  COL_BROADCAST,  // one column serves all columns, and the TMA epilogue stages it in the same way
   TMA,            // by TMA, into the buffer in which the result will replace it
 };
 
@@ -49,6 +49,24 @@ struct TileEpilogue {
       store_vector(at, apply_formula<Result>(Formula{}, acc, load_vector<Inputs_, VEC>(at)...));
     }
   }
+
+  // The same for one tile, whose elements are named by their distance from its corner.
+  struct Tile {
+    const TileEpilogue& epilogue;
+    Position corner;
+
+    CK_DEVICE Position at(u32 row, u32 column) const {
+      return {corner.batch, corner.row + row, corner.column + column};
+    }
+    CK_DEVICE bool contains(u32 row, u32 column) const { return epilogue.extent.contains(at(row, column)); }
+
+    template <class Vector>
+    CK_DEVICE void store(u32 row, u32 column, const Vector& acc) const {
+      epilogue.store(at(row, column), acc);
+    }
+  };
+
+  CK_DEVICE Tile tile(Position corner) const { return {*this, corner}; }
 
   template <class Input>
   CK_DEVICE const View& view() const {

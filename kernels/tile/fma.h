@@ -1,4 +1,4 @@
-// Plain multiply-adds, in place of a matrix instruction, for the chips and types that have none.
+// Plain multiply-adds and dot products, in place of a matrix instruction, for the chips and types that have none.
 #pragma once
 #include "arch/arch.h"
 
@@ -20,6 +20,21 @@ CK_DEVICE void multiply_add_rows(Array<Acc, ACC_COUNT>& acc, const Array<Acc, A:
     for (int i = 0; i < ACC_COUNT; ++i) {
       const Wrapping<Acc> x = a[fragment_index<A, K>(i / COLUMNS, k)], y = b[fragment_index<B, K>(i % COLUMNS, k)];
       acc[i] = x * y + Wrapping<Acc>(acc[i]);
+    }
+  }
+  CK_UNROLL
+  for (Acc& sum : acc.items) keep_in_register(sum);
+}
+
+// The same with dot products of whole words, for fragments whose rows run along K.
+template <class A, class B, int K, class Acc, int ACC_COUNT, int A_BYTES, int B_BYTES>
+CK_DEVICE void dot_rows(Array<Acc, ACC_COUNT>& acc, const Bits<A_BYTES>& a, const Bits<B_BYTES>& b) {
+  constexpr int COLUMNS = B::COUNT / K, WORDS = K * sizeof(typename A::Element) / sizeof(u32);
+  CK_UNROLL
+  for (int word = 0; word < WORDS; ++word) {
+    CK_UNROLL
+    for (int i = 0; i < ACC_COUNT; ++i) {
+      acc[i] = dot_product(a.words[i / COLUMNS * WORDS + word], b.words[i % COLUMNS * WORDS + word], acc[i]);
     }
   }
   CK_UNROLL

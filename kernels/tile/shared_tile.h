@@ -14,7 +14,7 @@ struct SharedTile {
   using Element = Element_;
   static constexpr bool K_MAJOR = K_MAJOR_;
   static constexpr int ROWS = ROWS_, K = K_, BYTES = ROWS * K * sizeof(Element);
-  static constexpr int CHUNK = WIDEST_ACCESS / sizeof(Element);
+  static constexpr int CHUNK = WIDEST_ACCESS / sizeof(Element), PACK = CHUNK;
   static constexpr int LINES = K_MAJOR ? ROWS : K, LINE_CHUNKS = (K_MAJOR ? K : ROWS) / CHUNK;
 
   static CK_DEVICE u32 chunk_offset(u32 line, u32 chunk) { return unit_offset(line, chunk * CHUNK_UNITS); }
@@ -42,6 +42,20 @@ struct SharedTile {
   }
 };
 
+// The tile of an operand that was transposed on its way from global memory. PACK neighbours along K lie together, and
+// then come the same of the next row. The swizzle lets neighbouring threads store 64 bytes each with no bank conflict.
+template <class Element_, int ROWS_, int K_, int PACK_>
+struct PackedTile {
+  using Element = Element_;
+  static constexpr bool K_MAJOR = true;
+  static constexpr int ROWS = ROWS_, K = K_, PACK = PACK_, BYTES = ROWS * K * sizeof(Element);
+
+  static CK_DEVICE u32 offset(u32 row, u32 k) {
+    const u32 plain = ((k / PACK * ROWS + row) * PACK + k % PACK) * sizeof(Element);
+    return plain ^ plain / 128 % 4 * WIDEST_ACCESS;
+  }
+};
+
 // A lane's fragments of the A or B operand of COUNT matrix instructions, which lie one below the other in a tile.
 // `Layout` is the instruction's lane layout for that operand, Mma::A or Mma::B.
 template <class Layout, int COUNT>
@@ -50,11 +64,13 @@ struct Fragments {
   using Fragment = Bits<Layout::COUNT * sizeof(Element)>;
   Array<Fragment, COUNT> items;
 
-  // Reads them from a SharedTile. `row` is the wave's first row, and `k` must be a constant.
+  // Reads them from a tile. `row` is the wave's first row, and `k` must be a constant.
   template <class Tile>
   CK_DEVICE void read(const char* tile, u32 row, u32 k) {
-    if constexpr (Layout::USES_LDMATRIX && (Tile::K_MAJOR || sizeof(Element) == 2)) {
+    if constexpr (Layout::USES_LDMATRIX && (Tile::K_MAJOR || sizeof(Element) == 2) && sizeof items % 16 == 0) {
       read_matrices<Tile>(tile, row, k);
+    } else if constexpr (Layout::HAS_TRANSPOSED_READ && !Tile::K_MAJOR) {
+      read_transposed<Tile>(tile, row, k);
     } else {
       read_elements<Tile>(tile, row, k);
     }
@@ -63,7 +79,7 @@ struct Fragments {
  private:
   template <class Tile>
   CK_DEVICE void read_elements(const char* tile, u32 row, u32 k) {
-    constexpr int VEC = Tile::K_MAJOR ? Layout::K_VEC : Layout::ROW_VEC;
+    constexpr int VEC = Tile::K_MAJOR ? min(Layout::K_VEC, Tile::PACK) : Layout::ROW_VEC;
     using Vec = Bits<VEC * sizeof(Element)>;
     const u32 first = Tile::offset(row + Layout::row(lane_index(), 0), Layout::k(lane_index(), 0));
     CK_UNROLL
@@ -76,6 +92,20 @@ struct Fragments {
       }
       items[fragment] = bit_cast<Fragment>(vecs);
     }
+  }
+
+  // Each 16 lanes hold the same run along K of 16 rows. One read gives each lane four elements of its run.
+  template <class Tile>
+  CK_DEVICE void read_transposed(const char* tile, u32 row, u32 k) {
+    constexpr int VEC = 4, READS = Layout::COUNT / VEC;
+    const u32 lane = lane_index(), first = Tile::offset(row + lane % 4 * VEC, Layout::k(lane, 0) + lane % 16 / 4);
+    Array<Bits<8>, COUNT * READS> vecs;
+    CK_UNROLL
+    for (int i = 0; i < COUNT * READS; ++i) {
+      const u32 further = Tile::offset(i / READS * Layout::ROWS, k + i % READS * VEC);
+      vecs[i] = ds_read_transposed(tile + add_swizzled(first, further));
+    }
+    items = bit_cast<Array<Fragment, COUNT>>(vecs);
   }
 
   // Over a wave, a register holds 8 lines of 16 bytes that start at lane 0's element. One ldmatrix fills four

@@ -9,16 +9,20 @@ one column, and `-` adds nothing.
 import csv
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from ckcupy.ops.gemm.instructions import matrix_instructions
+import ckcupy as ck
+from ckcupy.ops.gemm.instructions import matrix_instructions, matrix_instructions_for
 from ckcupy.runtime.chips import KNOWN_CHIPS
+from ckcupy.runtime.dtypes import BF16, F16, I8
+from tests.support import COLUMNS, PACKED, check_matmul, sample
 
 FAMILIES = {
     "gfx908": "cdna1",
     "gfx90a": "cdna2",
     "gfx942": "cdna3",
-    "gfx950": "cdna3",  # which the calculator does not know; it has gfx942's instructions
+    "gfx1151": "rdna3",
     "gfx1100": "rdna3",
     "gfx1201": "rdna4",
 }
@@ -72,3 +76,24 @@ def test_layouts_are_as_amd_says(chip):
         name = instruction.name.partition("_w32")[0].replace("_", "")
         entry = entries.get(name) or entries[name.removesuffix("1k")]
         assert tables(instruction) == {side: published(entry, side) for side in "ABD"}
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16, I8], ids=str)
+def test_a_wide_instruction_of_gfx950_is_two_of_gfx942s(dtype):
+    """The calculator does not know gfx950. A product is the same in any order of K that A and B share."""
+    wide, narrow = map(tables, matrix_instructions_for(KNOWN_CHIPS["gfx950"], (dtype, dtype)))
+    assert narrow == tables(matrix_instructions(KNOWN_CHIPS["gfx942"])[dtype, dtype])
+    assert wide["D"] == narrow["D"]
+    assert [[row for row, _ in lane] for lane in wide["A"]] == [[row for row, _ in lane] * 2 for lane in narrow["A"]]
+    assert wide["B"] == [[slot[::-1] for slot in lane] for lane in wide["A"]]
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("dtype", ["f2", "i1"])
+@pytest.mark.parametrize("target", ["gfx1030", "gfx906", "gfx940", "gfx950", "gfx1103", "sm_75"], indirect=True)
+def test_a_chips_instruction_is_its_default_and_multiplies(target, dtype):
+    a, b = sample((150, 272), dtype), sample((272, 144), dtype)
+    assert "_mma_" in ck.explain(ck.matmul, np.empty((2048, 2048), dtype), np.empty((2048, 2048), dtype)).instance
+    op = ck.DeviceGemm(method="mma", tile=(64, 64, 128 if dtype == "i1" else 64))
+    for layouts in ([PACKED, COLUMNS], [COLUMNS, PACKED]):
+        check_matmul(a, b, dtype="i4" if dtype == "i1" else None, layouts=layouts, instance=op)

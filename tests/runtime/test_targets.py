@@ -24,7 +24,7 @@ def test_emulation_nests():
         assert current_target().chip.name == "gfx90a"
 
 
-@pytest.mark.parametrize("chip", ["gfx1030", "gfx803", "sm_61"])
+@pytest.mark.parametrize("chip", ["gfx1010", "gfx803", "sm_61"])
 def test_a_chip_with_no_known_matrix_instruction_gets_the_plain_kernel(chip):
     with ck.emulate(chip):
         assert {op.method for op in ck.DeviceGemm.instances()} == {"fma", "direct"}

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from ckcupy.ops.gemm.operand import LoadConfig, Operand, SwizzledTile
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, MAX_STRIDE, batch_coord_strides
-from ckcupy.ops.strided import MAX_SHORT_INDEX, divisors, index_type
+from ckcupy.ops.strided import MAX_SHORT_INDEX, divisor, divisors, index_type
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
 from ckcupy.runtime.tensor_map import Im2colBox, TensorMap
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div
 
+MAX_MASKED_TAPS = 32  # that TapLoader has a bit for
 MAX_IM2COL_STRIDE = 8
 MAX_CORNER = {False: 127, True: 15}  # of TMA's im2col box, without groups and with them; a tap may be twice as far
 
@@ -46,9 +47,7 @@ class Im2colOperand(Operand):
 
     def loader(self, config: LoadConfig) -> Part:
         (h, w), (group, image, row, column, channel), rows = self.window_dims, self.strides, math.prod(self.outputs)
-        images_in_tile = min(self.shape[1], config.rows // (h.outputs * w.outputs) + 2)
-        reaches = (images_in_tile, image), (h.reach, row or 1), (w.reach, column or 1), (self.columns, channel)
-        offset = "i32" if sum(count * abs(stride) for count, stride in reaches) <= MAX_SHORT_INDEX else "i64"
+        offset = "i32" if self._tile_span(config.rows) <= MAX_SHORT_INDEX else "i64"
         types = offset, "u32" if self.k <= MAX_LENGTH else "u64", index_type(rows)
         fields: Struct = {
             "data": Address.of(self),
@@ -64,6 +63,40 @@ class Im2colOperand(Operand):
         }
         definition = template("Im2colLoader", self.dtype, config.tile, config.threads, config.vector, *types)
         return Part(definition, fields, "conv/im2col_loader.h")
+
+    def fits_buffer_loads(self, rows: int, k: int) -> bool:
+        is_aligned = self.has_aligned_rows(WIDEST_ACCESS) and self.columns % k == 0 and min(self.strides) >= 0
+        is_near = 2 * self._tile_span(rows) * self.dtype.itemsize <= MAX_SHORT_INDEX
+        return is_aligned and is_near and 0 < self.k <= MAX_MASKED_TAPS * self.columns
+
+    @property
+    def gains_from_stagger(self) -> bool:
+        return False
+
+    def buffer_loader(self, copy: str, k: int) -> Part:
+        (h, w), size, rows = self.window_dims, self.dtype.itemsize, math.prod(self.outputs)
+        group, image, row, column = (stride * size for stride in self.strides[:-1])
+        fields: Struct = {
+            "data": Address.of(self),
+            "group_stride": group,
+            "image_stride": image,
+            "rows": rows,
+            "outputs": divisors(self.outputs[::-1]),
+            "tap_steps": divisor(self.columns // k),
+            "row_taps": divisor(w.taps),
+            "h": h.fields(row),
+            "w": w.fields(column),
+            "column_jump": w.dilation * column,
+            "row_jump": h.dilation * row,
+        }
+        return Part(template("TapLoader", copy, index_type(rows)), fields, "conv/tap_loader.h")
+
+    def _tile_span(self, rows: int) -> int:
+        """Returns a bound on the distance, in elements, between any two that a tile of so many rows reaches for."""
+        (h, w), (_, image, row, column, channel) = self.window_dims, self.strides
+        images = min(self.shape[1], rows // (h.outputs * w.outputs) + 2)
+        reaches = (images, image), (h.reach, row or 1), (w.reach, column or 1), (self.columns, channel)
+        return sum(count * abs(stride) for count, stride in reaches)
 
     def tma_unsupported_reason(self) -> str | None:
         outer = [stride for n, stride in zip(self.shape[:-1], self.strides, strict=False) if n > 1]

@@ -58,7 +58,9 @@ class GemmOperation(DeviceOperation[P]):
         elif self.method:
             is_portable = self.method in ("mma", "fma")
             self.tile = Tile(*integers("tile", tile or (128, 128, 32 if is_portable else 64), 3))
-            self.stages = one_of("stages", stages or (2 if is_portable else 4), range(2, MAX_STAGES + 1))
+            self.stages = one_of(
+                "stages", stages or (2 if is_portable else 4), range(1 if is_portable else 2, MAX_STAGES + 1)
+            )
             if is_portable:
                 self._refuse(cluster=cluster)
                 self.waves = positive_pair("waves", waves or (2, 2))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.operand import MAX_ROW_BYTES
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.strided import divisors, index_type, origin
 from ckcupy.runtime.parameters import Struct
@@ -35,6 +36,26 @@ def tile_epilogue(problem: GemmProblem, loads: Sequence[AuxLoad] | None = None) 
         "views": [_view(x, e) for x in (e, *inputs)],
     }
     return Part(template("TileEpilogue", layout, e.dtype, "Formula", *aux), fields, "tile/epilogue.h")
+
+
+def aligned_epilogue(problem: GemmProblem, vector: int) -> Part | None:
+    """Returns the epilogue of kernels/tile/aligned_epilogue.h, or None if an array's rows are not aligned vectors."""
+
+    def load(x: Matrix | Scalar) -> str | None:
+        if isinstance(x, Scalar):
+            return "SCALAR"
+        if not 0 <= x.strides[-2] * x.dtype.itemsize < MAX_ROW_BYTES:
+            return None
+        return "ELEMENTS" if x.has_aligned_rows(vector) else None if x.strides[-1] else "COL_BROADCAST"
+
+    names = [name for x in (problem.e, *problem.epilogue_inputs) if (name := load(x))]
+    is_whole = problem.e.row_rank == 1 and problem.n % vector == 0 and not problem.updates_atomically
+    if not is_whole or len(names) <= len(problem.epilogue_inputs):
+        return None
+    general = tile_epilogue(problem, [AuxLoad(name) for name in names[1:]])
+    return Part(
+        general.definition.replace("TileEpilogue", "AlignedEpilogue"), general.fields, "tile/aligned_epilogue.h"
+    )
 
 
 def _view(x: Matrix | Scalar, e: Matrix) -> Struct:

@@ -26,12 +26,16 @@ _NVIDIA = """
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
 """
 _NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
-_CDNA3 = "mma_256x256x32_stages2_waves2x4"  # it spills with ROCm 5.0's compiler, and in float32 on gfx950
+_CDNA4 = "mma_256x256x64_stages2_waves2x4  mma_256x256x128_stages2_waves2x4"
+_CDNA3 = "mma_256x256x64_stages1_waves2x4  mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler spills them
 _CDNA = """
+    mma_256x128x64_stages1_waves4x2  mma_128x128x64_stages1_waves2x2  mma_128x128x128_stages1_waves2x2
     mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
     mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2  fma_128x64x16_stages2_waves2x2
 """
-_CDNA_SPLIT = "mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2"
+_CDNA_SPLIT = """
+    mma_256x128x64_stages1_waves4x2  mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2
+"""
 _RDNA = """
     mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
 """
@@ -47,9 +51,12 @@ _ANY_CHIP_SPLIT = """
 """
 
 
+_LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
+
+
 def data_parallel_instances(chip: Chip) -> list[str]:
     own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
-    return f"{_CDNA3 if chip.name == 'gfx942' else ''} {own} direct {_ANY_CHIP}".split()
+    return f"{_LARGEST.get(chip.name, '')} {own} direct {_ANY_CHIP}".split()
 
 
 def stream_k_instances(chip: Chip) -> list[str]:

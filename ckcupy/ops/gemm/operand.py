@@ -11,9 +11,11 @@ from ckcupy.ops.gemm.tensor_maps import SWIZZLE_BYTES, batch_coords, tiled_map, 
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
 from ckcupy.runtime.tensor_map import TensorMap
-from ckcupy.runtime.tensors import round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS, round_up
 
 MAX_TILE_SIDE = 256
+MAX_ROW_BYTES = 2**30 // MAX_TILE_SIDE  # between rows, if offsets within a tile are to have 31 bits
+CHANNEL_PERIOD = 512  # bytes; AMD's guides warn of strides that are a multiple of this
 SWIZZLE_ROWS = 8
 
 
@@ -85,15 +87,24 @@ class Operand(Matrix):
 
     def loader(self, config: LoadConfig) -> Part:
         sizes = config.threads, config.vector, self._is_near, len(self.batches)
-        fields: Struct = {
-            "data": Address.of(self),
-            "batches": {"strides": self.batch_strides[::-1]},
-            "row_stride": self.strides[-2],
-            "k_stride": self.strides[-1],
-            "rows": round_up(self.rows, 1 if self.is_row_major else config.vector),
-            "k_length": self.columns,
-        }
-        return Part(template("DenseLoader", self.dtype, config.tile, *sizes), fields, "tile/dense_loader.h")
+        definition = template("DenseLoader", self.dtype, config.tile, *sizes)
+        return Part(definition, self._loader_fields(config.vector), "tile/dense_loader.h")
+
+    def fits_buffer_loads(self, rows: int, k: int) -> bool:
+        """Returns whether AMD's buffer loads can bring its tiles of that shape, in whole chunks of 16 bytes."""
+        chunk, pitch = WIDEST_ACCESS // self.dtype.itemsize, self.in_memory_order.strides[-2] * self.dtype.itemsize
+        ends_with_chunk = not self.is_row_major or self.k % chunk == 0
+        return self.load_width(chunk) == chunk and ends_with_chunk and pitch < MAX_ROW_BYTES
+
+    def buffer_loader(self, copy: str, k: int) -> Part:
+        """Returns the loader that drives one of the copies of kernels/tile/buffer_copy.h, in steps of that K."""
+        fields = self._loader_fields(WIDEST_ACCESS // self.dtype.itemsize)
+        return Part(template("BufferLoader", copy, len(self.batches)), fields, "tile/buffer_loader.h")
+
+    @property
+    def gains_from_stagger(self) -> bool:
+        """Returns whether the same K of all its rows lies in the same few memory channels."""
+        return self.is_row_major and self.strides[-2] * self.dtype.itemsize % CHANNEL_PERIOD == 0
 
     def tma_unsupported_reason(self) -> str | None:
         return tma_unsupported_reason(self.in_memory_order)
@@ -101,6 +112,16 @@ class Operand(Matrix):
     def tma_loader(self, tile: SwizzledTile) -> Part:
         fields = {"maps": tile.maps(), "batch_coords": batch_coords(self)}
         return Part(template("TmaLoader", tile.definition, len(self.batches)), fields, "tile/tma_loader.h")
+
+    def _loader_fields(self, vector: int) -> Struct:
+        return {
+            "data": Address.of(self),
+            "batches": {"strides": self.batch_strides[::-1]},
+            "row_stride": self.strides[-2],
+            "k_stride": self.strides[-1],
+            "rows": round_up(self.rows, 1 if self.is_row_major else vector),
+            "k_length": self.columns,
+        }
 
     @property
     def _is_near(self) -> bool:

@@ -1,6 +1,6 @@
 """AMD's matrix instructions: MFMA on CDNA's 64 lanes, and WMMA on RDNA's 32. All have 16 x 16 accumulators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, DType
@@ -17,7 +17,7 @@ class Builtin(Instruction):
         """Returns the swizzle for LDS, which serves 16 lanes at once if each reads 8 bytes, or 32 that read fewer."""
         if k_major:
             return Swizzle(unit=max(8, operand.k_vector * operand.dtype.itemsize))
-        return Swizzle(grain=4 if operand.dtype == F32 else 1)
+        return Swizzle(grain=4 if operand.dtype == F32 else 2 if operand.has_transposed_read else 1)
 
     def body(self) -> str:
         acc = "bit_cast<NativeVector<Acc, ACC_COUNT>>(acc)"
@@ -32,7 +32,10 @@ class Builtin(Instruction):
     def _native_type(self, operand: FragmentLayout) -> str:
         dtype, count = operand.dtype, operand.elements
         if dtype == I8:
-            return f"i{8 * count}" if self.name.startswith("mfma") else f"NativeVector<i32, {count // 4}>"
+            is_scalar = self.name.startswith("mfma") and count <= 8
+            return f"i{8 * count}" if is_scalar else f"NativeVector<i32, {count // 4}>"
+        if self.name.endswith("x32_bf16"):
+            return f"NativeVector<__bf16, {count}>"
         return _PASSED_AS[dtype] if count == 1 else f"NativeVector<{_PASSED_AS[dtype]}, {count}>"
 
 
@@ -78,12 +81,24 @@ _CDNA1 = (
     _INT8,
 )
 _CDNA3 = *_cdna2(cycles=16), _mfma("i32_16x16x32_i8", I8, 32, 16)
+_CDNA4 = tuple(
+    replace(record, a=(operand := record.a._replace(has_transposed_read=record.a.dtype.itemsize == 2)), b=operand)
+    for record in (
+        *_CDNA3,
+        _mfma("f32_16x16x32_f16", F16, 32, 16),
+        _mfma("f32_16x16x32_bf16", BF16, 32, 16),
+        _mfma("i32_16x16x64_i8", I8, 64, 16),
+    )
+)
+_RDNA3_CHIPS = "gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"
 _WMMA = {"f32_16x16x16_f16": F16, "f32_16x16x16_bf16": BF16, "i32_16x16x16_iu8": I8}
 
+# Of two instructions for the same types, the wider comes later.
 BY_CHIP: dict[str, tuple[Builtin, ...]] = {
     "gfx908": _CDNA1,
     "gfx90a": (*_cdna2(cycles=32), _INT8),
-    **dict.fromkeys(("gfx942", "gfx950"), _CDNA3),
-    **dict.fromkeys(("gfx1100", "gfx1101", "gfx1102"), tuple(_rdna3(*entry) for entry in _WMMA.items())),
+    **dict.fromkeys(("gfx940", "gfx941", "gfx942"), _CDNA3),
+    "gfx950": _CDNA4,
+    **dict.fromkeys(_RDNA3_CHIPS, tuple(_rdna3(*entry) for entry in _WMMA.items())),
     **dict.fromkeys(("gfx1200", "gfx1201"), tuple(_rdna4(*entry) for entry in _WMMA.items())),
 }

@@ -7,10 +7,16 @@ import functools
 from dataclasses import dataclass
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction
-from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import F32, F64, I32, DType
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 LANES_M = 8
+
+# The multiply-adds of one compute unit in a cycle. AMD multiplies integers at a quarter of the rate of floats.
+_NVIDIA_RATES = {F32: 128, F64: 64, I32: 64}
+_CDNA_RATES = {F32: 64, F64: 32, I32: 16}
+_RDNA_RATES = {F32: 128, F64: 8, I32: 32}
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,9 @@ class MultiplyAdd(Instruction):
 
 
 @functools.cache
-def multiply_add(dtype: DType, lanes: int, wave_tile: tuple[int, int], k_major: tuple[bool, bool]) -> Instruction:
+def multiply_add(dtype: DType, chip: Chip, wave_tile: tuple[int, int], k_major: tuple[bool, bool]) -> Instruction:
     """Returns the record in which a lane's fragments are one 16-byte read long, both along K and along the rows."""
-    k, lanes_n = WIDEST_ACCESS // dtype.itemsize, lanes // LANES_M
+    k, lanes_n = WIDEST_ACCESS // dtype.itemsize, chip.lanes // LANES_M
     rows, columns = (max(1, min(k, size // n)) for size, n in zip(wave_tile, (LANES_M, lanes_n), strict=True))
 
     def operand(place: str, places: int, count: int, is_k_major: bool, own: str) -> tuple[FragmentLayout, str]:
@@ -41,5 +47,10 @@ def multiply_add(dtype: DType, lanes: int, wave_tile: tuple[int, int], k_major: 
     # Shared memory serves 16-byte reads twice as fast if lanes 1 apart, or lanes 2 apart, ask for the same address.
     a, acc_row = operand(f"lane // 2 % {LANES_M}", LANES_M, rows, k_major[0], f"i // {columns}")
     b, acc_column = operand(f"(lane % 2 + lane // {2 * LANES_M} * 2)", lanes_n, columns, k_major[1], f"i % {columns}")
-    rate = {"f4": 128, "f8": 64, "i4": 64}.get(dtype.str[1:], 16)
-    return MultiplyAdd(dtype, LANES_M * rows, lanes_n * columns, k, lanes, a, b, acc_row, acc_column, rate)
+    shape = LANES_M * rows, lanes_n * columns, k
+    return MultiplyAdd(dtype, *shape, chip.lanes, a, b, acc_row, acc_column, _rate(dtype, chip))
+
+
+def _rate(dtype: DType, chip: Chip) -> int:
+    rates = _NVIDIA_RATES if not chip.is_amd else _CDNA_RATES if chip.lanes == 64 else _RDNA_RATES
+    return rates.get(dtype, rates[I32] // 4)

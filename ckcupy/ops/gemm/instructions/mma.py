@@ -22,6 +22,7 @@ class FragmentLayout(NamedTuple):
     k_vector: int = 1  # how many neighbours along K are neighbours in the fragment too
     row_vector: int = 1  # the same, for neighbouring rows
     uses_ldmatrix: bool = False  # whether each register is part of 8 lines of 16 bytes, as ldmatrix reads them
+    has_transposed_read: bool = False  # whether gfx950's ds_read_b64_tr_b16 can read it from lines that cross K
 
     @property
     def bytes(self) -> int:
@@ -100,6 +101,7 @@ def _fragment_struct(name: str, rows: int, layout: FragmentLayout) -> str:
     static constexpr int ROWS = {rows}, COUNT = {layout.elements};
     static constexpr int K_VEC = {layout.k_vector}, ROW_VEC = {layout.row_vector};
     static constexpr bool USES_LDMATRIX = {cpp(layout.uses_ldmatrix)};
+    static constexpr bool HAS_TRANSPOSED_READ = {cpp(layout.has_transposed_read)};
     {_layout_function("row", layout.row)}
     {_layout_function("k", layout.k)}
   }};"""

@@ -1,6 +1,6 @@
-"""NVIDIA's matrix instructions: mma.sync for a warp, from sm_80 on, and Hopper's wgmma for a warpgroup."""
+"""NVIDIA's matrix instructions: mma.sync for a warp, from sm_75 on, and Hopper's wgmma for a warpgroup."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
@@ -68,17 +68,26 @@ def _narrow(dtype: DType) -> MmaSync:
     return MmaSync(usual_accumulator(dtype), 16, 8, 8 * vector, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=512 * vector)
 
 
+def _turing(dtype: DType) -> MmaSync:
+    """Returns Turing's instruction, which has half the K of Ampere's, and for int8 half the rows too."""
+    ampere = _narrow(dtype)
+    m = 8 if dtype == I8 else 16
+    a, b = ampere.a._replace(elements=ampere.a.elements * m // 32), ampere.b._replace(elements=ampere.b.elements // 2)
+    return replace(ampere, m=m, k=ampere.k // 2, a=a, b=b, rate=ampere.rate // 2)
+
+
 def _double(m: int) -> MmaSync:
     a, b = (FragmentLayout(F64, rows // 8, "lane // 4 + i * 8", "lane % 4") for rows in (m, 8))
     return MmaSync(F64, m, 8, 4, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=8 * m)
 
 
 _NARROW = tuple(map(_narrow, (F16, BF16, I8)))
+_TURING = _turing(F16), _turing(I8)
 _AMPERE, _HOPPER = (*_NARROW, _double(8)), (*_NARROW, _double(16))
 
 
 def by_generation(sm: int) -> tuple[MmaSync, ...]:
-    return _HOPPER if sm >= 90 else _AMPERE if sm >= 80 else ()
+    return _HOPPER if sm >= 90 else _AMPERE if sm >= 80 else _TURING if sm >= 75 else ()
 
 
 def wgmma(

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 from ckcupy.ops.costs import Costs, soft_maximum
-from ckcupy.ops.gemm.portable.layout import SIDES, BlockLayout
+from ckcupy.ops.gemm.portable.layout import AMD_WAVES, BlockLayout
+from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging, TransposingStaging
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 SCHEDULERS = 4  # of a compute unit
@@ -21,9 +22,12 @@ class PortableCosts(Costs):
     multiply: float = 0.898  # the factor on the time that the instruction's rate promises
     fragment_byte: float = 0.00872  # for each byte that is read from shared memory
     tile_byte: float = 0.0108  # for each byte that is brought to shared memory
-    # The factor on that for AMD, whose loads pass through registers. It is a guess, which favours the large tiles that
-    # published kernels use.
-    through_registers: float = 4.0
+    # The next five factors are for AMD. They are guesses, which favour the tiles that published kernels use.
+    through_registers: float = 4.0  # on `tile_byte`
+    part_of_line: float = 1.25  # on that, if a step takes less than a cache line of each row
+    transposing: float = 1.1  # on that, if the operand is transposed in registers
+    without_buffer: float = 1.5  # on that, if each thread works out addresses in each step
+    lone_wave: float = 1.2  # on a step, if a SIMD has only one wave
     narrow_load: float = 0.0168  # added for each element, each time that the loads' width is halved
     narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
     instruction: float = 0.00452  # for one epilogue instruction on one accumulator
@@ -42,14 +46,15 @@ class PortableCosts(Costs):
 def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
     """Returns the time of whichever binds: a compute unit's throughput, one block's latency, or global memory."""
     costs, tile = PortableCosts.of(chip), layout.tile
-    tile_byte = costs.tile_byte * (costs.through_registers if chip.is_amd else 1)
     step, loads = costs.multiply * math.prod(tile) / layout.mma.rate, 0.0
-    for side in SIDES:
-        chunk_loads = layout.loads_in_chunk(side)
-        halvings = math.log2(chunk_loads) + (costs.narrow_fragments if layout.has_narrow_fragments(side) else 0)
-        step += costs.fragment_byte * layout.waves * layout.wave_tile[side] * layout.row_bytes(side)
-        step += tile_byte * layout.tile_bytes(side) + costs.narrow_load * tile[side] * tile.k * halvings
-        loads += layout.tile_bytes(side) / WIDEST_ACCESS * chunk_loads / layout.threads
+    for staging, wave_rows in zip(layout.stagings, layout.wave_tile, strict=True):
+        halvings = math.log2(staging.loads_in_chunk) + (costs.narrow_fragments if staging.has_narrow_fragments else 0)
+        step += costs.fragment_byte * layout.waves * wave_rows * staging.row_bytes
+        tile_byte = costs.tile_byte * (_amd_load_factor(staging, costs) if chip.is_amd else 1)
+        step += tile_byte * staging.tile_bytes + costs.narrow_load * staging.rows * tile.k * halvings
+        loads += staging.tile_bytes / WIDEST_ACCESS * staging.loads_in_chunk / layout.threads
+    if chip.is_amd and layout.occupancy * layout.waves < AMD_WAVES * SCHEDULERS:
+        step *= costs.lone_wave
     instructions = costs.element_instructions + costs.vector_instructions / layout.epilogue_vector
     epilogue = costs.instruction * tile.m * tile.n * (problem.epilogue.formula.cost + instructions)
 
@@ -61,3 +66,13 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
     latency += (block.tiles + block.partials) * (costs.tile_latency + exposed * epilogue)
     memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
     return costs.launch + soft_maximum(throughput, latency, memory, power=3)
+
+
+def _amd_load_factor(staging: Staging, costs: PortableCosts) -> float:
+    factors = (
+        (costs.through_registers, True),
+        (costs.part_of_line, staging.operand.is_row_major and staging.row_bytes < LINE_BYTES),
+        (costs.transposing, isinstance(staging, TransposingStaging)),
+        (costs.without_buffer, not isinstance(staging, BufferStaging)),
+    )
+    return math.prod(factor for factor, applies in factors if applies)

@@ -1,56 +1,93 @@
 """How an instance of the portable kernel lays one problem's types over a chip's threads, registers and LDS."""
 
-from ckcupy.ops.gemm.instructions import matrix_instructions
-from ckcupy.ops.gemm.instructions.fma import multiply_add
-from ckcupy.ops.gemm.operand import LoadConfig
+from ckcupy.ops.gemm.instructions import matrix_instructions_for
+from ckcupy.ops.gemm.instructions.fma import MultiplyAdd, multiply_add
+from ckcupy.ops.gemm.instructions.mma import Instruction
+from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Tile
 from ckcupy.runtime.chips import REGISTER_FILE, Chip
-from ckcupy.runtime.program import Part, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS
+from ckcupy.runtime.occupancy import SIMDS, resident_blocks, simd_of
+from ckcupy.runtime.program import template
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 MAX_THREADS, MAX_OCCUPANCY = 1024, 32
 MAX_DATA_REGISTERS = 224  # for accumulators and fragments; addresses need the rest of 256
 OTHER_REGISTERS = 56  # that a thread usually takes beside those
+AMD_ADDRESS_REGISTERS = 32  # the same on AMD, where the registers that loads pass through are counted apart
+AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
+STAGGERED_STARTS = 4  # steps
 MAX_STEP_WORDS = 64  # that one thread loads
 MAX_FMA_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
-SIDES = 0, 1  # A and B
+
+
+def block_layout(
+    tile: Tile, stages: int, waves: tuple[int, int], uses_mma: bool, problem: GemmProblem, chip: Chip
+) -> "BlockLayout":
+    """Returns the layout with the chip's widest instruction for which the tile has room, or else its narrowest."""
+    wave_tile, k_major = (tile.m // waves[0], tile.n // waves[1]), (problem.a.is_row_major, problem.b.is_row_major)
+    *wider, narrowest = (
+        BlockLayout(tile, stages, waves, mma, problem, chip)
+        for mma in (
+            matrix_instructions_for(chip, problem.ab_dtypes)
+            if uses_mma
+            else [multiply_add(problem.acc_dtype, chip, wave_tile, k_major)]
+        )
+    )
+    return next((x for x in wider if not x.unsupported_reason() and x.live_registers <= MAX_DATA_REGISTERS), narrowest)
 
 
 class BlockLayout:
-    """Methods that take a `side` are about A if it is 0, and about B if it is 1."""
+    """`stagings` has one item for A and one for B, as has `wave_tile`."""
 
     def __init__(
-        self, tile: Tile, stages: int, waves: tuple[int, int], uses_mma: bool, problem: GemmProblem, chip: Chip
+        self, tile: Tile, stages: int, waves: tuple[int, int], mma: Instruction, problem: GemmProblem, chip: Chip
     ) -> None:
-        self.tile, self._problem, self._chip = tile, problem, chip
+        self.tile, self.mma, self._chip = tile, mma, chip
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
-        k_major = problem.a.is_row_major, problem.b.is_row_major
-        self.mma = mma = (
-            matrix_instructions(chip)[problem.ab_dtypes]
-            if uses_mma
-            else multiply_add(problem.acc_dtype, chip.lanes, self.wave_tile, k_major)
-        )
-        self._fragments = mma.a, mma.b
+        self.stagings = [
+            Staging(x, fragment, mma.swizzle(fragment, k_major=x.is_row_major), rows, tile.k, self.threads).best_on(
+                chip, stages
+            )
+            for x, fragment, rows in zip(problem.ab, (mma.a, mma.b), tile, strict=False)
+        ]
         # The lanes' vector is as wide as the result allows. Their stores are coalesced only if each is one access.
         self.epilogue_vector = problem.e.vector_width(8 if problem.e.dtype.itemsize <= 2 else 4)
 
-        pipeline_bytes = stages * sum(map(self.tile_bytes, SIDES))
+        pipeline_bytes = stages * sum(x.tile_bytes for x in self.stagings)
         shuffle_bytes = self.waves * mma.m * (wave_n * problem.acc_dtype.itemsize + WIDEST_ACCESS)
         self.shared_bytes = max(pipeline_bytes, shuffle_bytes)
         fragment_bytes = wave_m // mma.m * mma.a.bytes + wave_n // mma.n * mma.b.bytes
-        self._data_registers = (wave_m * wave_n // chip.lanes * problem.acc_dtype.itemsize + 2 * fragment_bytes) // 4
-        is_fma_on_rdna = chip.is_amd and chip.lanes == 32 and not uses_mma
-        self._max_registers = MAX_FMA_RDNA_REGISTERS if is_fma_on_rdna else MAX_DATA_REGISTERS
+        self._acc_registers = wave_m * wave_n // chip.lanes * problem.acc_dtype.itemsize // 4
+        self._data_registers = self._acc_registers + 2 * fragment_bytes // 4
+
+    @property
+    def live_registers(self) -> int:
+        """Returns the registers of the accumulators, the fragments and the loads in flight, on AMD."""
+        return self._data_registers + sum(x.registers for x in self.stagings)
 
     @property
     def occupancy(self) -> int:
         """Returns the number of blocks that a compute unit runs at once."""
-        block_registers = self.threads * (self._data_registers + OTHER_REGISTERS)
-        by_registers = REGISTER_FILE * self._chip.lanes // 32 // block_registers
+        if self._chip.is_amd:
+            return max(1, resident_blocks(self._chip, self.threads, self._amd_registers, self.shared_bytes))
+        by_registers = REGISTER_FILE // (self.threads * (self._data_registers + OTHER_REGISTERS))
         return max(1, min(by_registers, self._chip.shared_bytes // self.shared_bytes, MAX_OCCUPANCY))
+
+    @property
+    def promised_blocks(self) -> int:
+        """Returns the blocks that the compiler must leave registers for. AMD's take all that they are allowed."""
+        return min(self.occupancy, ceil_div(AMD_WAVES * SIMDS, self.waves)) if self._chip.is_amd else 1
+
+    @property
+    def stage(self) -> str:
+        """Returns the type of kernels/tile/pipeline.h that pairs the two loaders."""
+        if not all(isinstance(x, BufferStaging) for x in self.stagings):
+            return template("OperandPair", "LoaderA", "LoaderB")
+        is_staggered = any(x.operand.gains_from_stagger for x in self.stagings)
+        return template("BufferPair", "LoaderA", "LoaderB", STAGGERED_STARTS if is_staggered else 1)
 
     def unsupported_reason(self) -> str | None:
         tile, chip, dtype = self.tile, self._chip, self.mma.a.dtype
@@ -58,51 +95,32 @@ class BlockLayout:
             return f"it has {self.threads} threads on {chip.name}, and a block may have {MAX_THREADS}"
         if min(self.wave_tile) < 16 or tile.k < 2 * self.mma.k:
             return f"a wave's tile of {dtype} must be at least 16x16x{2 * self.mma.k}"
-        if not all(max(tile[x], tile.k) <= self.threads * self._chunk(x) <= tile[x] * tile.k for x in SIDES):
+        if not all(max(x.rows, x.k) <= self.threads * x.chunk <= x.rows * x.k for x in self.stagings):
             return f"its {self.threads} threads cannot share a tile of {dtype} evenly, at 16 bytes each"
         if self.shared_bytes > chip.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
-        if self._data_registers > min(self._max_registers, 2 * REGISTER_FILE // self.threads):
+        is_fma_on_rdna = chip.is_amd and chip.lanes == 32 and isinstance(self.mma, MultiplyAdd)
+        most_registers = MAX_FMA_RDNA_REGISTERS if is_fma_on_rdna else MAX_DATA_REGISTERS
+        if self._data_registers > min(most_registers, 2 * REGISTER_FILE // self.threads):
             return (
                 f"its accumulators and fragments of {dtype} alone would take {self._data_registers} registers a thread"
             )
-        if (words := self._thread_words(*SIDES)) > MAX_STEP_WORDS:
+        if (words := sum(x.thread_words for x in self.stagings)) > MAX_STEP_WORDS:
             return f"each thread would load {words} words of {dtype} in a step, and spill their addresses"
         return None
 
     def narrow_load_reason(self) -> str | None:
         """Returns a reason if narrow loads, which cannot use cp.async, would spill registers."""
-        narrow = [side for side in SIDES if self.loads_in_chunk(side) > 1]
-        if narrow and self._data_registers + self._thread_words(*narrow) >= MAX_DATA_REGISTERS:
+        words = sum(x.thread_words for x in self.stagings if x.loads_in_chunk > 1)
+        if words and self._data_registers + words >= MAX_DATA_REGISTERS:
             return "an operand cannot be loaded 16 bytes at a time, and narrower loads would spill its registers"
         return None
 
-    def row_bytes(self, side: int) -> int:
-        """Returns the size of one row of a tile in shared memory."""
-        return self.tile.k * self._fragments[side].dtype.itemsize
-
-    def tile_bytes(self, side: int) -> int:
-        return self.tile[side] * self.row_bytes(side)
-
-    def loads_in_chunk(self, side: int) -> int:
-        return self._chunk(side) // self._problem.ab[side].load_width(self._chunk(side))
-
-    def has_narrow_fragments(self, side: int) -> bool:
-        """Returns whether an operand's fragments would be read from shared memory in less than whole words."""
-        fragment = self._fragments[side]
-        return (
-            fragment.dtype.itemsize < (2 if fragment.uses_ldmatrix else 4) and not self._problem.ab[side].is_row_major
-        )
-
-    def loader(self, side: int) -> Part:
-        operand, fragment, rows = self._problem.ab[side], self._fragments[side], self.tile[side]
-        swizzle = self.mma.swizzle(fragment, k_major=operand.is_row_major)
-        tile = template("SharedTile", fragment.dtype, rows, self.tile.k, operand.is_row_major, *swizzle)
-        return operand.loader(LoadConfig(tile, self.threads, rows, operand.load_width(self._chunk(side))))
-
-    def _chunk(self, side: int) -> int:
-        return WIDEST_ACCESS // self._fragments[side].dtype.itemsize
-
-    def _thread_words(self, *sides: int) -> int:
-        """Returns the words that one thread loads of these operands in a step."""
-        return sum(map(self.tile_bytes, sides)) // (4 * self.threads)
+    @property
+    def _amd_registers(self) -> int:
+        """Returns an estimate of a thread's registers. Without buffer loads, a thread keeps more addresses."""
+        addresses = sum(x.thread_words * x.loads_in_chunk for x in self.stagings if not isinstance(x, BufferStaging))
+        registers = self.live_registers + AMD_ADDRESS_REGISTERS + addresses
+        if simd_of(self._chip).has_separate_accumulators and not isinstance(self.mma, MultiplyAdd):
+            return max(self._acc_registers, registers - self._acc_registers)
+        return registers

@@ -3,12 +3,12 @@
 import functools
 from dataclasses import dataclass
 
-from ckcupy.ops.gemm.epilogue import tile_epilogue
+from ckcupy.ops.gemm.epilogue import aligned_epilogue, tile_epilogue
 from ckcupy.ops.gemm.instructions import matrix_instructions
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE
 from ckcupy.ops.gemm.portable.cost import portable_cycles
-from ckcupy.ops.gemm.portable.layout import SIDES, BlockLayout
+from ckcupy.ops.gemm.portable.layout import BlockLayout, block_layout
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
@@ -41,6 +41,8 @@ class PortableMainloop(Mainloop):
         return not self.uses_mma or bool(matrix_instructions(chip))
 
     def unsupported_types_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
+        if self.stages == 1 and chip.sm >= 80:
+            return f"{chip.name} loads with cp.async, which needs at least 2 stages"
         mma = matrix_instructions(chip).get(problem.ab_dtypes)
         if self.uses_mma and not (mma and mma.acc_dtype == problem.acc_dtype):
             return (
@@ -52,9 +54,9 @@ class PortableMainloop(Mainloop):
         forms = []
         for form in problem.forms_with_matrix_b():
             aligned, layout = form, _layout(self, form, chip)
-            for side in SIDES:
-                if layout.loads_in_chunk(side) > 1 or layout.has_narrow_fragments(side):
-                    aligned = repacked(aligned, side, k_major=layout.has_narrow_fragments(side)) or aligned
+            for side, staging in enumerate(layout.stagings):
+                if staging.loads_in_chunk > 1 or staging.has_narrow_fragments:
+                    aligned = repacked(aligned, side, k_major=staging.has_narrow_fragments) or aligned
             forms += [form] if aligned is form else [form, aligned]
         return forms
 
@@ -69,13 +71,15 @@ class PortableMainloop(Mainloop):
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         layout = _layout(self, problem, chip)
-        (a, b), scheduler, epilogue = map(layout.loader, SIDES), schedule.scheduler(), tile_epilogue(problem)
+        (a, b), scheduler = (x.loader() for x in layout.stagings), schedule.scheduler()
+        epilogue = (chip.is_amd and aligned_epilogue(problem, layout.epilogue_vector)) or tile_epilogue(problem)
         program = Program(
             entry="gemm_mma" if self.uses_mma else "gemm_fma",
             file="gemm/portable.hip",
             threads=layout.threads,
+            blocks_per_unit=layout.promised_blocks,
             uses_matrix_instructions=self.uses_mma,
-            headers=["tile/fma.h", *(part.header for part in (a, b, scheduler, epilogue))],
+            headers=["tile/fma.h", "tile/pipeline.h", *(part.header for part in (a, b, scheduler, epilogue))],
             definitions={
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
@@ -85,6 +89,7 @@ class PortableMainloop(Mainloop):
                 "SHARED_BYTES": layout.shared_bytes,
                 "LoaderA": a.definition,
                 "LoaderB": b.definition,
+                "Stage": layout.stage,
                 "Scheduler": scheduler.definition,
                 "Epilogue": epilogue.definition,
             },
@@ -97,4 +102,4 @@ class PortableMainloop(Mainloop):
 
 @functools.lru_cache(64)
 def _layout(mainloop: PortableMainloop, problem: GemmProblem, chip: Chip) -> BlockLayout:
-    return BlockLayout(mainloop.tile, mainloop.stages, mainloop.waves, mainloop.uses_mma, problem, chip)
+    return block_layout(mainloop.tile, mainloop.stages, mainloop.waves, mainloop.uses_mma, problem, chip)
