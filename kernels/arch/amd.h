@@ -51,7 +51,22 @@ CK_DEVICE T kept_in_register(T value) {
   return value;
 }
 
+// Data-parallel primitives (DPP) permute each row of 16 lanes in one of a few patterns, with no trip through LDS.
+template <int PATTERN>
+CK_DEVICE u32 dpp(u32 word) {
+  constexpr int ALL = 0xF;  // rows and banks
+  return __builtin_amdgcn_update_dpp(0, int(word), PATTERN, ALL, ALL, true);
+}
+
 CK_DEVICE u32 shuffle_xor(u32 word, int mask) {
+  constexpr int XOR_1 = 0xB1, XOR_2 = 0x4E, XOR_3 = 0x1B;  // quad_perm
+  constexpr int XOR_7 = 0x141, XOR_8 = 0x128;              // row_half_mirror, and row_ror:8
+  if (__builtin_constant_p(mask)) {
+    if (mask == 1) return dpp<XOR_1>(word);
+    if (mask == 2) return dpp<XOR_2>(word);
+    if (mask == 4) return dpp<XOR_3>(dpp<XOR_7>(word));
+    if (mask == 8) return dpp<XOR_8>(word);
+  }
   return __builtin_amdgcn_ds_bpermute((thread_index() % CK_LANES ^ mask) * sizeof word, word);
 }
 
@@ -90,23 +105,41 @@ __attribute__((device)) Bits<16> ldmatrix(const char* row);
 
 CK_DEVICE float to_float(f16 x) { return bit_cast<_Float16>(x); }
 CK_DEVICE f16 to_f16(float x) { return bit_cast<f16>(_Float16(x)); }
-CK_DEVICE bf16 to_bf16(float x) { return round_to_bf16(x); }
 CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
-CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {to_bf16(x), to_bf16(y)}; }
+
+#if defined(__gfx950__)
+CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) {
+  return bit_cast<Array<bf16, 2>>(__builtin_convertvector((Word2{x, y}), NativeVector<__bf16, 2>));
+}
+#else
+CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {round_to_bf16(x), round_to_bf16(y)}; }
+#endif
+CK_DEVICE bf16 to_bf16(float x) { return to_bf16(x, x)[0]; }
 
 CK_DEVICE u32 permute_bytes(u32 high, u32 low, u32 selectors) { return __builtin_amdgcn_perm(high, low, selectors); }
 
+// With the builtins, ROCm 5.0's compiler copies every accumulator twice in each step.
 template <class Acc>
 CK_DEVICE Acc dot_product(u32 x, u32 y, Acc sum) {
-  using Halves = NativeVector<_Float16, 2>;
-  if constexpr (SAME<Acc, float>) return __builtin_amdgcn_fdot2(bit_cast<Halves>(x), bit_cast<Halves>(y), sum, false);
-  if constexpr (SAME<Acc, i32>) return __builtin_amdgcn_sdot4(x, y, sum, false);
+  if constexpr (SAME<Acc, float>) asm volatile("v_dot2_f32_f16 %0, %1, %2, %0" : "+v"(sum) : "v"(x), "v"(y));
+  if constexpr (SAME<Acc, i32>) asm volatile("v_dot4_i32_i8 %0, %1, %2, %0" : "+v"(sum) : "v"(x), "v"(y));
+  return sum;
 }
 
 CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
-CK_DEVICE float fast_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
+CK_DEVICE float fast_max(float x, float y) { return __builtin_fmaxf(x, y); }
+
+// Compilers that have the first builtin wrap the second in scaling for subnormal results.
+CK_DEVICE float fast_exp(float x) {
+#if __has_builtin(__builtin_amdgcn_exp2f)
+  return __builtin_amdgcn_exp2f(x * LOG2_E);
+#else
+  return __builtin_exp2f(x * LOG2_E);
+#endif
+}
+
 CK_DEVICE float fast_gate(float x, float t) { return x * fast_reciprocal(1 + fast_exp(-2 * t)); }
 
 }  // namespace ck

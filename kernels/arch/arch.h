@@ -29,6 +29,7 @@
 //   permute_bytes                            On AMD, picks four of the eight bytes of two words, by their numbers.
 //   dot_product                              On AMD, adds that of two words: of f16 to a float, or of i8 to an i32.
 //   larger_or_nan, smaller_or_nan            The maximum and minimum of two floats, which propagate NaN.
+//   fast_max                                 The maximum of two floats. If one is NaN, it may be either.
 //   fast_reciprocal                          Errs by at most one unit in the last place, for arguments from 1 up.
 //   fast_exp                                 Errs by a few such units, and flushes subnormals.
 //   fast_gate                                An approximate x * sigmoid(2 t), for 16-bit and 8-bit results.

@@ -191,6 +191,7 @@ CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {round_to_bf16(x), r
 CK_DEVICE float fast_gate(float x, float t) { return __fdividef(x, 1 + __expf(-2 * t)); }
 #endif
 
+CK_DEVICE float fast_max(float x, float y) { return larger_or_nan(x, y); }
 CK_DEVICE bf16 to_bf16(float x) { return to_bf16(x, x)[0]; }
 
 }  // namespace ck

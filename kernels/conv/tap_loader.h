@@ -15,18 +15,22 @@ class TapLoader {
  public:
   using Tile = typename Copy::Tile;
 
+  struct Taps {
+    Divisor tap_steps, row_taps;
+    i64 column_jump, row_jump;  // in bytes, from one tap to the next
+  };
+
   // Strides and the windows' steps are in bytes. None is negative.
   struct Params {
     const char* data;
     i64 group_stride, image_stride, rows;
     Axes<3> outputs;  // along W, H and N
-    Divisor tap_steps, row_taps;
     WindowDim h, w;
-    i64 column_jump, row_jump;  // from one tap to the next
+    Taps taps;
   };
 
   CK_DEVICE TapLoader(const Params& params, Batch<1> group, i64 first_row, int first_step)
-      : params(params), step(first_step) {
+      : params(params), taps(params.taps), step(first_step) {
     const RowIndex first_image = params.outputs.locate(RowIndex(first_row))[2];
     corner = params.data + group[0] * params.group_stride + first_image * params.image_stride -
              pixel_offset(params.h.padding, params.w.padding);
@@ -72,9 +76,9 @@ class TapLoader {
   }
 
   CK_DEVICE void load(char* tile, u32 of_step, bool is_empty) {
-    const auto [in_tap, tap] = params.tap_steps.split(of_step);
-    const auto [column, row] = params.row_taps.split(tap);
-    const int offset = in_tap * Tile::K * ELEMENT_BYTES + column * u32(params.column_jump) + row * u32(params.row_jump);
+    const auto [in_tap, tap] = taps.tap_steps.split(of_step);
+    const auto [column, row] = taps.row_taps.split(tap);
+    const int offset = in_tap * Tile::K * ELEMENT_BYTES + column * u32(taps.column_jump) + row * u32(taps.row_jump);
     CK_UNROLL
     for (int i = 0; i < Copy::LOADS; ++i) {
       copy.load(tile, i, {corner + offset, is_empty ? 0 : OUT_OF_BOUNDS - 1},
@@ -83,6 +87,7 @@ class TapLoader {
   }
 
   const Params& params;
+  const Taps taps;     // a copy, or the main loop would read the kernel's parameters
   const char* corner;  // of the tile's first image, with its padding
   int step;
   bool is_past_end = false;

@@ -29,19 +29,19 @@ struct Softmax {
   template <int N>
   static CK_DEVICE State of(Array<T, N>& values, int count) {
     fill_from(count, values, identity().largest);
-    const T largest = tree_reduce<MinMax<T, true, true>, true>(values), base = finite(largest);
+    const T largest = tree_reduce<Max, true>(values), base = finite(largest);
     return {largest,
             sum_of(values, [&](T& value) { return LOGARITHM ? exp(value - base) : value = exp(value - base); })};
   }
 
   template <bool IN_ORDER>
   static CK_DEVICE State combine(State a, State b) {
-    const T largest = math::maximum(a.largest, b.largest);
+    const T largest = Max::template combine<false>(a.largest, b.largest);
     return {largest, a.total * exp(a.largest - finite(largest)) + b.total * exp(b.largest - finite(largest))};
   }
 
   static CK_DEVICE State over_lanes(State own, u32 lanes) {
-    const T largest = reduce_lanes<MinMax<T, true, true>>(own.largest, lanes);
+    const T largest = reduce_lanes<Max>(own.largest, lanes);
     return {largest, reduce_lanes<Sum<T>>(own.total * exp(own.largest - finite(largest)), lanes)};
   }
 
@@ -55,6 +55,14 @@ struct Softmax {
   };
 
  private:
+  // The maximum may drop a NaN, which still reaches the total, and so every result.
+  struct Max : PlainOp<T> {
+    template <bool IN_ORDER>
+    static CK_DEVICE T combine(T a, T b) {
+      return SAME<T, float> ? fast_max(a, b) : math::maximum(a, b);
+    }
+  };
+
   // Values that are all masked count for nothing, unless the whole row is.
   static CK_DEVICE T finite(T largest) { return largest == -math::infinity() ? 0 : largest; }
   static CK_DEVICE T exp(T x) { return FAST_MATH ? fast_exp(x) : math::exp(x); }

@@ -37,8 +37,6 @@ CK_DEVICE void dot_rows(Array<Acc, ACC_COUNT>& acc, const Bits<A_BYTES>& a, cons
       acc[i] = dot_product(a.words[i / COLUMNS * WORDS + word], b.words[i % COLUMNS * WORDS + word], acc[i]);
     }
   }
-  CK_UNROLL
-  for (Acc& sum : acc.items) keep_in_register(sum);
 }
 
 }  // namespace ck

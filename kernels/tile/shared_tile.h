@@ -77,11 +77,15 @@ struct Fragments {
   }
 
  private:
+  // The swizzle gives each K of a step its own addresses. Compilers would keep them all in registers, however many.
+  static constexpr int FRAGMENT_K = Layout::k(LANES - 1, Layout::COUNT - 1) + 1, MAX_KEPT_ADDRESSES = 4;
+
   template <class Tile>
   CK_DEVICE void read_elements(const char* tile, u32 row, u32 k) {
     constexpr int VEC = Tile::K_MAJOR ? min(Layout::K_VEC, Tile::PACK) : Layout::ROW_VEC;
     using Vec = Bits<VEC * sizeof(Element)>;
-    const u32 first = Tile::offset(row + Layout::row(lane_index(), 0), Layout::k(lane_index(), 0));
+    u32 first = Tile::offset(row + Layout::row(lane_index(), 0), Layout::k(lane_index(), 0));
+    if constexpr (Tile::K / FRAGMENT_K > MAX_KEPT_ADDRESSES) keep_in_register(first);
     CK_UNROLL
     for (int fragment = 0; fragment < COUNT; ++fragment) {
       Array<Vec, Layout::COUNT / VEC> vecs;

@@ -113,3 +113,21 @@ def test_a_row_major_b_is_neither_copied_nor_read_in_halves(toolchain, m):
     gemm = fused_gemm(toolchain, m=m, is_b_k_major=False)
     assert gemm.program.entry == "gemm_mma"
     assert gemm.code.steady_loop.number(rf"({LDS_READ})_u16") == 0
+
+
+def softmax(toolchain, dtype):
+    x = np.empty((32768, 4096), dtype)
+    return inspect(toolchain, ck.softmax, ck.DeviceSoftmax, x, np.empty_like(x)).code.instructions
+
+
+@pytest.mark.sampled(6)
+@pytest.mark.parametrize("toolchain", ALL)
+def test_softmax_takes_bare_exponentials_and_maxima_and_shuffles_by_dpp(toolchain):
+    """Each reduction over a wave's lanes uses each pattern of DPP once."""
+    instructions = softmax(toolchain, "f2")
+    assert instructions.number("v_ldexp|v_cmp_[uo]_f32") == 0
+    assert 0 < instructions.number("ds_bpermute") <= 2 * instructions.number(".*row_ror:8")
+
+
+def test_gfx950_rounds_to_bfloat16_in_one_instruction():
+    assert softmax("gfx950 clang-22", BF16).number("v_cvt_pk_bf16_f32")

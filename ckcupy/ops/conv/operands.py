@@ -82,12 +82,14 @@ class Im2colOperand(Operand):
             "image_stride": image,
             "rows": rows,
             "outputs": divisors(self.outputs[::-1]),
-            "tap_steps": divisor(self.columns // k),
-            "row_taps": divisor(w.taps),
             "h": h.fields(row),
             "w": w.fields(column),
-            "column_jump": w.dilation * column,
-            "row_jump": h.dilation * row,
+            "taps": {
+                "tap_steps": divisor(self.columns // k),
+                "row_taps": divisor(w.taps),
+                "column_jump": w.dilation * column,
+                "row_jump": h.dilation * row,
+            },
         }
         return Part(template("TapLoader", copy, index_type(rows)), fields, "conv/tap_loader.h")
 

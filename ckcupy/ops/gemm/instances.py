@@ -36,6 +36,10 @@ _CDNA = """
 _CDNA_SPLIT = """
     mma_256x128x64_stages1_waves4x2  mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2
 """
+_VEGA = """
+    mma_128x128x32_stages2_waves2x4  mma_128x128x64_stages2_waves2x4  mma_128x64x32_stages2_waves2x2
+    fma_128x64x16_stages2_waves2x2
+"""
 _RDNA = """
     mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
 """
@@ -54,14 +58,23 @@ _ANY_CHIP_SPLIT = """
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
 
 
+def _own_instances(chip: Chip) -> tuple[str, str]:
+    """Returns the data-parallel and the stream-K instances of a chip's family."""
+    if not chip.is_amd:
+        return f"{_HOPPER} {_NVIDIA}", f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}"
+    if chip.lanes == 32:
+        return _RDNA, _RDNA_SPLIT
+    if chip.name == "gfx906":
+        return _VEGA, _RDNA_SPLIT
+    return f"{_LARGEST.get(chip.name, '')} {_CDNA}", _CDNA_SPLIT
+
+
 def data_parallel_instances(chip: Chip) -> list[str]:
-    own = f"{_HOPPER} {_NVIDIA}" if not chip.is_amd else _CDNA if chip.lanes == 64 else _RDNA
-    return f"{_LARGEST.get(chip.name, '')} {own} direct {_ANY_CHIP}".split()
+    return f"{_own_instances(chip)[0]} direct {_ANY_CHIP}".split()
 
 
 def stream_k_instances(chip: Chip) -> list[str]:
-    own = f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}" if not chip.is_amd else _CDNA_SPLIT if chip.lanes == 64 else _RDNA_SPLIT
-    return f"{own} {_ANY_CHIP_SPLIT}".split()
+    return f"{_own_instances(chip)[1]} {_ANY_CHIP_SPLIT}".split()
 
 
 def conv_instances(chip: Chip) -> list[str]:

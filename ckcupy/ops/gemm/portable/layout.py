@@ -1,6 +1,7 @@
 """How an instance of the portable kernel lays one problem's types over a chip's threads, registers and LDS."""
 
 from ckcupy.ops.gemm.instructions import matrix_instructions_for
+from ckcupy.ops.gemm.instructions.dot import DotProduct
 from ckcupy.ops.gemm.instructions.fma import MultiplyAdd, multiply_add
 from ckcupy.ops.gemm.instructions.mma import Instruction
 from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging
@@ -15,6 +16,7 @@ MAX_THREADS, MAX_OCCUPANCY = 1024, 32
 MAX_DATA_REGISTERS = 224  # for accumulators and fragments; addresses need the rest of 256
 OTHER_REGISTERS = 56  # that a thread usually takes beside those
 AMD_ADDRESS_REGISTERS = 32  # the same on AMD, where the registers that loads pass through are counted apart
+DOT_REGISTERS = 8  # that a kernel of dot products takes beyond those
 AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
 STAGGERED_STARTS = 4  # steps
 MAX_STEP_WORDS = 64  # that one thread loads
@@ -105,6 +107,8 @@ class BlockLayout:
             return (
                 f"its accumulators and fragments of {dtype} alone would take {self._data_registers} registers a thread"
             )
+        if isinstance(self.mma, DotProduct) and not resident_blocks(chip, self.threads, self._amd_registers, 0):
+            return f"{chip.name} has too few registers for {self.threads} threads that take {self._amd_registers} each"
         if (words := sum(x.thread_words for x in self.stagings)) > MAX_STEP_WORDS:
             return f"each thread would load {words} words of {dtype} in a step, and spill their addresses"
         return None
@@ -121,6 +125,8 @@ class BlockLayout:
         """Returns an estimate of a thread's registers. Without buffer loads, a thread keeps more addresses."""
         addresses = sum(x.thread_words * x.loads_in_chunk for x in self.stagings if not isinstance(x, BufferStaging))
         registers = self.live_registers + AMD_ADDRESS_REGISTERS + addresses
+        if isinstance(self.mma, DotProduct):
+            return registers + DOT_REGISTERS
         if simd_of(self._chip).has_separate_accumulators and not isinstance(self.mma, MultiplyAdd):
             return max(self._acc_registers, registers - self._acc_registers)
         return registers
