@@ -1,7 +1,7 @@
 """The figures that `ckcupy compile` reads from a kernel's machine code, and the faults on which it fails."""
 
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.disassembly import FLAT_ACCESS, MATRIX, SCALAR_SPILL, SPLIT_ACCESS, Disassembly
+from ckcupy.runtime.disassembly import FLAT_ACCESS, MATRIX, SCALAR_SPILL, SCRATCH_ACCESS, SPLIT_ACCESS, Disassembly
 from ckcupy.runtime.occupancy import resident_blocks, waves_per_simd
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.toolchains import Build
@@ -22,10 +22,14 @@ class Inspection:
     def faults(self, allowed_spills: int = 0) -> list[str]:
         return [fault for fault, is_found in self._checks(allowed_spills).items() if is_found]
 
+    @property
+    def _scratch_bytes(self) -> int:
+        return self.build.scratch_bytes
+
     def _checks(self, allowed_spills: int) -> dict[str, bool]:
         return {
             "SPILLS": self.build.spills > allowed_spills,
-            "USES SCRATCH MEMORY": self.build.scratch_bytes > 4 * allowed_spills,
+            "USES SCRATCH MEMORY": self._scratch_bytes > 4 * allowed_spills,
             "TOO MUCH LDS": self.build.shared_bytes > self.chip.shared_bytes,
             "NO MATRIX INSTRUCTION": self.program.uses_matrix_instructions and not self.build.matrix_instructions,
         }
@@ -47,6 +51,11 @@ class AmdInspection(Inspection):
         loop = self.code.steady_loop
         others = f"{loop.others_per_matrix_instruction:.2f}" if loop.number(MATRIX) else "-"
         return [*super().figures(), self.waves, self.promised_waves, len(loop), others, loop.number(SCALAR_SPILL)]
+
+    @property
+    def _scratch_bytes(self) -> int:
+        """Returns 0 if no instruction touches scratch memory. Clang keeps the room for spills that it has undone."""
+        return self.build.scratch_bytes if self.code.instructions.number(SCRATCH_ACCESS) else 0
 
     def _checks(self, allowed_spills: int) -> dict[str, bool]:
         return {

@@ -81,3 +81,10 @@ def named_chip(name: str) -> Chip:
     if re.fullmatch(r"sm_[0-9]{2,3}", name):
         return Chip(name, 32, 32, 48 * KB)
     raise ValueError(f"chip is {name!r}, which names no GPU; try one of {', '.join(KNOWN_CHIPS)}")
+
+
+def infinity_cache_bytes(chip: Chip) -> int:
+    """Returns a bound on the cache that lies behind an AMD chip's L2, which the runtime does not report."""
+    if chip.name in _CHIPLET_UNITS:
+        return 256 * KB * KB
+    return 128 * KB * KB if chip.is_amd and chip.generation >= 10 else 0

@@ -13,6 +13,7 @@ LDS_READ, LDS_WRITE = r"ds_(read|load)", r"ds_(write|store)"
 DIRECT_TO_LDS = r"buffer_load.* lds|global_load_lds"
 SCALAR_SPILL = r"v_(read|write)lane"  # scalar registers are spilled to the lanes of a vector register
 SPLIT_ACCESS = r"(global|buffer|ds)_\w+(dwordx3|b96)"  # what is left of 16 bytes that a compiler has taken apart
+SCRATCH_ACCESS = r"scratch_|buffer_\w+ \S+ off,"  # the kernels' own buffer accesses all have an offset register
 FLAT_ACCESS = r"flat_"
 BARRIER = r"s_barrier($|_signal)"
 LDS_WAIT, GLOBAL_WAIT = r"s_waitcnt.*lgkmcnt\(0\)|s_wait_\w*dscnt 0x\w*0$", r"s_waitcnt.*vmcnt\(0\)"

@@ -10,7 +10,7 @@ import numpy as np
 from cupy.cuda import driver, get_current_stream, runtime
 
 from ckcupy.runtime.cache import compiled
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import Chip, infinity_cache_bytes
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
 from ckcupy.runtime.driver import MapEncoder, PdlLauncher, capture_number, has_bindings
 from ckcupy.runtime.dtypes import BF16, BYTE, DType
@@ -141,7 +141,7 @@ class Gpu(Target):
         return float(cupy.cuda.get_elapsed_time(start, stop))
 
     def flush_cache(self) -> None:
-        size = 2 * self._cache_bytes
+        size = 2 * (self._cache_bytes + infinity_cache_bytes(self.chip))
         cupy.cuda.alloc(size).memset_async(0, size)
 
 

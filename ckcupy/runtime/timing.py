@@ -18,7 +18,7 @@ class StreamConfig:
         time_kernel: Whether to repeat the launch, wait, and return its mean time. If not, the launch is made once.
         warmup: The number of launches before the timed ones.
         repeat: The number of timed launches.
-        flush_cache: Whether to empty the L2 cache before each timed launch. The flush itself is not timed.
+        flush_cache: Whether to empty the caches before each timed launch. The flush itself is not timed.
     """
 
     stream: Any = None

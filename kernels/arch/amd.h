@@ -37,6 +37,21 @@ CK_DEVICE void keep_in_register(T& value) {
   asm volatile("" : "+v"(value)::"memory");
 }
 
+// On gfx908, MFMA's four accumulators must lie in a register file of their own.
+template <class T, int N>
+CK_DEVICE void keep_in_accumulators(Array<T, N>& sums) {
+#if defined(__gfx908__)
+  if constexpr (N == 4 && sizeof(T) == 4) {
+    auto vector = bit_cast<Word4>(sums);
+    asm volatile("" : "+a"(vector));
+    sums = bit_cast<Array<T, N>>(vector);
+    return;
+  }
+#endif
+  CK_UNROLL
+  for (T& sum : sums.items) keep_in_register(sum);
+}
+
 template <class Params>
 CK_DEVICE const Params& reloaded(const Params&) {
   auto segment = __builtin_amdgcn_kernarg_segment_ptr();

@@ -15,6 +15,7 @@
 //                                            and to move nothing across this point.
 //   keep_in_register                         An optimisation barrier for one value. Without it, AMD's compilers hoist
 //                                            or sink so much work that registers spill.
+//   keep_in_accumulators                     The same for the accumulators of one matrix instruction.
 //   reloaded                                 Returns the kernel's parameters, to be read anew. What an earlier phase
 //                                            of the kernel read of them then takes no scalar registers.
 //   check_global                             Checks a global access's bounds and alignment, in the emulator alone.

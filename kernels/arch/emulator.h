@@ -30,6 +30,8 @@ template <int MMAS, int READS>
 void interleave() {}
 template <class T>
 void keep_in_register(T&) {}
+template <class T>
+inline void keep_in_accumulators(T&) {}
 template <class Params>
 const Params& reloaded(const Params& params) {
   return params;

@@ -32,6 +32,8 @@ template <int MMAS, int READS>
 CK_DEVICE void interleave() {}
 template <class T>
 CK_DEVICE void keep_in_register(T&) {}
+template <class T>
+CK_DEVICE void keep_in_accumulators(T&) {}
 template <class Params>
 CK_DEVICE const Params& reloaded(const Params& params) {
   return params;

@@ -92,6 +92,7 @@ CK_DEVICE void mainloop(const Params& params, char* shared, const Scheduler::Wor
   Operands operands(loaders, shared);
   Slice even, odd;
   operands.prologue(work);
+  acc.clear();
   even.read(operands.stage(), 0);
   constexpr int LAST_STEPS = Stage::MAY_OVERRUN ? 0 : Operands::DEPTH;
   int left = work.steps();

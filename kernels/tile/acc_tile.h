@@ -16,6 +16,12 @@ struct AccTile {
 
   typename Mma::Accumulators items[MMAS_M][MMAS_N];
 
+  // Zeroes the tile at this very point. If AMD's compilers do so before earlier loops, they copy it in later ones.
+  CK_DEVICE void clear() {
+    CK_UNROLL
+    for (int i = 0; i < MMAS_M * MMAS_N; ++i) keep_in_accumulators(items[i / MMAS_N][i % MMAS_N] = {});
+  }
+
   // Adds the product of A (M x Mma::K) and the transpose of B (N x Mma::K), or some rows of that product's
   // instructions.
   template <int BEGIN = 0, int END = MMAS_M>
