@@ -67,7 +67,7 @@ def _kernels(chip: Chip, options: argparse.Namespace) -> list[Kernel]:
         for case in cases(chip, options):
             for op in case.instances:
                 for launch in op.launches(case.argument.problem, chip):
-                    kernels.setdefault(launch.source(chip), Kernel(case.sample, op.name, launch))
+                    kernels.setdefault(launch.source(chip), Kernel(case.sample.name, op.name, launch))
     return list(kernels.values())
 
 

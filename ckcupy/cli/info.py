@@ -14,21 +14,22 @@ from ckcupy.runtime.current import current_target
 from ckcupy.runtime.target import Target
 
 
-def print_machine(target: Target) -> None:
-    chip = target.chip
-    print(f"ckcupy    {ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}")
-    print(f"arrays    {target.xp.__name__} {target.xp.__version__}" + f", numpy {np.__version__}" * (not chip.emulated))
-    print(f"device    {target.title}")
-    print(
-        f"chip      {chip.name}: {chip.compute_units} units, {chip.lanes} lanes a wave, "
-        f"{chip.shared_bytes // KB} KB shared"
-    )
-    print(f"compiler  {target.compiler.version}")
+def describe_machine(target: Target) -> str:
+    chip, xp = target.chip, target.xp
+    lines = {
+        "ckcupy": f"{ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}",
+        "arrays": f"{xp.__name__} {xp.__version__}" + f", numpy {np.__version__}" * (not chip.emulated),
+        "device": target.title,
+        "chip": f"{chip.name}: {chip.compute_units} units, {chip.lanes} lanes a wave, "
+        f"{chip.shared_bytes // KB} KB shared",
+        "compiler": target.compiler.version,
+    }
+    return "\n".join(f"{name:<10}{value}" for name, value in lines.items())
 
 
 def run(_: argparse.Namespace) -> int:
     target = current_target()
-    print_machine(target)
+    print(describe_machine(target))
     print(f"cache     {cache_folder()}")
     for name in ckcupy.__all__:
         operation = getattr(ckcupy, name)

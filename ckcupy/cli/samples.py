@@ -1,4 +1,4 @@
-"""Chooses the samples and the instances that `compile` and `selftest` work through."""
+"""Chooses the samples and the instances that `compile`, `selftest` and `report` work through."""
 
 import argparse
 from collections.abc import Iterator
@@ -11,38 +11,34 @@ from ckcupy.runtime.chips import Chip
 
 
 class Case(NamedTuple):
-    sample: str
+    sample: Sample
     argument: Argument[Any]
     instances: list[DeviceOperation[Any]]
 
 
-CHOICE = [
-    Parameter("--sample", help="take one instance for each kind of problem, not all", action="store_true"),
-    Parameter("--only", help="take the problems whose names start so, as gemm", type=str, nargs="+", metavar="NAME"),
-]
+ONLY = Parameter("--only", help="check the problems whose names start so, as gemm", type=str, nargs="+", metavar="NAME")
+CHOICE = [Parameter("--sample", help="take one instance for each kind of problem, not all", action="store_true"), ONLY]
 
 
-def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
-    """Yields the cases that the options choose. Their arrays are on the current target, whatever the chip."""
+def wanted_samples(options: argparse.Namespace) -> list[Sample]:
     samples = all_samples()
     for start in options.only or ():
         if not any(sample.name.startswith(start) for sample in samples):
             names = ", ".join(dict.fromkeys(sample.name.split()[0].rstrip(",") for sample in samples))
             raise UsageError(f"--only is {start!r}, and no problem's name starts so; try {names}")
+    if options.only:
+        return [sample for sample in samples if sample.name.startswith(tuple(options.only))]
+    return [sample for sample in samples if not (options.sample and sample.is_extra)]
+
+
+def cases(chip: Chip, options: argparse.Namespace) -> Iterator[Case]:
+    """Yields the cases that the options choose. Their arrays are on the current target, whatever the chip."""
     seen: set[DeviceOperation[Any]] = set()
-    for sample in samples:
-        if not _is_wanted(sample, options):
-            continue
+    for sample in wanted_samples(options):
         argument = sample.argument()
         able = [op for op in sample.operation.instances_for(chip) if not op.unsupported_reason(argument.problem, chip)]
         own = [op for op in able if sample.first in op.name][:1]
         others = [] if options.sample else [op for op in able if sample.is_for_all or op not in seen]
         instances = list(dict.fromkeys(own + others))
         seen.update(instances)
-        yield Case(sample.name, argument, instances)
-
-
-def _is_wanted(sample: Sample, options: argparse.Namespace) -> bool:
-    if options.only:
-        return sample.name.startswith(tuple(options.only))
-    return not (options.sample and sample.is_extra)
+        yield Case(sample, argument, instances)

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ckcupy.cli.command import Command
-from ckcupy.cli.info import print_machine
+from ckcupy.cli.info import describe_machine
 from ckcupy.cli.samples import CHOICE, Case, cases
 from ckcupy.ops.base import DeviceOperation
 from ckcupy.runtime.current import current_target
@@ -21,32 +21,36 @@ LONGEST_MESSAGE = 600
 
 def run(options: argparse.Namespace) -> int:
     began, target = time.monotonic(), current_target()
-    print_machine(target)
-    print(flush=True)
+    print(describe_machine(target), end="\n\n", flush=True)
     todo = [case for case in cases(target.chip, options) if case.instances]
     compile_in_parallel([(op, case.argument) for case in todo for op in case.instances])
     runs, failed = sum(len(case.instances) for case in todo), 0
     for case in progress(todo, "running"):
         failures = list(_failures(case))
         failed += len(failures)
-        tqdm.write(f"{case.sample:<19} {len(case.instances) - len(failures):>2} of {len(case.instances):>2} right")
+        tqdm.write(f"{case.sample.name:<19} {len(case.instances) - len(failures):>2} of {len(case.instances):>2} right")
         for op, why in failures:
             tqdm.write(f"  FAILED {op.name}: {why}")
     print(f"\n{f'{failed} FAILED' if failed else 'Passed'}: {runs} runs in {time.monotonic() - began:.0f} s")
     return int(failed > 0)
 
 
+def wrong_result(trial: Trial, op: DeviceOperation[Any]) -> str | None:
+    """Runs an instance once, and describes the worst of its outputs if any differs from float64."""
+    if not trial.measure(op, StreamConfig()).wrong_elements:
+        return None
+    worst = max(trial.comparisons, key=lambda found: found.wrong)
+    return f"{worst.wrong} wrong elements; {worst.position} is {worst.result:g}, not {worst.reference:g}"
+
+
 def _failures(case: Case) -> Iterator[tuple[DeviceOperation[Any], str]]:
     trial = Trial(case.argument, verify=True)
     for op in case.instances:
         try:
-            measurement = trial.measure(op, StreamConfig())
+            if why := wrong_result(trial, op):
+                yield op, why
         except RuntimeError as error:  # the compiler's, or the driver's
             yield op, textwrap.shorten(f"{type(error).__name__}: {error}", LONGEST_MESSAGE)
-            continue
-        if not measurement.is_usable:
-            worst = max(trial.comparisons, key=lambda found: found.wrong)
-            yield op, f"{worst.wrong} wrong elements; {worst.position} is {worst.result:g}, not {worst.reference:g}"
 
 
-COMMAND = Command("selftest", "check every operation and instance on this card, for a bug report", CHOICE, run)
+COMMAND = Command("selftest", "check every operation and instance on this card", CHOICE, run)

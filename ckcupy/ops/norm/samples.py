@@ -1,26 +1,23 @@
-"""The samples of softmax and the norms, for `ckcupy compile` and `ckcupy selftest`."""
+"""The samples of softmax and the norms that the command line compiles and checks."""
 
-from functools import partial
-from typing import Any
 
-from ckcupy.ops.base import Argument
 from ckcupy.ops.norm import DeviceNormalization, DeviceSoftmax
-from ckcupy.ops.samples import Sample, sample_array
+from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import F16, F32, DType
 
 
-def _softmax(length: int, *, log: bool = False) -> Argument[Any]:
-    return DeviceSoftmax.make_argument(sample_array((5, length)), sample_array((5, length)), log=log)
+def _softmax(length: int, *, log: bool = False) -> Arguments:
+    return arguments(SampleArray((5, length)), SampleArray((5, length)), log=log)
 
 
-def _norm(op: str, length: int, dtype: DType = F16) -> Argument[Any]:
-    x, out, weight = (sample_array(shape, dtype) for shape in [(5, length), (5, length), (length,)])
-    return DeviceNormalization.make_argument(x, out, weight, op=op)
+def _norm(op: str, length: int, dtype: DType = F16) -> Arguments:
+    x, out, weight = (SampleArray(shape, dtype) for shape in [(5, length), (5, length), (length,)])
+    return arguments(x, out, weight, op=op)
 
 
 SAMPLES = [
-    Sample("softmax", DeviceSoftmax, partial(_softmax, 1000)),
-    Sample("softmax, long", DeviceSoftmax, partial(_softmax, 70_000, log=True)),
-    Sample("norm", DeviceNormalization, partial(_norm, "rms_norm", 1000, F32)),
-    Sample("norm, long", DeviceNormalization, partial(_norm, "layer_norm", 70_000)),
+    Sample("softmax", DeviceSoftmax, _softmax(1000)),
+    Sample("softmax, long", DeviceSoftmax, _softmax(70_000, log=True)),
+    Sample("norm", DeviceNormalization, _norm("rms_norm", 1000, F32)),
+    Sample("norm, long", DeviceNormalization, _norm("layer_norm", 70_000)),
 ]
