@@ -36,7 +36,7 @@ WAIT, MFMA = "s_waitcnt lgkmcnt(0)", "v_mfma_f32_16x16x16_f16"
     ("change", "fault"),
     [
         ({"spills": 1}, "SPILLS"),
-        ({"scratch_bytes": 4}, "USES SCRATCH MEMORY"),
+        ({"scratch_bytes": 4, "listing": listing(MFMA, "scratch_load_dword v0, off, off")}, "USES SCRATCH MEMORY"),
         ({"shared_bytes": 65537}, "TOO MUCH LDS, TOO FEW WAVES"),
         ({"listing": listing("v_fma_f32")}, "NO MATRIX INSTRUCTION"),
         ({"listing": listing(MFMA, "v_readlane_b32 s0, v9, 1")}, "SCALAR SPILLS IN THE LOOP"),

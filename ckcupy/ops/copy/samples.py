@@ -1,6 +1,5 @@
 """The samples of copies that the command line compiles and checks."""
 
-
 from ckcupy.ops.copy import DevicePermute, DeviceTileCopy
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import BF16

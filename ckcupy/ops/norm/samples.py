@@ -1,6 +1,5 @@
 """The samples of softmax and the norms that the command line compiles and checks."""
 
-
 from ckcupy.ops.norm import DeviceNormalization, DeviceSoftmax
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import F16, F32, DType

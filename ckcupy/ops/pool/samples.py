@@ -1,6 +1,5 @@
 """The samples of pooling that the command line compiles and checks."""
 
-
 from ckcupy.ops.pool import DevicePool2dFwd
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import F16, I64, DType

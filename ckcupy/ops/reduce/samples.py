@@ -1,6 +1,5 @@
 """The samples of reductions that the command line compiles and checks."""
 
-
 from ckcupy.ops.reduce import DeviceReduce
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import F16, F32, I64, DType

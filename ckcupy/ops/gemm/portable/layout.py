@@ -12,11 +12,12 @@ from ckcupy.runtime.occupancy import SIMDS, resident_blocks, simd_of
 from ckcupy.runtime.program import template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
-MAX_THREADS, MAX_OCCUPANCY = 1024, 32
-MAX_DATA_REGISTERS = 224  # for accumulators and fragments; addresses need the rest of 256
+MAX_THREADS, MAX_OCCUPANCY, MAX_REGISTERS = 1024, 32, 256
+MAX_DATA_REGISTERS = 224  # for accumulators and fragments; addresses need the rest
 OTHER_REGISTERS = 56  # that a thread usually takes beside those
 AMD_ADDRESS_REGISTERS = 32  # the same on AMD, where the registers that loads pass through are counted apart
 DOT_REGISTERS = 8  # that a kernel of dot products takes beyond those
+SPARE_ACCUMULATORS = 4  # without which ROCm 5.0's compiler spills an MFMA's result
 AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
 STAGGERED_STARTS = 4  # steps
 MAX_STEP_WORDS = 64  # that one thread loads
@@ -45,7 +46,7 @@ class BlockLayout:
     def __init__(
         self, tile: Tile, stages: int, waves: tuple[int, int], mma: Instruction, problem: GemmProblem, chip: Chip
     ) -> None:
-        self.tile, self.mma, self._chip = tile, mma, chip
+        self.tile, self.mma, self._stages, self._chip = tile, mma, stages, chip
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
@@ -114,9 +115,13 @@ class BlockLayout:
         return None
 
     def narrow_load_reason(self) -> str | None:
-        """Returns a reason if narrow loads, which cannot use cp.async, would spill registers."""
+        """Returns a reason if narrow loads, which use neither cp.async nor buffer loads, would spill registers."""
         words = sum(x.thread_words for x in self.stagings if x.loads_in_chunk > 1)
-        if words and self._data_registers + words >= MAX_DATA_REGISTERS:
+        if self._chip.is_amd:
+            would_spill = self._stages == 1 and self._amd_registers > MAX_REGISTERS
+        else:
+            would_spill = self._data_registers + words >= MAX_DATA_REGISTERS
+        if words and would_spill:
             return "an operand cannot be loaded 16 bytes at a time, and narrower loads would spill its registers"
         return None
 
@@ -127,6 +132,11 @@ class BlockLayout:
         registers = self.live_registers + AMD_ADDRESS_REGISTERS + addresses
         if isinstance(self.mma, DotProduct):
             return registers + DOT_REGISTERS
-        if simd_of(self._chip).has_separate_accumulators and not isinstance(self.mma, MultiplyAdd):
-            return max(self._acc_registers, registers - self._acc_registers)
+        if isinstance(self.mma, MultiplyAdd):
+            return registers
+        accumulators = self._acc_registers + SPARE_ACCUMULATORS
+        if simd_of(self._chip).has_separate_accumulators:
+            return max(accumulators, registers - self._acc_registers)
+        if self._chip.name == "gfx90a":  # ROCm 5.0's compiler lets the accumulators have only half of the registers
+            return max(2 * accumulators, registers)
         return registers

@@ -61,7 +61,7 @@ class PortableMainloop(Mainloop):
         return forms
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
-        return None if chip.is_amd else _layout(self, problem, chip).narrow_load_reason()
+        return _layout(self, problem, chip).narrow_load_reason()
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return chip.compute_units * _layout(self, problem, chip).occupancy
