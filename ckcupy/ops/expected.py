@@ -13,12 +13,12 @@ from ckcupy.ops.base import Argument
 from ckcupy.ops.call import Call
 from ckcupy.reference import Estimate, Expected
 from ckcupy.runtime.dtypes import F64, DType, is_float
-from ckcupy.runtime.host import asnumpy, is_cupy_array
+from ckcupy.runtime.host import host_copy, is_cupy_array
 
 
 def expected_results(argument: Argument[Any]) -> list[Expected]:
     """Returns the reference for each output, from what the arrays hold now."""
-    on_host = argument.call._replace(outs=()).map(lambda x: asnumpy(x) if is_cupy_array(x) else x)
+    on_host = argument.call._replace(outs=()).map(lambda x: host_copy(x) if is_cupy_array(x) else x)
     package = type(argument.problem).__module__.rpartition(".")[0]
     with np.errstate(all="ignore"):
         expected = importlib.import_module(f"{package}.expected").expected

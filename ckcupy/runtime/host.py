@@ -37,6 +37,12 @@ def asnumpy(x: Any) -> NDArray[Any]:
     return host
 
 
+def host_copy(x: Any) -> NDArray[Any]:
+    """Returns a CuPy array on the host, in its own order in memory. CuPy would need its compiler to transpose it."""
+    axes = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
+    return asnumpy(x.transpose(axes)).transpose(np.argsort(axes))
+
+
 def erfc(x: Any) -> Any:
     """Returns the complementary error function of a float array, which NumPy lacks."""
     if is_cupy_array(x):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import MAX_REGISTERS, REGISTER_FILE, Chip
 from ckcupy.runtime.dtypes import CPP_NAMES, DType
 from ckcupy.runtime.occupancy import resident_blocks
 from ckcupy.runtime.parameters import ParameterLayout, Struct
@@ -50,10 +50,11 @@ class Program:
     has_short_offsets: bool = False  # whether every array spans less than 2^31 bytes
 
     def promised_blocks(self, chip: Chip) -> int:
-        """Returns `blocks_per_unit`, or fewer on an AMD chip whose threads would be left with too few registers."""
+        """Returns `blocks_per_unit`, or fewer if an AMD chip would leave a thread fewer registers than NVIDIA's do."""
         if not chip.is_amd:
             return self.blocks_per_unit
-        return max(1, min(self.blocks_per_unit, resident_blocks(chip, self.threads, LEAST_AMD_REGISTERS, 0)))
+        registers = max(LEAST_AMD_REGISTERS, min(MAX_REGISTERS, REGISTER_FILE // (self.threads * self.blocks_per_unit)))
+        return max(1, min(self.blocks_per_unit, resident_blocks(chip, self.threads, registers, 0)))
 
     def source(self, chip: Chip, parameters: ParameterLayout) -> str:
         constants = {name: value for name, value in self.definitions.items() if isinstance(value, int)}

@@ -6,11 +6,13 @@ It proves CuPy's side and ours, not AMD's loader.
 import atexit
 import contextlib
 import ctypes
+import hashlib
 import itertools
 import struct
 import time
 import traceback
 from ctypes import POINTER, c_char_p, c_float, c_int, c_long, c_size_t, c_void_p
+from pathlib import Path
 
 import numpy as np
 
@@ -37,7 +39,8 @@ class Runtime:
     def __init__(self, library, chip, hiprtc):
         self.chip, self.launched = chip, []
         self._major, self._hiprtc = int(library.rpartition(".")[2]), OfflineHiprtc(chip, hiprtc)
-        self._objects, self._numbers, self._memory, self._sources = {}, itertools.count(0x1000, 16), [], {}
+        self._objects, self._numbers, self._memory = {}, itertools.count(0x1000, 16), []
+        self._folder = Path(library).parent
         self._library, self._callbacks = ctypes.CDLL(library), []
         for name in dir(self):
             with contextlib.suppress(ValueError):  # this wheel does not call it
@@ -59,6 +62,10 @@ class Runtime:
     def _keep(self, handle, value):
         handle[0] = next(self._numbers)
         self._objects[handle[0]] = value
+
+    def _source_file(self, code):
+        """Where a code object's source is kept, since another process may load the object from the cache."""
+        return self._folder / f"{hashlib.sha256(code).hexdigest()}.hip"
 
     def hipRuntimeGetVersion(self, version: Int):
         version[0] = VERSIONS[self._major]
@@ -147,7 +154,7 @@ class Runtime:
         except CompileError as error:
             program["log"] = f"{error}\0".encode()
             return FAILED
-        self._sources[program["code"]] = program["source"]
+        self._source_file(program["code"]).write_text(program["source"])
         return 0
 
     def hiprtcGetCodeSize(self, program: c_void_p, size: Size):
@@ -165,8 +172,7 @@ class Runtime:
     def hipModuleLoadData(self, module: Handle, image: c_void_p):
         """The image must be, whole, a code object that hipRTC made. Its header says where its last table ends."""
         table, entry_bytes, entries = struct.unpack_from("<Q10xHH", ctypes.string_at(image, 64), 40)
-        source = self._sources[ctypes.string_at(image, table + entry_bytes * entries)]
-        self._keep(module, source)
+        self._keep(module, self._source_file(ctypes.string_at(image, table + entry_bytes * entries)).read_text())
 
     def hipModuleGetFunction(self, function: Handle, module: c_void_p, name: c_char_p):
         source = "#define CK_EMULATOR\n" + self._objects[module]

@@ -1,5 +1,9 @@
 """Every public function on a real cupy-rocm wheel: chip detection, hipRTC, loading and launch."""
 
+import os
+import re
+from pathlib import Path
+
 import cupy
 import numpy as np
 import pytest
@@ -136,4 +140,14 @@ def test_another_librarys_array():
 
 def test_the_command_line(capsys):
     assert "valid:y" in run(capsys, "example tile_copy -warmup=0 -repeat=1")
-    assert "Passed" in run(capsys, "selftest --sample --only pool tile")
+    assert "Passed" in run(capsys, "selftest --sample --only pool tile 'gemm vector' 'gemm transposed'")
+
+
+def test_the_report(capsys, monkeypatch, tmp_path):
+    """CuPy's own kernels need hipcc and rocBLAS, which the stand-in lacks, so the report goes on without them."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(os.environ["STAND_IN_LIBRARY"]).parent))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), str(Path(__file__).parents[2])]))
+    run(capsys, f"report --small --only pool --output {tmp_path / 'report.md'}")
+    text = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert all(x in text for x in (NAME, f"cupy {cupy.__version__}", "11 checks against float64 passed, and none"))
+    assert len(re.findall(r"^\| .+? \| [\d.e+]+ \|", text, re.MULTILINE)) == 9

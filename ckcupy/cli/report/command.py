@@ -19,7 +19,7 @@ from ckcupy.cli.report.markdown import Failure, Report, Timing
 from ckcupy.cli.report.timings import Benchmark, benchmarks
 from ckcupy.cli.report.worker import OutOfTimeError, TaskError, Worker
 from ckcupy.cli.samples import ONLY, cases, wanted_samples
-from ckcupy.runtime.current import current_target, emulated_chip
+from ckcupy.runtime.current import current_target
 from ckcupy.tuning.trial import compile_in_parallel, progress
 
 # The seconds from the start at which each phase is cut short.
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _investigate(worker: Worker, report: Report, options: argparse.Namespace, began: float) -> None:
-    report.machine = worker.call(_machine, patience=PATIENCE)
+    report.machine, report.is_emulated = worker.call(_machine, patience=PATIENCE)
     print(report.machine, end="\n\n", flush=True)
     checks = worker.call(_selftest_checks, options, patience=PATIENCE)
     with contextlib.suppress(TaskError, OutOfTimeError):  # each check compiles what is still missing
@@ -53,7 +53,7 @@ def _investigate(worker: Worker, report: Report, options: argparse.Namespace, be
         _verify(worker, report, check)
 
     worker.deadline = began + TIMED_BY
-    for benchmark in progress(benchmarks(is_small=options.small or bool(emulated_chip())), "timing"):
+    for benchmark in progress(benchmarks(is_small=options.small or report.is_emulated), "timing"):
         with _recorded(report, benchmark.sample.name):
             _time(worker, report, benchmark)
 
@@ -109,8 +109,9 @@ def _fails_again(worker: Worker, failure: Failure, check: Check) -> bool:
     return bool(why)
 
 
-def _machine() -> str:
-    return describe_machine(current_target())
+def _machine() -> tuple[str, bool]:
+    target = current_target()
+    return describe_machine(target), target.chip.emulated
 
 
 def _selftest_checks(options: argparse.Namespace) -> list[Check]:

@@ -1,6 +1,6 @@
 """What a report has found, and its text, which names no user, host or path."""
 
-import getpass
+import os
 import platform
 import re
 import textwrap
@@ -11,6 +11,8 @@ from ckcupy.cli.report.check import Check
 from ckcupy.cli.selftest import LONGEST_MESSAGE
 
 _PATH = re.compile(r"""(?:\b[A-Za-z]:|~|(?<![\w)]))[/\\][^\s'":,()]+""")
+_TIMES = "Each is a mean in milliseconds, with cold caches."
+_EMULATED_TIMES = "These milliseconds are the CPU emulator's and NumPy's, and say nothing about a card."
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Timing:
 @dataclass
 class Report:
     machine: str = ""
+    is_emulated: bool = False
     passed: int = 0
     failures: list[Failure] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
@@ -52,7 +55,7 @@ class Report:
             if failure.check:
                 parts += ["The smallest call found that fails:", _fenced(failure.check.as_python(), "python")]
         if self.timings:
-            parts += ["## Timings", "Each is a mean in milliseconds, with cold caches.", self._table()]
+            parts += ["## Timings", _EMULATED_TIMES if self.is_emulated else _TIMES, self._table()]
         if self.peer_errors:
             parts += ["CuPy itself failed:", _fenced("\n".join(dict.fromkeys(map(_message, self.peer_errors))))]
         if self.not_reached:
@@ -73,9 +76,9 @@ def _fenced(text: str, language: str = "text") -> str:
 
 def _message(text: str) -> str:
     """Returns a message of a compiler or a driver, on one line, and without what it says of this machine's owner."""
-    if (home := Path.home()).name:  # whose name may have spaces
+    if (home := Path(os.path.expanduser("~"))).name:  # whose name may have spaces
         text = text.replace(str(home), "~")
     text = _PATH.sub("<path>", text)
-    for name in filter(None, (getpass.getuser(), platform.node())):
+    for name in {home.name, os.environ.get("USER", ""), platform.node()} - {"", "root"}:
         text = re.sub(rf"\b{re.escape(name)}\b", "<name>", text)
     return textwrap.shorten(text, LONGEST_MESSAGE)

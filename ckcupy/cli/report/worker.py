@@ -3,10 +3,13 @@
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any, TypeVar
+
+from tqdm import tqdm
 
 from ckcupy.runtime.current import emulate_if, emulated_chip
 
@@ -38,7 +41,7 @@ class Worker:
             raise OutOfTimeError
         try:
             if not self._pool:
-                self._pool = futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                self._pool = futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
                 self._pid = self._pool.submit(os.getpid).result()
             return self._pool.submit(_run, emulated_chip(), function, *args).result(min(left, patience))
         except futures.BrokenExecutor:
@@ -59,6 +62,10 @@ class Worker:
         if self._pool:
             self._pool.shutdown(wait=False)
         self._pool, self._pid = None, 0
+
+
+def _prepare() -> None:
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which would outlive a killed process
 
 
 def _run(chip: str | None, function: Callable[..., T], *args: Any) -> T:

@@ -28,6 +28,9 @@ _NVIDIA = """
 _NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
 _CDNA4 = "mma_256x256x64_stages2_waves2x4  mma_256x256x128_stages2_waves2x4"
 _CDNA3 = "mma_256x256x64_stages1_waves2x4  mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler spills them
+_NEED_BUFFER_LOADS = (
+    f"{_CDNA4}  mma_256x256x64_stages1_waves2x4"  # they have no registers for a convolution's addresses
+)
 _CDNA = """
     mma_256x128x64_stages1_waves4x2  mma_128x128x64_stages1_waves2x2  mma_128x128x128_stages1_waves2x2
     mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
@@ -38,8 +41,9 @@ _CDNA_SPLIT = """
 """
 _VEGA = """
     mma_128x128x32_stages2_waves2x4  mma_128x128x64_stages2_waves2x4  mma_128x64x32_stages2_waves2x2
-    fma_128x64x16_stages2_waves2x2
+    fma_128x64x32_stages2_waves2x2
 """
+_VEGA_SPLIT = "mma_128x64x32_stages2_waves2x2"
 _RDNA = """
     mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
 """
@@ -65,7 +69,7 @@ def _own_instances(chip: Chip) -> tuple[str, str]:
     if chip.lanes == 32:
         return _RDNA, _RDNA_SPLIT
     if chip.name == "gfx906":
-        return _VEGA, _RDNA_SPLIT
+        return _VEGA, _VEGA_SPLIT
     return f"{_LARGEST.get(chip.name, '')} {_CDNA}", _CDNA_SPLIT
 
 
@@ -78,4 +82,4 @@ def stream_k_instances(chip: Chip) -> list[str]:
 
 
 def conv_instances(chip: Chip) -> list[str]:
-    return _HOPPER_CONV.split() + data_parallel_instances(chip)
+    return _HOPPER_CONV.split() + [x for x in data_parallel_instances(chip) if x not in _NEED_BUFFER_LOADS.split()]

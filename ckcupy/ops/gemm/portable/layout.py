@@ -7,12 +7,12 @@ from ckcupy.ops.gemm.instructions.mma import Instruction
 from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Tile
-from ckcupy.runtime.chips import REGISTER_FILE, Chip
+from ckcupy.runtime.chips import MAX_REGISTERS, REGISTER_FILE, Chip
 from ckcupy.runtime.occupancy import SIMDS, resident_blocks, simd_of
 from ckcupy.runtime.program import template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
-MAX_THREADS, MAX_OCCUPANCY, MAX_REGISTERS = 1024, 32, 256
+MAX_THREADS, MAX_OCCUPANCY = 1024, 32
 MAX_DATA_REGISTERS = 224  # for accumulators and fragments; addresses need the rest
 OTHER_REGISTERS = 56  # that a thread usually takes beside those
 AMD_ADDRESS_REGISTERS = 32  # the same on AMD, where the registers that loads pass through are counted apart
@@ -46,7 +46,7 @@ class BlockLayout:
     def __init__(
         self, tile: Tile, stages: int, waves: tuple[int, int], mma: Instruction, problem: GemmProblem, chip: Chip
     ) -> None:
-        self.tile, self.mma, self._stages, self._chip = tile, mma, stages, chip
+        self.tile, self.mma, self._chip = tile, mma, chip
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
@@ -115,25 +115,31 @@ class BlockLayout:
         return None
 
     def narrow_load_reason(self) -> str | None:
-        """Returns a reason if narrow loads, which use neither cp.async nor buffer loads, would spill registers."""
+        """Returns a reason if narrow loads, which cannot use cp.async, would spill registers."""
         words = sum(x.thread_words for x in self.stagings if x.loads_in_chunk > 1)
-        if self._chip.is_amd:
-            would_spill = self._stages == 1 and self._amd_registers > MAX_REGISTERS
-        else:
-            would_spill = self._data_registers + words >= MAX_DATA_REGISTERS
-        if words and would_spill:
+        if words and self._data_registers + words >= MAX_DATA_REGISTERS:
             return "an operand cannot be loaded 16 bytes at a time, and narrower loads would spill its registers"
         return None
 
     @property
-    def _amd_registers(self) -> int:
+    def may_spill(self) -> bool:
+        """Returns whether the loads and their addresses seem to need too many registers, on a chip without cp.async."""
+        return self._chip.sm < 80 and self._registers > MAX_REGISTERS
+
+    @property
+    def _registers(self) -> int:
         """Returns an estimate of a thread's registers. Without buffer loads, a thread keeps more addresses."""
         addresses = sum(x.thread_words * x.loads_in_chunk for x in self.stagings if not isinstance(x, BufferStaging))
-        registers = self.live_registers + AMD_ADDRESS_REGISTERS + addresses
+        return self.live_registers + AMD_ADDRESS_REGISTERS + addresses
+
+    @property
+    def _amd_registers(self) -> int:
+        """Returns the registers that decide a kernel's occupancy, with those that AMD's compilers waste."""
+        registers = self._registers
         if isinstance(self.mma, DotProduct):
             return registers + DOT_REGISTERS
-        if isinstance(self.mma, MultiplyAdd):
-            return registers
+        if isinstance(self.mma, MultiplyAdd):  # ROCm 5.0's compiler reads a whole step's fragments early
+            return 2 * registers if self._chip.name == "gfx906" else registers
         accumulators = self._acc_registers + SPARE_ACCUMULATORS
         if simd_of(self._chip).has_separate_accumulators:
             return max(accumulators, registers - self._acc_registers)

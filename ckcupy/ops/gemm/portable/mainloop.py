@@ -58,10 +58,10 @@ class PortableMainloop(Mainloop):
                 if staging.loads_in_chunk > 1 or staging.has_narrow_fragments:
                     aligned = repacked(aligned, side, k_major=staging.has_narrow_fragments) or aligned
             forms += [form] if aligned is form else [form, aligned]
-        return forms
+        return [form for form in forms if not _layout(self, form, chip).may_spill] or forms
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
-        return _layout(self, problem, chip).narrow_load_reason()
+        return None if chip.is_amd else _layout(self, problem, chip).narrow_load_reason()
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return chip.compute_units * _layout(self, problem, chip).occupancy
