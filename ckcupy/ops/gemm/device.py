@@ -72,11 +72,12 @@ class DeviceGemm(_Gemm):
 
     Args:
         tile: The block tile, (M, N, K): what a block multiplies in one step of the main loop.
-        stages: The depth of the pipeline in shared memory, in steps.
-        method: The kernel. "mma" is the portable kernel on matrix instructions (MFMA, WMMA, mma.sync), and "fma" is the
-            same kernel on plain multiply-adds. "pingpong" and "cooperative" are the Hopper kernel, whose two consumer
-            warpgroups take tiles in turn or share each tile. "direct" is a GEMV kernel, for vectors and the thinnest
-            matrices.
+        stages: The depth of the pipeline in shared memory, in steps. With 1, the next step waits in registers, which
+            suits AMD's chips; NVIDIA's need at least 2 from sm_80 on.
+        method: The kernel. "mma" is the portable kernel on matrix instructions (MFMA, WMMA, mma.sync, or AMD's dot
+            products), and "fma" is the same kernel on plain multiply-adds. "pingpong" and "cooperative" are the Hopper
+            kernel, whose two consumer warpgroups take tiles in turn or share each tile. "direct" is a GEMV kernel, for
+            vectors and the thinnest matrices.
         waves: For "mma" and "fma", the grid of waves (warps) that covers the tile. The default is (2, 2).
         cluster: For the Hopper kernel, the number of blocks that share their loads by TMA multicast. The default is 1;
             2 blocks share B; 4 blocks, in a square, share both A and B.

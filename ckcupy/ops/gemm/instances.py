@@ -28,9 +28,6 @@ _NVIDIA = """
 _NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
 _CDNA4 = "mma_256x256x64_stages2_waves2x4  mma_256x256x128_stages2_waves2x4"
 _CDNA3 = "mma_256x256x64_stages1_waves2x4  mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler spills them
-_NEED_BUFFER_LOADS = (
-    f"{_CDNA4}  mma_256x256x64_stages1_waves2x4"  # they have no registers for a convolution's addresses
-)
 _CDNA = """
     mma_256x128x64_stages1_waves4x2  mma_128x128x64_stages1_waves2x2  mma_128x128x128_stages1_waves2x2
     mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
@@ -57,7 +54,8 @@ _ANY_CHIP_SPLIT = """
     mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
     fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
 """
-
+# These leave no registers for the addresses of a convolution's pixels.
+_NOT_FOR_CONV = f"{_CDNA4}  mma_256x256x64_stages1_waves2x4  mma_128x128x64_stages2_waves2x4"
 
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
 
@@ -82,4 +80,4 @@ def stream_k_instances(chip: Chip) -> list[str]:
 
 
 def conv_instances(chip: Chip) -> list[str]:
-    return _HOPPER_CONV.split() + [x for x in data_parallel_instances(chip) if x not in _NEED_BUFFER_LOADS.split()]
+    return _HOPPER_CONV.split() + [name for name in data_parallel_instances(chip) if name not in _NOT_FOR_CONV.split()]
