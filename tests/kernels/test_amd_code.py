@@ -5,6 +5,7 @@ The toolchains are those that users have: ROCm 5.0's generation of clang, a real
 """
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,6 +66,18 @@ def test_the_steady_loop_is_mostly_matrix_instructions_with_two_waves_to_a_simd(
     gemm = fused_gemm(toolchain)
     assert gemm.waves >= 2
     assert gemm.code.steady_loop.others_per_matrix_instruction <= 1.5
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_the_compiler_is_held_to_the_promised_blocks(blocks):
+    """Left to itself, this compiler takes too many registers for a second block of this tile."""
+    tools = toolchain_or_skip("gfx90a", "clang-14")
+    a = np.empty((512, 512), "i1")
+    with ck.emulate("gfx90a"):
+        problem = ck.DeviceGemm.make_argument(a, a.T, a.astype("i4")).problem
+    [launch] = ck.DeviceGemm(tile=(256, 128, 32), stages=2).launches(problem, tools.chip)
+    launch = replace(launch, program=replace(launch.program, blocks_per_unit=blocks))
+    assert AmdInspection(launch.program, tools.build(launch), tools.chip).waves == blocks
 
 
 @pytest.mark.sampled(7)
