@@ -90,8 +90,13 @@ CK_DEVICE bool in_all_lanes(bool condition) {
   return __builtin_amdgcn_uicmp(condition, 0, EQUAL) == 0;
 }
 
+// The fence implies a wait for LDS, but ROCm 6's compiler can lose that wait in a loop. It keeps an explicit one.
 CK_DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+#if CK_LANES == 64
+  constexpr int LGKMCNT_ZERO = 0xc07f;  // with the other counters at their maxima, in these chips' encoding
+  __builtin_amdgcn_s_waitcnt(LGKMCNT_ZERO);
+#endif
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
