@@ -37,8 +37,11 @@ def run(options: argparse.Namespace) -> int:
 
 def wrong_result(trial: Trial, op: DeviceOperation[Any]) -> str | None:
     """Runs an instance once, and describes the worst of its outputs if any differs from float64."""
-    if not trial.measure(op, StreamConfig()).wrong_elements:
+    measurement = trial.measure(op, StreamConfig())
+    if measurement.is_usable:
         return None
+    if measurement.declined:
+        return f"it declined: {measurement.declined}"
     worst = max(trial.comparisons, key=lambda found: found.wrong)
     return f"{worst.wrong} wrong elements; {worst.position} is {worst.result:g}, not {worst.reference:g}"
 

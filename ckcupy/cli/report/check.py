@@ -23,12 +23,13 @@ class Check(NamedTuple):
         return op
 
     def failure(self) -> str | None:
-        """Runs the instance, and says how its result differs from float64. A problem that is not valid passes."""
+        """Says how the instance's result differs from float64. A problem that is not valid, or is declined, passes."""
         try:
             argument = self.sample.argument()
         except ValueError:  # shrinking has left lengths that do not fit together
             return None
-        return wrong_result(Trial(argument, verify=True), self.op_for(argument))
+        op = self.op_for(argument)
+        return wrong_result(Trial(argument, verify=True), op) if op.is_supported_argument(argument) else None
 
     def shrunk(self, fails: Callable[["Check"], bool]) -> Iterator["Check"]:
         """Yields ever smaller checks that fail. All axes of one length shrink together, so that they still match."""
