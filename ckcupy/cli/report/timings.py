@@ -78,9 +78,11 @@ def _convolution(shape: tuple[int, int, int, int], taps: int) -> Benchmark:
 
 
 def _im2col_matmul(xp: Any, x: Array, w: Array, _: Array) -> Array:
-    """CuPy has no convolution of channels."""
+    """Returns the convolution as an explicit GEMM, since CuPy has none that sums over channels."""
     if (taps := w.shape[1]) > 1:
-        padded = xp.pad(x, [(0, 0), (taps // 2, taps // 2), (taps // 2, taps // 2), (0, 0)])
+        (images, height, width, channels), border = x.shape, taps // 2
+        padded = xp.zeros((images, height + 2 * border, width + 2 * border, channels), x.dtype)
+        padded[:, border:-border, border:-border] = x  # xp.pad would launch a kernel for each edge
         strides = *padded.strides[:3], *padded.strides[1:]
         x = xp.lib.stride_tricks.as_strided(padded, (*x.shape[:3], *w.shape[1:]), strides)
     return xp.matmul(x.reshape(-1, w[0].size), w.reshape(len(w), -1).T)
