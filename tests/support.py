@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy import reference
+from ckcupy.ops.registry import named_instance
 from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16, is_float
@@ -175,7 +176,7 @@ def default_launches(chip, function, operation, *arrays, **options):
     with ck.emulate(chip.name):
         problem = operation.make_argument(*arrays, **options).problem
         name = ck.explain(function, *arrays[:-1], out=arrays[-1], **options).instance
-    return getattr(ck, name.partition("_")[0]).named(name, chip).launches(problem, chip)
+    return named_instance(problem, chip, name).launches(problem, chip)
 
 
 def toolchain_or_skip(chip, compiler=None):

@@ -38,7 +38,7 @@ class Inspection:
 class AmdInspection(Inspection):
     """Adds what the disassembly of an AMD kernel shows."""
 
-    columns = *Inspection.columns, "waves", "promised", "loop", "others", "lane moves"
+    columns = *Inspection.columns, "waves", "promised", "loop", "others", "SGPR spills"
 
     def __init__(self, program: Program, build: Build, chip: Chip) -> None:
         super().__init__(program, build, chip)

@@ -14,10 +14,14 @@ from ckcupy.runtime.current import current_target
 from ckcupy.runtime.target import Target
 
 
+def describe_installation() -> str:
+    return f"{ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}"
+
+
 def describe_machine(target: Target) -> str:
     chip, xp = target.chip, target.xp
     lines = {
-        "ckcupy": f"{ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}",
+        "ckcupy": describe_installation(),
         "arrays": f"{xp.__name__} {xp.__version__}" + f", numpy {np.__version__}" * (not chip.emulated),
         "device": target.title,
         "chip": f"{chip.name}: {chip.compute_units} units, {chip.lanes} lanes a wave, "

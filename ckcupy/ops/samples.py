@@ -69,12 +69,6 @@ class Arguments(NamedTuple):
 
         return Arguments(changed(self.args), {name: changed(x) for name, x in self.kwargs.items()})
 
-    def make_for(self, operation: Any) -> Argument[Any]:
-        """Returns the operation's argument, with its arrays on the current target."""
-        args, kwargs = self.map(lambda array: array.make())
-        argument: Argument[Any] = operation.make_argument(*args, **kwargs)
-        return argument
-
 
 def arguments(*args: Any, **kwargs: Any) -> Arguments:
     return Arguments(args, kwargs)
@@ -97,7 +91,11 @@ class Sample(NamedTuple):
     is_extra: bool = False
 
     def argument(self) -> Argument[Any]:
-        return self.arguments.make_for(self.operation)
+        """Returns the operation's argument, with its arrays on the current target."""
+        operation: Any = self.operation
+        args, kwargs = self.arguments.map(lambda array: array.make())
+        argument: Argument[Any] = operation.make_argument(*args, **kwargs)
+        return argument
 
 
 def all_samples() -> list[Sample]:

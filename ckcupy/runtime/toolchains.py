@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.compilers import HIPRTC_OPTIONS, Nvrtc
+from ckcupy.runtime.disassembly import MATRIX
 from ckcupy.runtime.errors import CompileError, SetupError
 from ckcupy.runtime.launch import Launch
 
@@ -29,7 +30,7 @@ class Build(NamedTuple):
 
     @property
     def matrix_instructions(self) -> int:
-        return len(re.findall(r"\b(?:v_mfma|v_wmma|v_dot|mma\.sync|wgmma\.mma_async)", self.listing))
+        return len(re.findall(rf"\b(?:{MATRIX}|mma\.sync|wgmma\.mma_async)", self.listing))
 
 
 class Toolchain(ABC):

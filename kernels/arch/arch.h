@@ -29,6 +29,7 @@
 //                                            row each, and receive a column each.
 //   permute_bytes                            On AMD, picks four of the eight bytes of two words, by their numbers.
 //   dot_product                              On AMD, adds that of two words: of f16 to a float, or of i8 to an i32.
+//   to_float, to_f16, to_bf16                The last two convert one value or a pair.
 //   larger_or_nan, smaller_or_nan            The maximum and minimum of two floats, which propagate NaN.
 //   fast_max                                 The maximum of two floats. If one is NaN, it may be either.
 //   fast_reciprocal                          Errs by at most one unit in the last place, for arguments from 1 up.

@@ -47,6 +47,13 @@ def fused_gemm(toolchain, dtype="f2", m=3840, *, is_b_k_major=True):
     return inspect(toolchain, ck.matmul, ck.DeviceGemm, a, b.T if is_b_k_major else b, e, epilogue=epilogue)
 
 
+@functools.cache
+def fused_convolution(toolchain):
+    x, w = np.empty((128, 28, 28, 256), "f2"), np.empty((256, 3, 3, 256), "f2")
+    epilogue = ck.epilogues.bias_relu(np.empty(256, "f2"))
+    return inspect(toolchain, ck.conv2d, ck.DeviceConv2dFwd, x, w, np.empty_like(x), padding=1, epilogue=epilogue)
+
+
 def mnemonics(instructions, kind):
     return {text.split()[0] for text in instructions.of_kind(kind)}
 
@@ -112,9 +119,7 @@ def test_without_matrix_units_the_loop_is_mostly_dot_products(toolchain, dtype):
 @pytest.mark.sampled(7)
 @pytest.mark.parametrize("toolchain", CDNA)
 def test_a_convolutions_loop_is_nearly_a_gemms(toolchain):
-    x, w = np.empty((128, 28, 28, 256), "f2"), np.empty((256, 3, 3, 256), "f2")
-    epilogue = ck.epilogues.bias_relu(np.empty(256, "f2"))
-    conv = inspect(toolchain, ck.conv2d, ck.DeviceConv2dFwd, x, w, np.empty_like(x), padding=1, epilogue=epilogue)
+    conv = fused_convolution(toolchain)
     assert conv.waves >= 2
     assert conv.code.steady_loop.others_per_matrix_instruction <= 2
 
@@ -126,6 +131,18 @@ def test_a_row_major_b_is_neither_copied_nor_read_in_halves(toolchain, m):
     gemm = fused_gemm(toolchain, m=m, is_b_k_major=False)
     assert gemm.program.entry == "gemm_mma"
     assert gemm.code.steady_loop.number(rf"({LDS_READ})_u16") == 0
+
+
+@pytest.mark.sampled(8)
+@pytest.mark.parametrize("chip", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx906", "gfx1030", "gfx1100", "gfx1201"])
+def test_each_family_has_two_waves_to_a_simd(chip):
+    """`pytest -s` shows the figures of docs/amd.md."""
+    for kernel in (fused_gemm(f"{chip} clang-22"), fused_convolution(f"{chip} clang-22")):
+        tile = "x".join(str(kernel.program.definitions[f"TILE_{axis}"]) for axis in "MNK")
+        print(
+            f"{chip} {tile}: {kernel.code.steady_loop.others_per_matrix_instruction:.2f} others, {kernel.waves} waves"
+        )
+        assert kernel.waves >= 2
 
 
 def softmax(toolchain, dtype):

@@ -5,15 +5,13 @@ This process never touches the card. All that does runs in the worker.
 
 import argparse
 import contextlib
-import platform
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import ckcupy
 from ckcupy.cli.command import Command, Parameter
-from ckcupy.cli.info import describe_machine
+from ckcupy.cli.info import describe_installation, describe_machine
 from ckcupy.cli.report.check import Check
 from ckcupy.cli.report.markdown import Failure, Report, Timing
 from ckcupy.cli.report.timings import Benchmark, benchmarks
@@ -30,7 +28,7 @@ PATIENCE = 45  # seconds for one case, with its compilation and its reference
 def run(options: argparse.Namespace) -> int:
     wanted_samples(options)  # a wrong --only is a usage error, and no finding
     began = time.monotonic()
-    report = Report(f"ckcupy    {ckcupy.__version__}, on Python {platform.python_version()}, {platform.platform()}")
+    report = Report(f"ckcupy    {describe_installation()}")
     with options.output.open("w", encoding="utf-8") as file, contextlib.closing(Worker(began + COMPILED_BY)) as worker:
         try:
             with _recorded(report, "finding the card"):

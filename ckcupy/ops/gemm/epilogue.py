@@ -21,10 +21,35 @@ class AuxLoad(NamedTuple):
 
 def tile_epilogue(problem: GemmProblem, loads: Sequence[AuxLoad] | None = None) -> Part:
     """Returns the epilogue, whose formula must be defined as `Formula`. By default, arrays come from global memory."""
-    e, inputs = problem.e, problem.epilogue_inputs
-    loads = loads or [AuxLoad("SCALAR" if isinstance(x, Scalar) else "ELEMENTS") for x in inputs]
+    loads = loads or [AuxLoad("SCALAR" if isinstance(x, Scalar) else "ELEMENTS") for x in problem.epilogue_inputs]
     if problem.updates_atomically:
         loads = [*loads[:-1], AuxLoad("ATOMIC")]
+    return _epilogue("TileEpilogue", "tile/epilogue.h", problem, loads)
+
+
+def aligned_epilogue(problem: GemmProblem, vector: int) -> Part | None:
+    """Returns the epilogue of kernels/tile/aligned_epilogue.h, or None if an array's rows are not aligned vectors."""
+    if problem.e.row_rank != 1 or problem.n % vector or problem.updates_atomically:
+        return None
+    loads = [_aligned_load(x, vector) for x in problem.epilogue_inputs]
+    if not (_aligned_load(problem.e, vector) and all(loads)):
+        return None
+    return _epilogue("AlignedEpilogue", "tile/aligned_epilogue.h", problem, [load for load in loads if load])
+
+
+def _aligned_load(x: Matrix | Scalar, vector: int) -> AuxLoad | None:
+    """Returns how the aligned epilogue reaches an array or a scalar, or None if it cannot."""
+    if isinstance(x, Scalar):
+        return AuxLoad("SCALAR")
+    if not 0 <= x.strides[-2] * x.dtype.itemsize < MAX_ROW_BYTES:
+        return None
+    if x.has_aligned_rows(vector):
+        return AuxLoad("ELEMENTS")
+    return None if x.strides[-1] else AuxLoad("COL_BROADCAST")
+
+
+def _epilogue(kind: str, header: str, problem: GemmProblem, loads: Sequence[AuxLoad]) -> Part:
+    e, inputs = problem.e, problem.epilogue_inputs
     types = zip(inputs, problem.epilogue.formula.inputs[1:], loads, strict=True)
     aux = [
         template("Aux", i, x.stored_type if isinstance(x, Scalar) else x.dtype, value, f"AuxLoad::{name}", offset)
@@ -35,27 +60,7 @@ def tile_epilogue(problem: GemmProblem, loads: Sequence[AuxLoad] | None = None) 
         "extent": {"rows": problem.m, "columns": problem.n, "row_axes": divisors(e.row_lengths[::-1])},
         "views": [_view(x, e) for x in (e, *inputs)],
     }
-    return Part(template("TileEpilogue", layout, e.dtype, "Formula", *aux), fields, "tile/epilogue.h")
-
-
-def aligned_epilogue(problem: GemmProblem, vector: int) -> Part | None:
-    """Returns the epilogue of kernels/tile/aligned_epilogue.h, or None if an array's rows are not aligned vectors."""
-
-    def load(x: Matrix | Scalar) -> str | None:
-        if isinstance(x, Scalar):
-            return "SCALAR"
-        if not 0 <= x.strides[-2] * x.dtype.itemsize < MAX_ROW_BYTES:
-            return None
-        return "ELEMENTS" if x.has_aligned_rows(vector) else None if x.strides[-1] else "COL_BROADCAST"
-
-    names = [name for x in (problem.e, *problem.epilogue_inputs) if (name := load(x))]
-    is_whole = problem.e.row_rank == 1 and problem.n % vector == 0 and not problem.updates_atomically
-    if not is_whole or len(names) <= len(problem.epilogue_inputs):
-        return None
-    general = tile_epilogue(problem, [AuxLoad(name) for name in names[1:]])
-    return Part(
-        general.definition.replace("TileEpilogue", "AlignedEpilogue"), general.fields, "tile/aligned_epilogue.h"
-    )
+    return Part(template(kind, layout, e.dtype, "Formula", *aux), fields, header)
 
 
 def _view(x: Matrix | Scalar, e: Matrix) -> Struct:

@@ -15,7 +15,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 MAX_THREADS, MAX_OCCUPANCY = 1024, 32
 MAX_DATA_REGISTERS = 224  # for accumulators and fragments; addresses need the rest
 OTHER_REGISTERS = 56  # that a thread usually takes beside those
-AMD_ADDRESS_REGISTERS = 32  # the same on AMD, where the registers that loads pass through are counted apart
+ADDRESS_REGISTERS = 32  # the same without cp.async, where the registers that loads pass through are counted apart
 DOT_REGISTERS = 8  # that a kernel of dot products takes beyond those
 SPARE_ACCUMULATORS = 4  # without which ROCm 5.0's compiler spills an MFMA's result
 AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
@@ -68,7 +68,7 @@ class BlockLayout:
 
     @property
     def live_registers(self) -> int:
-        """Returns the registers of the accumulators, the fragments and the loads in flight, on AMD."""
+        """Returns the registers of the accumulators, fragments and loads in flight, on a chip without cp.async."""
         return self._data_registers + sum(x.registers for x in self.stagings)
 
     @property
@@ -130,7 +130,7 @@ class BlockLayout:
     def _registers(self) -> int:
         """Returns an estimate of a thread's registers. Without buffer loads, a thread keeps more addresses."""
         addresses = sum(x.thread_words * x.loads_in_chunk for x in self.stagings if not isinstance(x, BufferStaging))
-        return self.live_registers + AMD_ADDRESS_REGISTERS + addresses
+        return self.live_registers + ADDRESS_REGISTERS + addresses
 
     @property
     def _amd_registers(self) -> int:
