@@ -121,12 +121,13 @@ def test_the_printed_call_is_the_samples_own(emulator, name, monkeypatch):
 
 
 @pytest.mark.parametrize("timed", benchmarks(is_small=True), ids=lambda x: x.sample.name)
-def test_each_peer_computes_the_same_as_its_kernel(emulator, timed):
+def test_both_timed_calls_compute_the_same_as_the_checked_kernel(emulator, timed):
     args, kwargs = timed.sample.arguments.map(SampleArray.make)
     argument = timed.sample.operation.make_argument(*args, **kwargs)
     timed.check().op_for(argument).run(argument)
-    ours = args[1 if timed.sample.operation is ck.DeviceReduce else 2]
-    np.testing.assert_allclose(timed.peer(np, *args).reshape(ours.shape), ours, atol=4e-3, rtol=2e-3)
+    checked = args[1 if timed.sample.operation is ck.DeviceReduce else 2]
+    np.testing.assert_array_equal(timed.ours(ck, *args), checked)
+    np.testing.assert_allclose(timed.peer(np, *args).reshape(checked.shape), checked, atol=4e-3, rtol=2e-3)
 
 
 @pytest.mark.parametrize(

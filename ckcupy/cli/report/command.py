@@ -85,7 +85,7 @@ def _time(worker: Worker, report: Report, benchmark: Benchmark) -> None:
     check = worker.call(benchmark.check, patience=PATIENCE)
     report.timings.append(timing := Timing(benchmark.sample.name, benchmark.peer_name, check.instance))
     if _verify(worker, report, check):
-        timing.ours = worker.call(benchmark.milliseconds, check, patience=PATIENCE)
+        timing.ours = worker.call(benchmark.milliseconds, patience=PATIENCE)
         try:
             timing.theirs = worker.call(benchmark.peer_milliseconds, patience=PATIENCE)
         except TaskError as error:

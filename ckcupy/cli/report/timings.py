@@ -15,9 +15,13 @@ SMALL = 32  # by which `--small` divides the lengths
 
 
 class Benchmark(NamedTuple):
-    """`peer` takes the array module, and then the sample's arguments."""
+    """`ours` and `peer` each take their module, and then the sample's arguments.
+
+    Both call public functions, which allocate the result, so that both pay for the same work on the host.
+    """
 
     sample: Sample
+    ours: Callable[..., Array]
     peer: Callable[..., Array]
     peer_name: str
 
@@ -26,9 +30,9 @@ class Benchmark(NamedTuple):
         argument = self.sample.argument()
         return Check(self.sample, choose(argument.problem, argument.target.chip, None)[0].name)
 
-    def milliseconds(self, check: Check) -> float:
-        argument = self.sample.argument()
-        return _milliseconds(check.op_for(argument).run, argument)
+    def milliseconds(self) -> float:
+        args, _ = self.sample.arguments.map(SampleArray.make)
+        return _milliseconds(self.ours, ck, *args)
 
     def peer_milliseconds(self) -> float:
         args, _ = self.sample.arguments.map(SampleArray.make)
@@ -63,7 +67,7 @@ def _gemm(m: int, n: int, k: int, dtype: DType, *, is_b_transposed: bool = False
     b = SampleArray((n, k), dtype).T if is_b_transposed else SampleArray((k, n), dtype)
     name = f"a @ b{'.T' * is_b_transposed}, {m} x {n} x {k}, {dtype}"
     sample = Sample(name, ck.DeviceGemm, arguments(SampleArray((m, k), dtype), b, SampleArray((m, n), dtype)))
-    return Benchmark(sample, _matmul, "matmul")
+    return Benchmark(sample, _matmul, _matmul, "matmul")
 
 
 def _matmul(xp: Any, a: Array, b: Array, _: Array) -> Array:
@@ -74,7 +78,11 @@ def _convolution(shape: tuple[int, int, int, int], taps: int) -> Benchmark:
     x, w = SampleArray(shape), SampleArray((shape[3], taps, taps, shape[3]))
     name = f"{taps}x{taps} convolution, {' x '.join(map(str, shape))}, {x.dtype}"
     sample = Sample(name, ck.DeviceConv2dFwd, arguments(x, w, x, padding=taps // 2))
-    return Benchmark(sample, _im2col_matmul, "im2col, matmul" if taps > 1 else "matmul")
+    return Benchmark(sample, _conv2d, _im2col_matmul, "im2col, matmul" if taps > 1 else "matmul")
+
+
+def _conv2d(xp: Any, x: Array, w: Array, _: Array) -> Array:
+    return xp.conv2d(x, w, padding=w.shape[1] // 2)
 
 
 def _im2col_matmul(xp: Any, x: Array, w: Array, _: Array) -> Array:
@@ -91,7 +99,7 @@ def _im2col_matmul(xp: Any, x: Array, w: Array, _: Array) -> Array:
 def _reduction(shape: tuple[int, int], op: str, axis: int) -> Benchmark:
     x, out = SampleArray(shape, F32), SampleArray((shape[1 - axis],), F32)
     name = f"{op} along axis {axis}, {shape[0]} x {shape[1]}, {x.dtype}"
-    return Benchmark(Sample(name, ck.DeviceReduce, arguments(x, out, op, axis)), _reduce, op)
+    return Benchmark(Sample(name, ck.DeviceReduce, arguments(x, out, op, axis)), _reduce, _reduce, op)
 
 
 def _reduce(xp: Any, x: Array, _: Array, op: str, axis: int) -> Array:
