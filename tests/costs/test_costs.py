@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from ckcupy.ops import costs
-from ckcupy.ops.copy.permute import PermuteCosts
+from ckcupy.ops.copy.cost import PermuteCosts
 from ckcupy.ops.registry import ranked
 from ckcupy.runtime.chips import KNOWN_CHIPS, named_chip
 from tests.costs import __main__ as script
@@ -31,7 +31,7 @@ def test_every_case_lowers_to_a_problem_that_has_a_choice(family):
 
 def test_fitting_learns_a_card_that_differs(tmp_path, monkeypatch, capsys):
     chip, path = named_chip("gfx90c"), tmp_path / "card.csv"
-    card = dataclasses.replace(chip, costs=(PermuteCosts(shared=3.0, least_transposed_bytes=2.0),))
+    card = dataclasses.replace(chip, costs=(PermuteCosts(tile_bytes=12.0, element_bytes=12.0, edge_latency=30.0),))
     for case in random_cases("permute", 40, seed=1):
         problem = timings.problem_of(case)
         able = [op for op in ranked(problem, chip) if not op.unsupported_reason(problem, chip)]

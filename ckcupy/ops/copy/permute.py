@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ckcupy.formula.binding import bind
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.call import Call
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.copy.cost import PermuteCosts, direct_cost, registers_cost, shared_cost
 from ckcupy.ops.copy.lowering import CopyOptions
 from ckcupy.ops.copy.problem import CopyProblem
-from ckcupy.ops.copy.tiling import COLUMN, DESTINATION, LINE_BYTES, ROW, PatchAccess, Sides, Tiling
-from ckcupy.ops.costs import Costs
+from ckcupy.ops.copy.tiling import COLUMN, ROW, PatchAccess, Sides, Tiling
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.ops.strided import Grid, count, counter, divisors
@@ -21,20 +20,9 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
+from ckcupy.runtime.tensors import ceil_div
 
 METHODS = "direct", "registers", "shared"
-SECTOR_BYTES = 32
-
-
-@dataclass(frozen=True)
-class PermuteCosts(Costs):
-    """The model counts bytes for each element, where an access costs a whole sector however little of it is used."""
-
-    byte: float = 1 / 18  # the cycles for each such byte of one compute unit
-    shared: float = 1.1  # the factor for a transpose through shared memory
-    least_shared_bytes: float = 6.0  # that an element costs in such a transpose
-    least_transposed_bytes: float = 8.0  # that an element costs when a direct copy transposes
 
 
 @register
@@ -81,20 +69,9 @@ class DevicePermute(DeviceOperation[CopyProblem]):
 
     def estimate(self, problem: CopyProblem, chip: Chip) -> float:
         costs, sides = PermuteCosts.of(chip), Sides(problem)
-        tiling = self._tiling(sides)
-        size, source_size = (sides.tensors[number].dtype.itemsize for number in (DESTINATION, sides.source))
-        written, read = (PatchAccess.of(sides.tensors[x], x, tiling).bytes_at_once for x in (DESTINATION, sides.source))
-        elements = count(tiling.axes) * tiling.down.length * tiling.across.length
-        if self.method == "shared":
-            per_element = max(size + source_size, costs.least_shared_bytes) * costs.shared
-        elif self.method == "registers":
-            per_element = size * max(1, WIDEST_ACCESS / written) + source_size * max(1, WIDEST_ACCESS / 2 / read)
-        else:
-            # The lines that a block reads in part serve its other threads, if the destination's rows are short.
-            is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 4
-            least = costs.least_transposed_bytes if sides.is_transposing else 0
-            per_element = max(size + (SECTOR_BYTES if is_scattered else source_size), least)
-        return elements * per_element / chip.compute_units * costs.byte
+        model = {"direct": direct_cost, "registers": registers_cost, "shared": shared_cost}[self.method]
+        moved_bytes, latency = model(sides, self._tiling(sides), costs)
+        return costs.launch + latency + moved_bytes / chip.compute_units * costs.byte
 
     def build(self, problem: CopyProblem, plan: PlanBuilder) -> None:
         sides = Sides(problem)

@@ -35,7 +35,7 @@ class Sides:
         self.tensors: list[TensorOrScalar] = [problem.destination, *problem.inputs]
         source = max(problem.elementwise_reads, key=lambda x: x.span[1] - x.span[0])
         self.source = 1 + problem.inputs.index(source)
-        self._sizes = problem.destination.dtype.itemsize, source.dtype.itemsize
+        self.sizes = problem.destination.dtype.itemsize, source.dtype.itemsize
         padded = [*self.tensors, None, None]
         columns, *rest = merged(axes_of(problem.destination.shape, padded), DESTINATION, len(padded))
 
@@ -44,7 +44,7 @@ class Sides:
 
         self.is_transposing = any(in_source(axis) < in_source(columns) < math.inf for axis in rest)
         # If both run the same way but not for long, the rows are the destination's next axis, and the source's follows.
-        self._is_shuffling = bool(rest) and not self.is_transposing and columns.length * min(self._sizes) < LINE_BYTES
+        self._is_shuffling = bool(rest) and not self.is_transposing and columns.length * min(self.sizes) < LINE_BYTES
         rows = min(rest, key=in_source) if self.is_transposing else rest[0] if self._is_shuffling else None
         self.rest = sorted((axis for axis in rest if axis is not rows), key=in_source if rows else lambda _: 0)
         self.columns = _counting(columns, COLUMN)
@@ -52,7 +52,7 @@ class Sides:
 
     def in_vectors(self) -> Tiling:
         """Cuts the copy into patches of one row."""
-        destination, source = self._sizes
+        destination, source = self.sizes
         widest = min(WIDEST_ACCESS // destination, MAX_VECTOR_BYTES // source)
         others = [self.rows, *self.rest]
         is_long = self.columns.length * destination >= LINE_BYTES
@@ -68,12 +68,12 @@ class Sides:
 
     def in_patches(self) -> Tiling:
         """Cuts the copy into patches that a thread transposes in registers. A wave takes a rectangle of them."""
-        destination, source = self._sizes
+        destination, source = self.sizes
         width, height = (
             side.length if side.length <= MAX_SHORT_SIDE else min(WIDEST_ACCESS // size, MAX_SHORT_SIDE)
             for side, size in ((self.columns, destination), (self.rows, source))
         )
-        while width * height * max(self._sizes) > 2 * MAX_PATCH_BYTES:
+        while width * height * max(self.sizes) > 2 * MAX_PATCH_BYTES:
             width, height = (width, -(-height // 2)) if height >= width else (-(-width // 2), height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
         (near_columns, columns), (near_rows, rows) = (
