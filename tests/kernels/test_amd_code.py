@@ -117,7 +117,7 @@ def test_without_matrix_units_the_loop_is_mostly_dot_products(toolchain, dtype):
 
 
 @pytest.mark.sampled(7)
-@pytest.mark.parametrize("toolchain", CDNA)
+@pytest.mark.parametrize("toolchain", [*CDNA, "gfx950 clang-22"])
 def test_a_convolutions_loop_is_nearly_a_gemms(toolchain):
     conv = fused_convolution(toolchain)
     assert conv.waves >= 2

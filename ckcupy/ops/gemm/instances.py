@@ -55,7 +55,7 @@ _ANY_CHIP_SPLIT = """
     fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
 """
 # These leave no registers for the addresses of a convolution's pixels.
-_NOT_FOR_CONV = f"{_CDNA4}  mma_256x256x64_stages1_waves2x4  mma_128x128x64_stages2_waves2x4"
+_NOT_FOR_CONV = "mma_256x256x128_stages2_waves2x4  mma_256x256x64_stages1_waves2x4  mma_128x128x64_stages2_waves2x4"
 
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
 

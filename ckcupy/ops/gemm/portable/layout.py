@@ -20,6 +20,7 @@ DOT_REGISTERS = 8  # that a kernel of dot products takes beyond those
 SPARE_ACCUMULATORS = 4  # without which ROCm 5.0's compiler spills an MFMA's result
 AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
 STAGGERED_STARTS = 4  # steps
+USUAL_LDS_BYTES = 2**16
 MAX_STEP_WORDS = 64  # that one thread loads
 MAX_FMA_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
 
@@ -119,6 +120,14 @@ class BlockLayout:
         words = sum(x.thread_words for x in self.stagings if x.loads_in_chunk > 1)
         if words and self._data_registers + words >= MAX_DATA_REGISTERS:
             return "an operand cannot be loaded 16 bytes at a time, and narrower loads would spill its registers"
+        return None
+
+    def gather_reason(self) -> str | None:
+        """Returns a reason if gfx950's largest tiles would spill the addresses of a convolution's pixels."""
+        a = self.stagings[0]
+        is_gathered = a.operand.row_rank > 1 and not isinstance(a, BufferStaging)
+        if is_gathered and self.may_spill and self.shared_bytes > USUAL_LDS_BYTES and self.waves > SIMDS:
+            return f"buffer loads cannot fetch {a.operand.name}'s pixels, and their addresses would spill its registers"
         return None
 
     @property

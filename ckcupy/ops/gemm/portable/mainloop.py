@@ -61,7 +61,8 @@ class PortableMainloop(Mainloop):
         return [form for form in forms if not _layout(self, form, chip).may_spill] or forms
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
-        return None if chip.is_amd else _layout(self, problem, chip).narrow_load_reason()
+        layout = _layout(self, problem, chip)
+        return layout.gather_reason() if chip.is_amd else layout.narrow_load_reason()
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return chip.compute_units * _layout(self, problem, chip).occupancy
