@@ -126,7 +126,7 @@ class BlockLayout:
         """Returns a reason if gfx950's largest tiles would spill the addresses of a convolution's pixels."""
         a = self.stagings[0]
         is_gathered = a.operand.row_rank > 1 and not isinstance(a, BufferStaging)
-        if is_gathered and self.may_spill and self.shared_bytes > USUAL_LDS_BYTES and self.waves > SIMDS:
+        if is_gathered and self.shared_bytes > USUAL_LDS_BYTES and self.threads * self._acc_registers >= REGISTER_FILE:
             return f"buffer loads cannot fetch {a.operand.name}'s pixels, and their addresses would spill its registers"
         return None
 
