@@ -13,9 +13,16 @@ from ckcupy.formula.promotion import ValueType, type_of
 from ckcupy.formula.trace import Trace
 from ckcupy.formula.tracer import trace
 from ckcupy.runtime.dtypes import CPP_NAMES, DType
+from ckcupy.runtime.host import is_cupy_array
+from ckcupy.runtime.pytorch import is_gpu_tensor
 
 MAX_OPERANDS = 16
 _COMPILED_IN = str, np.dtype  # beside None and functions
+
+_plain_types: set[type] = {
+    float,
+    bool,
+}  # of operands that are bound as they are; GPU arrays' types join when first seen
 
 
 class StaticOperand(NamedTuple):
@@ -46,7 +53,10 @@ class Formula:
     def __call__(self, *operands: Any, **named: Any) -> "BoundFormula":
         form = len(operands), tuple(named)
         names = self._names.get(form) or self._names.setdefault(form, self._name_operands(*form))
-        values = *operands, *named.values()
+        values = (*operands, *named.values()) if named else operands
+        if len(values) <= MAX_OPERANDS and _plain_types.issuperset(map(type, values)):
+            return _new_bound_formula((self, names, values, form[1], ()))
+        _plain_types.update(type(x) for x in values if is_cupy_array(x) or is_gpu_tensor(x))
         constants: tuple[StaticOperand, ...] = ()
         if any(map(_is_constant, values)):
             constants = tuple(
@@ -74,7 +84,7 @@ class Formula:
         return f"<ckcupy formula {self.__name__}>"
 
     def trace(self, bound: "BoundFormula", inputs: tuple[ValueType, ...], default_float: DType) -> Trace:
-        """Runs the function on stand-ins of these types. Each call does so, as what the function reads may change."""
+        """Runs the function on stand-ins of these types. What it reads may have changed since the last time."""
         try:
             return trace(bound.evaluate, inputs, default_float, bound.operands)
         except TraceError as error:
@@ -140,6 +150,9 @@ class BoundFormula(NamedTuple):
 
     def trace(self, first: ValueType, default_float: DType) -> Trace:
         return self.formula.trace(self, (first, *map(type_of, self.operands)), default_float)
+
+
+_new_bound_formula = functools.partial(tuple.__new__, BoundFormula)
 
 
 def epilogue(function: Callable[..., Any]) -> Formula:

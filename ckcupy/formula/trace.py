@@ -1,7 +1,7 @@
 """The record of what a formula does to one element, with NumPy's type for every value.
 
-A trace is hashable and cheap to make, so each call makes it again and compares it with the one that was compiled.
-That is why a global or closure value can change without giving a stale result.
+A trace is hashable. A call whose formula has a new guard (guards.py), or none, makes the trace again and compares it
+with those that were compiled. That is why a global or closure value can change without giving a stale result.
 """
 
 from typing import NamedTuple, TypeAlias

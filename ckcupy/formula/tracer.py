@@ -14,7 +14,7 @@ from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, is_floa
 from ckcupy.runtime.host import is_cupy_array
 
 MAX_OPERATIONS = 1000
-STEPS_KEPT = 4096  # with their types, since every call traces its formulas again
+STEPS_KEPT = 4096  # with their types, since a formula with no guard is traced at every call
 
 Term: TypeAlias = tuple[Reference, ValueType]
 

@@ -2,16 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, ParamSpec
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
-import numpy as np
-
+from ckcupy.formula.guards import NoGuardError
+from ckcupy.functions.fast_path import MISSED, Arguments, Prepared, forget_fast_paths
 from ckcupy.functions.store import winner
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
 from ckcupy.ops.call import Call, Fallback, Lowered, MisalignedError, Signature
 from ckcupy.ops.formulas import CallTracer, Traces
-from ckcupy.ops.plan import Plan
 from ckcupy.ops.problem import Hazards, Problem
 from ckcupy.ops.registry import default_instance, named_instance
 from ckcupy.runtime.chips import Chip
@@ -19,9 +18,10 @@ from ckcupy.runtime.current import target_if_array
 from ckcupy.runtime.foreign import from_dlpack, is_foreign, sync_owner_stream
 from ckcupy.runtime.host import refuse_masked
 from ckcupy.runtime.target import Array, Target, element_alignment
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
+from ckcupy.runtime.tensors import Tensor
 
 Parameters = ParamSpec("Parameters")
+Remember = Callable[[Prepared], None] | None  # is told of the plan, if a fast path could run it
 
 FORMULAS_KEPT = 64  # for one signature
 COST_MODEL = "the cost model's choice"
@@ -37,24 +37,6 @@ _HINTS = {
     "kernel_size": "it is called window",
     "bias": "add it in the epilogue, as in epilogue=ck.epilogues.bias(b)",
 }
-
-
-class _Prepared(NamedTuple):
-    plan: Plan
-    hazards: Hazards
-    allocators: list[Callable[[], Array]]  # one for each result
-
-
-class _FastPath(NamedTuple):
-    """This holds all that a call needs if its key has been seen and it has no formula. It halves the host's time."""
-
-    prepared: _Prepared
-    order: list[int]  # for each run-time argument, which of the arrays among the arguments it is
-    outs: int  # how many of those arguments, the last ones, are outputs
-    returns_outs: bool
-
-
-_fast_paths: dict[Hashable, _FastPath] = {}
 
 
 def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Parameters, Any]:
@@ -73,21 +55,14 @@ def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Param
     @functools.wraps(make_call)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         target = target_if_array(args[0]) if args else None
-        if target is None or "epilogue" in kwargs or not target.is_active():
-            return _execute(*checked(args, kwargs))
-        key, arrays, addresses = _fast_key(target, (make_call, target, *kwargs), (*args, *kwargs.values()))
         try:
-            fast_path = _fast_paths.get(key)
-        except TypeError:
-            key = fast_path = None
-        if fast_path:
-            runtime_args = [addresses[place] for place in fast_path.order]
-            if not fast_path.outs:
-                return _run(target, fast_path.prepared, runtime_args, ())
-            if fast_path.outs == 1 and not fast_path.prepared.hazards.first(runtime_args):
-                fast_path.prepared.plan.run(runtime_args)
-                return arrays[fast_path.order[-1]] if fast_path.returns_outs else None
-        return _execute(*checked(args, kwargs), key and (key, arrays))
+            arguments = Arguments(target, make_call, args, kwargs) if target and target.is_active() else None
+        except NoGuardError:
+            arguments = None
+        if arguments and (result := arguments.run()) is not MISSED:
+            return result
+        call, instance = checked(args, kwargs)
+        return _execute(call, instance, functools.partial(arguments.remember, call) if arguments else None)
 
     function.make_call = make_call  # type: ignore[attr-defined]
     function.__signature__ = signature.replace(return_annotation=Any)  # type: ignore[attr-defined]
@@ -113,35 +88,12 @@ def choose(problem: Problem, chip: Chip, instance: Any) -> tuple[DeviceOperation
 
 def forget_choices() -> None:
     _prepared_for.cache_clear()
-    _fast_paths.clear()
+    forget_fast_paths()
 
 
-def _fast_key(target: Target, key: tuple[Any, ...], values: tuple[Any, ...]) -> tuple[Hashable, list[Array], list[int]]:
-    """Returns a call's key, its arrays and their addresses. The key also says whether an array is passed twice."""
-    arrays, addresses, array_type = [], [], target.xp.ndarray
-    for x in values:
-        if type(x) is array_type:
-            address = target.address(x)
-            arrays.append(x)
-            addresses.append(address)
-            key += x.shape, x.strides, x.dtype, address < 0, address % WIDEST_ACCESS, addresses.index(address)
-        else:
-            key += type(x), x
-    return key, arrays, addresses
-
-
-def _remember(call: Call, prepared: _Prepared, key: Hashable, arrays: list[Array]) -> None:
-    order = [max((place for place, x in enumerate(arrays) if x is value), default=-1) for value in call.values()]
-    may_be_read_only = any(isinstance(out, np.ndarray) for out in call.outs)
-    if min(order) >= 0 and not any(call.formulas) and not may_be_read_only:
-        if len(_fast_paths) >= PLANS_KEPT:
-            _fast_paths.clear()
-        _fast_paths[key] = _FastPath(prepared, order, len(call.outs), call.returns_outs)
-
-
-def _execute(call: Call, instance: Any, fast_key: Any = None) -> Any:
+def _execute(call: Call, instance: Any, remember: Remember = None) -> Any:
     if any(map(is_foreign, call.values())):
-        return _execute_on_views(call, instance)
+        return _execute_on_views(call, instance, remember)
     target = call.target()
     if not target.is_active():
         with target.activate():
@@ -155,28 +107,19 @@ def _execute(call: Call, instance: Any, fast_key: Any = None) -> Any:
         return prepared.run(target, call)
     if call.outs and prepared.hazards.first(args):
         return _execute_on_copies(target, call, instance)
-    if fast_key:
-        _remember(call, prepared, *fast_key)
-    results = _run(target, prepared, args, call.outs)
+    results = prepared.run(target, args, call.outs)
+    if remember:
+        remember(prepared)
     return results if call.returns_outs else None
 
 
-def _run(target: Target, prepared: _Prepared, args: list[Any], outs: Sequence[Array]) -> Any:
-    """Runs the plan, after allocating the outputs if the caller gave none."""
-    if not outs:
-        outs = [allocate() for allocate in prepared.allocators]
-        args += map(target.address, outs)
-    prepared.plan.run(args)
-    return outs[0] if len(outs) == 1 else tuple(outs)
-
-
 @functools.lru_cache(PLANS_KEPT)
-def _prepared_for(target: Target, signature: Signature, instance: Any) -> list[tuple[Traces, _Prepared | Fallback]]:
+def _prepared_for(target: Target, signature: Signature, instance: Any) -> list[tuple[Traces, Prepared | Fallback]]:
     """Returns the list of what has been prepared for such calls, each with the traces of its formulas."""
     return []
 
 
-def _prepare_once(target: Target, signature: Signature, call: Call, instance: Any) -> _Prepared | Fallback:
+def _prepare_once(target: Target, signature: Signature, call: Call, instance: Any) -> Prepared | Fallback:
     try:
         known = _prepared_for(target, signature, instance)
     except TypeError:  # an argument cannot be a key
@@ -186,16 +129,16 @@ def _prepare_once(target: Target, signature: Signature, call: Call, instance: An
         if not traces or tracer.agrees_with(traces):
             return prepared
     tracer = CallTracer(call.formulas)
-    prepared = _prepare(target, signature.lower(target, tracer), instance)
+    lowered = signature.lower(target, tracer)
+    prepared = lowered if isinstance(lowered, Fallback) else _prepare(target, lowered, instance, tracer.traces)
     known[:] = (tracer.traces, prepared), *known[: FORMULAS_KEPT - 1]
     return prepared
 
 
-def _prepare(target: Target, lowered: Lowered | Fallback, instance: Any) -> _Prepared | Fallback:
-    if isinstance(lowered, Fallback):
-        return lowered
+def _prepare(target: Target, lowered: Lowered, instance: Any, traces: Traces) -> Prepared:
     plan = choose(lowered.problem, target.chip, instance)[0].plan(lowered.problem, target)
-    return _Prepared(plan, Hazards(lowered.problem), [_allocator(target, result) for result in lowered.results])
+    allocators = [_allocator(target, result) for result in lowered.results]
+    return Prepared(plan, Hazards(lowered.problem), allocators, traces)
 
 
 def _allocator(target: Target, result: Tensor) -> Callable[[], Array]:
@@ -226,10 +169,10 @@ def _execute_on_copies(target: Target, call: Call, instance: Any) -> Any:
     return _callers_own(result, call)
 
 
-def _execute_on_views(call: Call, instance: Any) -> Any:
+def _execute_on_views(call: Call, instance: Any, remember: Remember) -> Any:
     """Serves other libraries' arrays."""
     views = call._replace(outs=tuple(map(from_dlpack, call.outs, call.out_names))).map(from_dlpack)
-    result = _execute(views, instance)
+    result = _execute(views, instance, remember)
     sync_owner_stream(views.target(), list(filter(is_foreign, call.values())), list(filter(is_foreign, call.outs)))
     return _callers_own(result, call)
 

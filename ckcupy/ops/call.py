@@ -14,12 +14,12 @@ from ckcupy.ops.formulas import CallTracer, UntypedFormula
 from ckcupy.ops.problem import Problem
 from ckcupy.runtime.current import target_of, wrong_array
 from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, as_dtype, is_float, require_kernel_type
-from ckcupy.runtime.host import is_masked
+from ckcupy.runtime.host import is_masked, is_read_only
 from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
 MAX_DIMENSIONS = 32
-_SCALAR_TYPES: dict[type, DType] = {  # as they reach a kernel
+SCALAR_TYPES: dict[type, DType] = {  # as they reach a kernel
     bool: BOOL,
     int: I64,
     float: F64,
@@ -31,6 +31,14 @@ _SCALAR_TYPES: dict[type, DType] = {  # as they reach a kernel
 
 class MisalignedError(ValueError):
     """An array's elements do not lie on multiples of their size, so no kernel can touch them."""
+
+
+class CompoundArgument:
+    """The base of an argument that holds an array, and options that go with it. `parts` lists them all."""
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -194,14 +202,14 @@ def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, .
 
 def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:
     for name, out in zip(names, outs, strict=False):
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
+        if is_read_only(out):
             raise ValueError(f"{name} is read-only; pass an array that can be written")
 
 
 def _read_layout(target: Target, name: str, arg_index: int, layout: Any, *, is_operand: bool) -> Tensor | Scalar:
     if isinstance(layout, type):
-        if is_operand and layout in _SCALAR_TYPES:
-            return Scalar(name, arg_index, _SCALAR_TYPES[layout])
+        if is_operand and layout in SCALAR_TYPES:
+            return Scalar(name, arg_index, SCALAR_TYPES[layout])
         raise wrong_array(name, layout, emulated=target.chip.emulated)
     shape, byte_strides, dtype, misalignment = layout
     if misalignment is None:

@@ -15,6 +15,7 @@ from ckcupy.runtime.emulator import Emulator
 from ckcupy.runtime.errors import SetupError
 from ckcupy.runtime.foreign import from_dlpack
 from ckcupy.runtime.host import asnumpy, is_cupy_array, refuse_masked
+from ckcupy.runtime.pytorch import is_gpu_tensor
 from ckcupy.runtime.target import Array, Target
 
 DEFAULT_EMULATED_CHIP = "gfx90a"
@@ -75,6 +76,8 @@ def target_if_array(value: Any) -> Target | None:
     if is_cupy_array(value) and not _emulated.get():
         device = value.data.device_id
         return _targets.get(device) or _gpu(device)
+    if is_gpu_tensor(value) and not _emulated.get():
+        return _gpu(value.get_device())
     return _chosen_emulator()
 
 

@@ -15,6 +15,10 @@ def is_cupy_array(value: object) -> bool:
     return cupy is not None and isinstance(value, cupy.ndarray)
 
 
+def is_read_only(array: object) -> bool:
+    return isinstance(array, np.ndarray) and not array.flags.writeable
+
+
 def is_masked(kind: type) -> bool:
     return issubclass(kind, np.ma.MaskedArray)
 

@@ -41,6 +41,7 @@ class ParameterLayout:
 
     def __init__(self, parameters: Struct) -> None:
         self.fields: list[Any] = []
+        self.starts: list[int] = []
         self.offsets: dict[str, int] = {}
         self.size, self.format = 0, "="
         self._add(parameters, "")
@@ -57,6 +58,7 @@ class ParameterLayout:
                 self._add(element, None if index or path is None else f"{path}[0]")
         else:
             self.fields.append(field)
+            self.starts.append(self.size)
             if path:
                 self.offsets[path.lstrip(".")] = self.size
             self._append(*_format_of(field))
@@ -69,7 +71,7 @@ class ParameterLayout:
 class ParameterPacker:
     """Packs a kernel's parameter struct: `pack(*args)` returns its bytes.
 
-    A memory pool's addresses recur, so the last few results are cached unless the struct holds scalars.
+    A memory pool's addresses recur, so the last few results are cached. Scalars are written into a copy of one.
 
     Args:
         workspace: The offset in the workspace of each of its named parts.
@@ -81,18 +83,31 @@ class ParameterPacker:
     ) -> None:
         self._fields, self._struct = layout.fields, struct.Struct(layout.format)
         numbered = [(at, in_args(field, workspace)) for at, field in enumerate(self._fields)]
-        self._scalars = [(at, field.arg_index) for at, field in numbered if isinstance(field, Scalar)]
+        self._scalars = [
+            (struct.Struct(f"={_format_of(field)[0]}").pack_into, layout.starts[at], field.arg_index)
+            for at, field in numbered
+            if isinstance(field, Scalar)
+        ]
+        self._fields = [0 if isinstance(field, Scalar) else field for field in self._fields]
         self._addresses: list[Any] = [(at, x.buffer, x.offset) for at, x in numbered if isinstance(x, Address)]
         self._maps: list[Any] = [
             ([at for at, field in numbered if field == each], each.buffer, map_encoder(each))
             for each in {field for _, field in numbered if isinstance(field, TensorMap)}
         ]
-        self.pack = self._pack if self._scalars else functools.lru_cache(_PACKINGS_KEPT)(self._pack)
+        self._cached = functools.lru_cache(_PACKINGS_KEPT)(self._pack_addresses)
+        self.pack = self._pack_scalars if self._scalars else self._cached
 
-    def _pack(self, *args: Any) -> bytes:
+    def _pack_scalars(self, *args: Any) -> bytes:
+        addresses = list(args)
+        for _, _, index in self._scalars:
+            addresses[index] = 0
+        packed = bytearray(self._cached(*addresses))
+        for pack_into, start, index in self._scalars:
+            pack_into(packed, start, args[index])
+        return bytes(packed)
+
+    def _pack_addresses(self, *args: Any) -> bytes:
         fields = self._fields.copy()
-        for at, index in self._scalars:
-            fields[at] = args[index]
         for at, index, offset in self._addresses:
             fields[at] = args[index] + offset
         for places, index, encoder in self._maps:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ckcupy as ck
+from ckcupy.functions import dispatch
 from tests.support import ar, assert_equal, place
 
 
@@ -29,3 +30,37 @@ def test_equal_values_of_other_types(either):
     with pytest.raises(TypeError, match=r"axis is 1\.0"):
         ck.sum(x, 1.0)
     assert [np.signbit(float(ck.reduce(x, "sum", alpha=alpha))) for alpha in (0.0, -0.0)] == [False, True]
+
+
+def test_an_option_that_is_an_array_is_read_every_time(emulator):
+    x, alpha = ar(2, 3, dtype="f4"), np.array(1.0)
+    for alpha[()] in 2, 3:
+        assert ck.reduce(x, "sum", alpha=alpha) == 15 * alpha
+
+
+CALLS = {
+    "a formula": lambda x, v: ck.matmul(x, x, epilogue=ck.epilogues.bilinear(x, 0.5, 2.0)),
+    "weights": lambda x, v: ck.layer_norm(x, v, v, eps=1e-3),
+    "pre": lambda x, v: ck.softmax(x, pre=ck.epilogue(lambda s, k, mask: s * k + mask)(0.125, v)),
+    "alpha and a list": lambda x, v: ck.reduce(x, "sum", [0], alpha=2.0),
+    "initial": lambda x, v: ck.sum(x, 0, initial=3),
+    "a pair": lambda x, v: ck.reduce(x, "max", 0, return_indices=True)[1],
+    "int4": lambda x, v: ck.matmul(packed := ck.pack_int4(x.astype("i1") % 4), packed, dtype="i4"),
+}
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_every_kind_of_warm_call_takes_the_fast_path(either, monkeypatch, call):
+    x, v = place(ar(8, 8, dtype="f4")), place(ar(8, dtype="f4"))
+    first = ck.asnumpy(call(x, v))
+    monkeypatch.setattr(dispatch, "_execute", None)
+    assert_equal(call(x.copy(), v.copy()), first)
+
+
+def test_an_out_that_has_become_read_only(emulator):
+    x, out = ar(4), ar(4)
+    ck.copyto(out, x)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="dst is read-only"):
+        ck.copyto(out, x)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ckcupy as ck
+from ckcupy.functions import dispatch
 from tests.support import ar, assert_equal, place
 
 SLEEP = 400_000_000  # cycles
@@ -82,9 +83,26 @@ def test_pytorch(torch, gpu, dtype):
     assert_equal(ck.asarray(a.cpu().pin_memory()), a.float().cpu().numpy())
 
 
-def test_pytorchs_stream_and_ours_are_in_order(torch, gpu):
+def test_a_warm_call_on_pytorchs_tensors_takes_the_fast_path(torch, monkeypatch):
+    def call(a):
+        return torch.from_dlpack(ck.matmul(a, a.T, epilogue=ck.epilogues.bias(a[:, 0])))
+
+    first, second = torch.randint(-2, 3, (2, 64, 48), device="cuda").float()
+    call(first)
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatch, "_execute", None)
+        assert torch.equal(call(second), second @ second.T + second[:, 0])
+    with pytest.raises(TypeError, match="requires gradients"):
+        call(second.clone().requires_grad_())
+
+
+@pytest.mark.parametrize("is_warm", [False, True], ids=["through DLPack", "on the fast path"])
+def test_pytorchs_stream_and_ours_are_in_order(torch, gpu, is_warm):
     x, out = torch.zeros(2, 1000, device="cuda")
     ck.copyto(out, x), torch.cuda._sleep(1), x.fill_(0), out.clone()
+    ck.copyto(x, out, epilogue=(plus_one := lambda value: value + 1))
+    if not is_warm:
+        dispatch.forget_fast_paths()
     ours, theirs = gpu.xp.cuda.Stream(non_blocking=True), torch.cuda.Stream()
     torch.cuda.synchronize()
     with ours, torch.cuda.stream(theirs):
@@ -96,7 +114,7 @@ def test_pytorchs_stream_and_ours_are_in_order(torch, gpu):
         assert not ours.done
         with torch.cuda.stream(torch.cuda.ExternalStream(ours.ptr)):
             torch.cuda._sleep(SLEEP)
-        ck.copyto(x, out, epilogue=lambda value: value + 1)
+        ck.copyto(x, out, epilogue=plus_one)
         assert x.tolist() == [2] * 1000
 
 

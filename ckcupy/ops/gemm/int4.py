@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckcupy.formula.codegen import TypedFormula
+from ckcupy.ops.call import CompoundArgument
 from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.runtime.dtypes import BYTE, I8
@@ -37,11 +38,15 @@ class Packing(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PackedInt4:
+class PackedInt4(CompoundArgument):
     """Values from -8 to 7, as `ck.pack_int4` returns them. `data` holds their bytes."""
 
     data: Array
     packing: Packing
+
+    @property
+    def parts(self) -> tuple[Array, ...]:
+        return self.data, *self.packing
 
     def __post_init__(self) -> None:
         if self.data.dtype != BYTE or self.data.shape[self.packing.axis] != ceil_div(self.packing.length, 2):
