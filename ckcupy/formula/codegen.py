@@ -4,7 +4,7 @@ The trace has NumPy's type for each value, and the C++ computes in a type that i
 bits, so that they stay exact, and floats in `real` or in float64.
 """
 
-from dataclasses import dataclass
+import functools
 from typing import NamedTuple
 
 from ckcupy.formula.fingerprint import fingerprint
@@ -13,9 +13,12 @@ from ckcupy.formula.promotion import WEAK_TYPES, ValueType
 from ckcupy.formula.trace import Constant, Reference, Step, Trace
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I64, U64, DType, is_float
 from ckcupy.runtime.program import cpp, float_literal
+from ckcupy.runtime.records import record
+
+FORMULAS_KEPT = 256
 
 
-@dataclass(frozen=True)
+@record
 class TypedFormula:
     inputs: tuple[DType, ...]  # the types in which the accumulator and the operands enter
     result: DType  # of the value that it returns
@@ -30,11 +33,13 @@ class TypedFormula:
         return f"struct {name} {{\n  CK_DEVICE {cpp(self.result)} operator()({parameters}) const {{\n{lines}  }}\n}};"
 
 
+@functools.cache
 def identity(dtype: DType) -> TypedFormula:
     """Returns the formula that changes nothing. Its value is then converted as `astype` would, so integers wrap."""
     return TypedFormula((dtype,), dtype, is_float(dtype), 0, ("return x0;",))
 
 
+@functools.lru_cache(FORMULAS_KEPT)
 def specialise(trace: Trace, first: DType, real: DType, output: DType | None = None) -> TypedFormula:
     """Returns a trace's C++.
 

@@ -40,7 +40,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     chosen, why = choose(lowered.problem, chip, instance)
     chosen.require_support(lowered.problem, chip)
     faster = itertools.takewhile(lambda x: x != chosen, ranked(lowered.problem, chip) if why == COST_MODEL else [])
-    declined = {other.name: str(other.unsupported_reason(lowered.problem, chip)) for other in faster}
+    declined = {other.name: reason for other in faster if (reason := other.unsupported_reason(lowered.problem, chip))}
     return Explanation(
         chosen.name, "; ".join([f"{why}, on {target.title}", *chosen.notes(lowered.problem, chip)]), declined
     )

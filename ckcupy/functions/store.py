@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from ckcupy.ops.base import DeviceOperation
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.registry import named_instance
-from ckcupy.runtime.cache import DIGEST_PATTERN, cache_folder, digest, write_whole
+from ckcupy.runtime.cache import DIGEST_PATTERN, cache_folder, cache_folder_name, digest, write_whole
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.tensors import Tensor
 
 FORMAT = 1
+FOLDER = "tuned"
 
 
 class Key(NamedTuple):
@@ -52,7 +53,7 @@ _unsaved: dict[Path, Entry] = {}
 
 
 def store_folder() -> Path:
-    return cache_folder() / "tuned"
+    return cache_folder() / FOLDER
 
 
 def save(entry: Entry) -> None:
@@ -71,7 +72,7 @@ def save(entry: Entry) -> None:
 
 
 def winner(problem: Problem, chip: Chip) -> DeviceOperation[Any] | None:
-    if os.environ.get("CKCUPY_TUNED") == "0":
+    if os.environ.get("CKCUPY_TUNED") == "0" or not (_unsaved or os.access(f"{cache_folder_name()}/{FOLDER}", os.F_OK)):
         return None
     path = Key.of(problem, chip).path
     entry = _unsaved.get(path) or _read(path)

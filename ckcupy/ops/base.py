@@ -90,6 +90,10 @@ class DeviceOperation(ABC, Generic[P]):
     def estimate(self, problem: P, chip: Chip) -> float:
         """Returns the cost model's clock cycles, by which instances are ranked, even those that decline."""
 
+    def least_cycles(self, problem: P, chip: Chip) -> float:
+        """Returns a lower bound on the estimate that is quick to compute. It may be infinite if this one declines."""
+        return 0
+
     @abstractmethod
     def build(self, problem: P, plan: PlanBuilder) -> None:
         """Adds the problem's launches to a plan."""

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +14,7 @@ from ckcupy.ops.problem import Problem
 from ckcupy.runtime.current import target_of, wrong_array
 from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, as_dtype, is_float, require_kernel_type
 from ckcupy.runtime.host import is_masked, is_read_only
+from ckcupy.runtime.records import record
 from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
@@ -41,7 +41,7 @@ class CompoundArgument:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@record
 class CallSpec:
     """A call's arrays without their addresses."""
 

@@ -6,6 +6,7 @@ on another card. If it has saved a file for a chip in `fitted/`, that chip uses 
 
 import functools
 import json
+import math
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,9 +29,9 @@ class Costs:
         return fitted
 
 
-def soft_maximum(*cycles: float, power: int = 6) -> float:
+def soft_maximum(first: float, second: float, third: float = 0.0, *, power: float = 6.0) -> float:
     """Returns the time of things that overlap, but never perfectly. A higher power means a closer overlap."""
-    return float(sum(each**power for each in cycles) ** (1 / power))
+    return math.pow(first**power + second**power + third**power, 1 / power)
 
 
 @functools.cache

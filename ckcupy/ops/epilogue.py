@@ -63,11 +63,11 @@ class Epilogue(NamedTuple):
     @property
     def arrays(self) -> tuple[Tensor, ...]:
         """Returns the inputs that are not scalars."""
-        return tuple(x for x in self.inputs if isinstance(x, Tensor))
+        return tuple([x for x in self.inputs if isinstance(x, Tensor)]) if self.inputs else ()
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return tuple(x for x in (self.values, self.indices) if x)
+        return tuple(filter(None, (self.values, self.indices)))
 
     @property
     def tensors(self) -> tuple[TensorOrScalar | None, ...]:
@@ -75,8 +75,8 @@ class Epilogue(NamedTuple):
         return self.values, self.indices, *self.inputs
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Epilogue":
-        """Returns it with `change(x)` in place of each array."""
-        values, indices, *inputs = (change(x) if isinstance(x, Tensor) else x for x in self.tensors)
+        """Returns it with `change(x)` in place of each array, in the order of `tensors`."""
+        values, indices, *inputs = [change(x) if isinstance(x, Tensor) else x for x in self.tensors]
         return Epilogue(self.formula, tuple(inputs), values, indices)  # type: ignore[arg-type]
 
     def strided(self, vector: Axis, axes: Sequence[Axis], reduce_op: str = "ReduceOp") -> Part:

@@ -66,6 +66,8 @@ class Plan:
         )
         self._offsets = dict(zip(sizes, starts, strict=True))
         tensors = [*problem.tensors, *(Tensor.packed(name, name, BYTE, (size,)) for name, size in sizes.items())]
+        if len(built.steps) > 1:
+            target.compile_in_parallel(built.launches)
         self._steps = [
             target.load(step, tensors, self._offsets) if isinstance(step, Launch) else partial(self._clear, step)
             for step in built.steps

@@ -11,7 +11,7 @@ from ckcupy.runtime.tensors import Tensor
 
 
 class Problem(ABC):
-    """A subclass is a frozen dataclass that holds sizes, strides and types, and no address."""
+    """A subclass is a record that holds sizes, strides and types, and no address."""
 
     epilogue: Epilogue
 
@@ -46,6 +46,11 @@ class Problem(ABC):
     @property
     def stored_as(self) -> "Problem":
         """Returns the problem under which this one's winner is stored."""
+        return self
+
+    @property
+    def bucket(self) -> "Problem":
+        """Returns the problem that is ranked in this one's place, and in that of others of nearly the same size."""
         return self
 
     @property

@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import math
 import pkgutil
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 Instance: TypeAlias = "DeviceOperation[Any]"
 Operation = TypeVar("Operation", bound="type[Instance]")
 
+CHOICES_KEPT = 1024
+
 _operations: dict[type, list[type[Instance]]] = defaultdict(list)
 
 
@@ -28,16 +32,44 @@ def register(operation: Operation) -> Operation:
 
 def ranked(problem: Problem, chip: Chip, only: type[Instance] | None = None) -> list[Instance]:
     """Returns the instances that may be chosen, fastest first by the cost model, even those that would decline."""
-    operations = [only] if only else [x for x in _operations[type(problem)] if x.is_candidate_for(problem)]
-    instances = (op for operation in operations for op in operation.instances_for(chip) if op.is_repeatable)
+    instances = _candidates(problem, chip, only)
     return sorted(instances, key=lambda op: op.estimate(problem, chip) if problem.has_results else 0)
 
 
 @functools.lru_cache(64)
 def default_instance(problem: Problem, chip: Chip, only: type[Instance] | None = None) -> Instance:
-    """Returns the fastest instance that does not decline the problem, of any operation or of `only` one."""
-    instances = ranked(problem, chip, only)
-    return next((op for op in instances if not op.unsupported_reason(problem, chip)), instances[-1])
+    """Returns the fastest instance that does not decline the problem, of any operation or of `only` one.
+
+    Problems of nearly the same size share one choice. It is made for their bucket, so it does not depend on which of
+    them came first.
+    """
+    shared = _choice_for(problem.bucket, chip, only)
+    return _choice_for(problem, chip, only) if shared.unsupported_reason(problem, chip) else shared
+
+
+def fastest(instances: Sequence[Instance], problem: Problem, chip: Chip) -> "Instance | None":
+    """Returns the fastest that does not decline, by branch and bound: few instances need a full estimate."""
+    best, least = None, math.inf
+    for bound, number in sorted((op.least_cycles(problem, chip), number) for number, op in enumerate(instances)):
+        if bound >= least:
+            break
+        op = instances[number]
+        if (cycles := op.estimate(problem, chip)) < least and not op.unsupported_reason(problem, chip):
+            best, least = op, cycles
+    return best
+
+
+@functools.lru_cache(CHOICES_KEPT)
+def _choice_for(problem: Problem, chip: Chip, only: type[Instance] | None) -> Instance:
+    instances = _candidates(problem, chip, only)
+    if not problem.has_results:
+        return next((op for op in instances if not op.unsupported_reason(problem, chip)), instances[-1])
+    return fastest(instances, problem, chip) or ranked(problem, chip, only)[-1]
+
+
+def _candidates(problem: Problem, chip: Chip, only: type[Instance] | None) -> list[Instance]:
+    operations = [only] if only else [x for x in _operations[type(problem)] if x.is_candidate_for(problem)]
+    return [op for operation in operations for op in operation.instances_for(chip) if op.is_repeatable]
 
 
 def named_instance(problem: Problem, chip: Chip, instance: Any) -> Instance:

@@ -1,13 +1,14 @@
 """Prepares tensors for the memory-bound kernels, which address them through kernels/core/strided.h."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Definition, template
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
 TensorOrScalar: TypeAlias = Tensor | Scalar
@@ -55,7 +56,7 @@ def count(axes: Iterable[Axis]) -> int:
     return math.prod(axis.length for axis in axes)
 
 
-@dataclass(frozen=True)
+@record
 class Access:
     """A kernel addresses a tensor in vectors: their elements lie `step` apart, and the vectors `strides` apart."""
 
@@ -111,6 +112,7 @@ def positions(shape: Shape, counted: Sequence[int]) -> Tensor:
     return packed.broadcast_to(shape)
 
 
+@functools.lru_cache(256)
 def divisor(value: int) -> Struct:
     """Returns a `Divisor`. Its multiplier is Granlund and Montgomery's, for dividends under 2^31."""
     value = max(value, 1)

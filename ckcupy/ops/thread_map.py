@@ -5,14 +5,14 @@ kernels/core/strided.h explains vectors and items, and kernels/reduce/thread_map
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ckcupy.ops.strided import Access, Axis, Grid, TensorOrScalar, axes_of, count, divisors, merged
 from ckcupy.runtime.chips import REGISTER_FILE
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition
+from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div, round_up
 
 MAX_VECTOR_STATE_BYTES = 64  # for a vector of kept elements
@@ -94,6 +94,10 @@ class VectorizedDims:
         kept, reduced = (other, [items, *outer]) if is_rowwise else ([items, *outer], other)
         return cls(unvectorized, is_rowwise, vector, list(kept), list(reduced), is_peeled)
 
+    def without_terms(self) -> "VectorizedDims":
+        reduced = [axis._replace(length=0) for axis in self.reduced]
+        return VectorizedDims(self.unvectorized, self.is_rowwise, self.vector, self.kept, reduced, is_peeled=False)
+
     @cached_property
     def kept_items(self) -> int:
         return count(self.kept)
@@ -111,7 +115,7 @@ class VectorizedDims:
         return self.unvectorized.state_bytes * (1 if self.is_rowwise else self.vector.length)
 
 
-@dataclass(frozen=True)
+@record
 class ThreadMap:
     dims: VectorizedDims
     threads: int

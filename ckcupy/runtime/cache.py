@@ -26,9 +26,13 @@ _falling_back = threading.Lock()
 
 
 def cache_folder() -> Path:
+    return Path(cache_folder_name())
+
+
+def cache_folder_name() -> str:
     if chosen := os.environ.get("CKCUPY_CACHE_DIR"):
-        return Path(os.path.abspath(os.path.expanduser(chosen)))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ckcupy")
+        return os.path.abspath(os.path.expanduser(chosen))
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ckcupy")
 
 
 class Compiled(NamedTuple):

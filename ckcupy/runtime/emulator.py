@@ -42,17 +42,14 @@ class Emulator(Target):
         self.chip = replace(chip, emulated=True)
         self.xp = np
         self.title = f"emulated {chip.name}"
-        self._kernels: dict[str, EmulatedKernel] = {}
+        self._kernels = {}
 
     @property
     def compiler(self) -> Compiler:
         return _compiler()
 
     def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
-        source = launch.source(self.chip)
-        if source not in self._kernels:
-            self._kernels[source] = EmulatedKernel(source, launch.program.entry, self.chip)
-        kernel, packer = self._kernels[source], ParameterPacker(launch.layout, workspace, _MapEncoder)
+        kernel, packer = self._kernel(launch), ParameterPacker(launch.layout, workspace, _MapEncoder)
         placed = [in_args(x, workspace) for x in tensors]
 
         def launcher(args: RuntimeArgs) -> None:
@@ -61,6 +58,12 @@ class Emulator(Target):
             kernel.run(packer.pack(*args), *sizes, ranges, launch.program.cluster)
 
         return launcher
+
+    def _compile(self, launch: Launch) -> bytes:
+        return compiled(launch.source(self.chip), self.compiler, self.chip.name).content
+
+    def _load_kernel(self, launch: Launch) -> "EmulatedKernel":
+        return EmulatedKernel(launch.source(self.chip), launch.program.entry, self.chip)
 
     def check_size(self, work: int) -> None:
         setting = os.environ.get("CKCUPY_EMULATE_LIMIT") or DEFAULT_WORK_LIMIT

@@ -41,7 +41,7 @@ class Gpu(Target):
         self._cache_bytes = properties["l2CacheSize"]
         self._binary_kind = properties["gcnArchName"].decode() if runtime.is_hip else name  # with AMD's feature flags
         self.can_capture = not runtime.is_hip or _hip_can_capture()
-        self._kernels: dict[str, tuple[Any, bytes]] = {}  # each function, with its binary, which HIP may read later
+        self._kernels = {}
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -49,10 +49,7 @@ class Gpu(Target):
 
     def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
         shared_bytes = 0 if runtime.is_hip else launch.shared_bytes  # AMD's kernels declare theirs
-        source = launch.source(self.chip)
-        if source not in self._kernels:
-            self._kernels.setdefault(source, self._load_kernel(source, launch, shared_bytes))
-        (function, _), pack = self._kernels[source], ParameterPacker(launch.layout, workspace, MapEncoder).pack
+        (function, _), pack = self._kernel(launch), ParameterPacker(launch.layout, workspace, MapEncoder).pack
         if self.chip.sm >= 90 and has_bindings():
             start = PdlLauncher(
                 function.ptr, launch.blocks, launch.program.threads, shared_bytes, use_pdl=launch.use_pdl
@@ -63,18 +60,25 @@ class Gpu(Target):
         struct = np.dtype(f"V{launch.layout.size}")  # CuPy passes an array of one of these by value
         return lambda args: function(grid, block, (np.frombuffer(pack(*args), struct),), shared_bytes)
 
-    def _load_kernel(self, source: str, launch: Launch, shared_bytes: int) -> tuple[Any, bytes]:
-        """Loads from memory. Given a path, HIP keeps the file open, and CUDA on Windows takes only ASCII."""
+    def _compile(self, launch: Launch) -> bytes:
+        with self.activate():  # hipRTC builds for the thread's current device
+            return compiled(launch.source(self.chip), self.compiler, self._binary_kind).content
+
+    def _load_kernel(self, launch: Launch) -> tuple[Any, bytes]:
+        """Returns the function, and its binary, which HIP may read later.
+
+        It loads from memory. Given a path, HIP keeps the file open, and CUDA on Windows takes only ASCII.
+        """
         if 0 < self.chip.sm < 70 and launch.layout.size > _PARAMETER_BYTES_BEFORE_VOLTA:
             raise ValueError(f"this call has too many operands and axes for {self.chip.name}; make some contiguous")
+        binary = self._compile(launch)
         with self.activate():
-            binary, module = compiled(source, self.compiler, self._binary_kind).content, cupy.cuda.function.Module()
+            module = cupy.cuda.function.Module()
             module.load(binary)
             function = module.get_function(launch.program.entry)
-            if shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
-                driver.funcSetAttribute(
-                    function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
-                )
+            if not runtime.is_hip and launch.shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
+                most_shared_bytes = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(function.ptr, most_shared_bytes, launch.shared_bytes)
         return function, binary
 
     def check_size(self, work: int) -> None:

@@ -1,16 +1,16 @@
 """A kernel launch, described without addresses."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.parameters import ParameterLayout, Struct
 from ckcupy.runtime.program import Program
+from ckcupy.runtime.records import cached_property, record
 
 SHORT_LAUNCH = 12000  # cycles; up to this length, a programmatic dependent launch always pays
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """A program, its grid and its parameters.
 
@@ -29,6 +29,11 @@ class Launch:
     @cached_property
     def layout(self) -> ParameterLayout:
         return ParameterLayout(self.parameters)
+
+    @property
+    def kernel(self) -> Hashable:
+        """Returns a value that is equal for launches of the same source, and is far quicker to make than that."""
+        return self.program.key, self.layout.format
 
     def source(self, chip: Chip) -> str:
         return self.program.source(chip, self.layout)

@@ -2,21 +2,20 @@
 
 import functools
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ckcupy.runtime.dtypes import F64, U64
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensor_map import MAP_ALIGNMENT, MAP_BYTES, TensorMap
 from ckcupy.runtime.tensors import Buffer, Scalar, Tensor
 
-FIELD_BYTES = 8  # of every field but a tensor map
 UNUSED_MAP = bytes(MAP_BYTES)
 WORKSPACE = -1  # the workspace's address is the last run-time argument
 _PACKINGS_KEPT = 8
 
 
-@dataclass(frozen=True)
+@record
 class Address:
     buffer: Buffer
     offset: int = 0
@@ -31,41 +30,59 @@ Fields: TypeAlias = "float | bytes | Address | Scalar | TensorMap | Struct | Seq
 Struct: TypeAlias = "Mapping[str, Fields]"
 RuntimeArgs: TypeAlias = Sequence[Any]
 
+_VARIABLES, _MAPS, _MAP_FORMAT = (Address, Scalar, TensorMap), (TensorMap, bytes), f"{MAP_BYTES}s"
+_compiled_format = functools.lru_cache(256)(struct.Struct)
+
 
 class ParameterLayout:
-    """The fields of a struct in one flat list, with the offsets that the kernel's source must assert.
+    """The fields of a struct in one flat list, and their format for the `struct` module.
 
     Attributes:
-        offsets: The offset of each field, by its path in C++. Of an array, only the first element is listed.
+        variables: The fields that change from call to call, each with its place in that list.
     """
 
     def __init__(self, parameters: Struct) -> None:
+        self._parameters = parameters
         self.fields: list[Any] = []
-        self.starts: list[int] = []
-        self.offsets: dict[str, int] = {}
-        self.size, self.format = 0, "="
-        self._add(parameters, "")
+        self.variables: list[tuple[int, Address | Scalar | TensorMap]] = []
+        self._codes: list[str] = []  # one for each field, with any padding after it
+        self._add([parameters])
+        self.format = "=" + "".join(self._codes)
 
-    def _add(self, field: Fields, path: str | None) -> None:
-        if isinstance(field, dict):
-            maps = self.format.count("s")
-            for name, member in field.items():
-                self._add(member, None if path is None else f"{path}.{name}")
-            if self.format.count("s") > maps:  # the struct has the alignment of the tensor map in it
-                self._append(f"{-self.size % MAP_ALIGNMENT}x", -self.size % MAP_ALIGNMENT)
-        elif isinstance(field, list | tuple):
-            for index, element in enumerate(field):
-                self._add(element, None if index or path is None else f"{path}[0]")
-        else:
-            self.fields.append(field)
-            self.starts.append(self.size)
-            if path:
-                self.offsets[path.lstrip(".")] = self.size
-            self._append(*_format_of(field))
+    @property
+    def size(self) -> int:
+        return struct.calcsize(self.format)
 
-    def _append(self, code: str, size: int) -> None:
-        self.format += code
-        self.size += size
+    @property
+    def offsets(self) -> dict[str, int]:
+        """Returns the offsets that the kernel's source asserts, by their paths. An array lists its first element."""
+        paths = enumerate(_paths(self._parameters, ""))
+        return {path.lstrip("."): self.offset(at) for at, path in paths if path}
+
+    def offset(self, at: int) -> int:
+        return struct.calcsize("=" + "".join(self._codes[:at]))
+
+    def _add(self, members: Iterable[Any]) -> bool:
+        """Adds the members of a struct or an array, and returns whether there is a tensor map among them."""
+        fields, codes, has_map = self.fields, self._codes, False
+        for member in members:
+            kind = type(member)
+            if kind is int:
+                fields.append(member)
+                codes.append("q")
+            elif kind is dict:
+                if self._add(member.values()):  # the struct has the alignment of the tensor map in it
+                    codes[-1] += f"{-self.offset(len(codes)) % MAP_ALIGNMENT}x"
+                    has_map = True
+            elif kind is list or isinstance(member, tuple):
+                has_map |= self._add(member)
+            else:
+                is_variable = isinstance(member, _VARIABLES)
+                self.variables += [(len(fields), member)] if is_variable else []
+                fields.append(member)
+                codes.append(code := _format_of(member))
+                has_map |= code == _MAP_FORMAT
+        return has_map
 
 
 class ParameterPacker:
@@ -81,19 +98,21 @@ class ParameterPacker:
     def __init__(
         self, layout: ParameterLayout, workspace: Mapping[str, int], map_encoder: Callable[[TensorMap], Any]
     ) -> None:
-        self._fields, self._struct = layout.fields, struct.Struct(layout.format)
-        numbered = [(at, in_args(field, workspace)) for at, field in enumerate(self._fields)]
-        self._scalars = [
-            (struct.Struct(f"={_format_of(field)[0]}").pack_into, layout.starts[at], field.arg_index)
-            for at, field in numbered
-            if isinstance(field, Scalar)
-        ]
-        self._fields = [0 if isinstance(field, Scalar) else field for field in self._fields]
-        self._addresses: list[Any] = [(at, x.buffer, x.offset) for at, x in numbered if isinstance(x, Address)]
-        self._maps: list[Any] = [
-            ([at for at, field in numbered if field == each], each.buffer, map_encoder(each))
-            for each in {field for _, field in numbered if isinstance(field, TensorMap)}
-        ]
+        self._fields, self._struct = layout.fields.copy(), _compiled_format(layout.format)
+        self._scalars: list[Any] = []
+        self._addresses: list[Any] = []
+        places: dict[TensorMap, list[int]] = {}
+        for at, field in layout.variables:
+            if isinstance(field, Scalar):
+                self._fields[at] = 0
+                self._scalars.append(
+                    (_compiled_format(f"={_format_of(field)}").pack_into, layout.offset(at), field.arg_index)
+                )
+            elif isinstance(field := in_args(field, workspace), Address):
+                self._addresses.append((at, field.buffer, field.offset))
+            else:
+                places.setdefault(field, []).append(at)
+        self._maps: list[Any] = [(ats, each.buffer, map_encoder(each)) for each, ats in places.items()]
         self._cached = functools.lru_cache(_PACKINGS_KEPT)(self._pack_addresses)
         self.pack = self._pack_scalars if self._scalars else self._cached
 
@@ -119,14 +138,26 @@ class ParameterPacker:
 
 def in_args(x: Any, workspace: Mapping[str, int]) -> Any:
     """Refers an address, tensor or tensor map in a named part of the workspace to the workspace's own address."""
-    if isinstance(getattr(x, "buffer", None), str):
+    if isinstance(x.buffer, str):
         return replace(x, buffer=WORKSPACE, offset=workspace[x.buffer] + x.offset)
     return x
 
 
-def _format_of(field: Fields) -> tuple[str, int]:
-    if isinstance(field, TensorMap | bytes):
-        return f"{MAP_BYTES}s", MAP_BYTES
-    if isinstance(field, Address) or (isinstance(field, Scalar) and field.dtype == U64):
-        return "Q", FIELD_BYTES
-    return "d" if isinstance(field, float) or (isinstance(field, Scalar) and field.dtype == F64) else "q", FIELD_BYTES
+def _format_of(field: Fields) -> str:
+    if isinstance(field, Address):
+        return "Q"
+    if isinstance(field, Scalar):
+        return "Q" if field.dtype == U64 else "d" if field.dtype == F64 else "q"
+    return "d" if isinstance(field, float) else _MAP_FORMAT if isinstance(field, _MAPS) else "q"
+
+
+def _paths(field: Fields, path: str | None) -> Iterator[str | None]:
+    """Yields each field's path in C++, or None for those after the first element of an array."""
+    if isinstance(field, dict):
+        for name, member in field.items():
+            yield from _paths(member, None if path is None else f"{path}.{name}")
+    elif isinstance(field, list | tuple):
+        for index, element in enumerate(field):
+            yield from _paths(element, None if index or path is None else f"{path}[0]")
+    else:
+        yield path

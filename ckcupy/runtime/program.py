@@ -3,8 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +13,13 @@ from ckcupy.runtime.chips import MAX_REGISTERS, REGISTER_FILE, Chip
 from ckcupy.runtime.dtypes import CPP_NAMES, DType
 from ckcupy.runtime.occupancy import resident_blocks
 from ckcupy.runtime.parameters import ParameterLayout, Struct
+from ckcupy.runtime.records import record
 
 _PACKAGE = Path(__file__).parent.parent
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"  # wheel, checkout
 
 LEAST_AMD_REGISTERS = 128  # of a thread
+TEMPLATES_KEPT = 1024
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _STRUCT = re.compile(r"^struct (\w+) {", re.MULTILINE)  # generated ones, which a definition may name
@@ -34,7 +35,7 @@ class Part(NamedTuple):
     header: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     """One kernel. Its file defines `ck::Params` and `ck::run`, in terms of the names in `definitions` and `code`."""
 
@@ -48,6 +49,11 @@ class Program:
     cluster: int = 1  # the number of blocks in a cluster
     uses_matrix_instructions: bool = False
     has_short_offsets: bool = False  # whether every array spans less than 2^31 bytes
+
+    @property
+    def key(self) -> Hashable:
+        options = self.entry, self.file, self.threads, self.blocks_per_unit, self.cluster, self.has_short_offsets
+        return options, tuple(self.definitions), tuple(self.definitions.values()), tuple(self.headers), tuple(self.code)
 
     def promised_blocks(self, chip: Chip) -> int:
         """Returns `blocks_per_unit`, or fewer if an AMD chip would leave a thread fewer registers than NVIDIA's do."""
@@ -95,10 +101,12 @@ def float_literal(number: float) -> str:
     return "math::not_a_number()" if math.isnan(number) else repr(number).replace("inf", "math::infinity()")
 
 
+@functools.lru_cache(TEMPLATES_KEPT, typed=True)
 def template(name: str, *arguments: Definition) -> str:
     return f"{name}<{', '.join(map(cpp, arguments))}>"
 
 
+@functools.lru_cache(TEMPLATES_KEPT, typed=True)
 def constants_struct(name: str, **constants: int) -> str:
     """Returns a C++ struct of constants, by which a template takes many parameters by name."""
     return f"struct {name} {{\n" + "".join(f"  static {_define(*each)}\n" for each in constants.items()) + "};"

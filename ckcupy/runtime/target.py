@@ -1,7 +1,9 @@
 """What a place to run kernels must offer. There are two kinds: a GPU, through CuPy, and the emulator."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -21,6 +23,7 @@ class Target(ABC):
     chip: Chip
     xp: ModuleType  # cupy or numpy
     title: str
+    _kernels: dict[Hashable, Any]  # those that are loaded
 
     @property
     @abstractmethod
@@ -29,6 +32,13 @@ class Target(ABC):
     @abstractmethod
     def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
         """Compiles and loads a kernel, which may touch `tensors`. The launcher puts it on the current stream."""
+
+    @abstractmethod
+    def _compile(self, launch: Launch) -> bytes:
+        """Returns a kernel's binary, which it leaves in the cache. Any thread may call this."""
+
+    @abstractmethod
+    def _load_kernel(self, launch: Launch) -> Any: ...
 
     @abstractmethod
     def check_size(self, work: int) -> None:
@@ -74,6 +84,17 @@ class Target(ABC):
 
     @abstractmethod
     def flush_cache(self) -> None: ...
+
+    def compile_in_parallel(self, launches: Sequence[Launch]) -> None:
+        """Compiles the kernels that are not yet loaded side by side, if there are several."""
+        missing = {key: launch for launch in launches if (key := launch.kernel) not in self._kernels}
+        if len(missing) > 1:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(self._compile, missing.values()))
+
+    def _kernel(self, launch: Launch) -> Any:
+        key = launch.kernel
+        return self._kernels.get(key) or self._kernels.setdefault(key, self._load_kernel(launch))
 
     def copy(self, to: Array, source: Array) -> None:
         """Copies between arrays of one shape and type, bit for bit, however they are aligned."""

@@ -1,8 +1,8 @@
 """Describes global memory to Hopper's tensor memory accelerator (TMA), in tensor maps."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Buffer
 
 MAP_BYTES = 128
@@ -20,7 +20,7 @@ class Im2colBox(NamedTuple):
     steps: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class TensorMap:
     """A tensor map describes a tensor, innermost axis first, and the box that one TMA instruction moves.
 

@@ -6,10 +6,9 @@ A call's addresses and scalar values form one list, its run-time arguments.
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
 
 from ckcupy.runtime.dtypes import BOOL, I64, DType
+from ckcupy.runtime.records import cached_property, record, replace
 
 WIDEST_ACCESS = 16  # bytes; no kernel cares for more alignment than this
 
@@ -17,7 +16,7 @@ Shape = tuple[int, ...]
 Buffer = int | str  # an array's index among the run-time arguments, or the name of a part of the workspace
 
 
-@dataclass(frozen=True)
+@record
 class Scalar:
     name: str
     arg_index: int
@@ -29,7 +28,7 @@ class Scalar:
         return I64 if self.dtype == BOOL else self.dtype
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     name: str
     buffer: Buffer
@@ -42,7 +41,7 @@ class Tensor:
     @classmethod
     def packed(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape) -> "Tensor":
         """Returns the description of a C-contiguous array."""
-        return cls(name, buffer, dtype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return cls(name, buffer, dtype, shape, tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))]))
 
     @classmethod
     def packed_in_order(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
@@ -56,6 +55,13 @@ class Tensor:
         moving = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
         by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return tuple(next(by_stride) if axis in moving else axis for axis in range(self.ndim))
+
+    @property
+    def moving_strides(self) -> Shape:
+        """Returns its strides, with 0 for each axis of length 1."""
+        if 1 not in self.shape:
+            return self.strides
+        return tuple([0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True)])
 
     @property
     def is_in_workspace(self) -> bool:
@@ -72,33 +78,34 @@ class Tensor:
     @cached_property
     def span(self) -> tuple[int, int]:
         """Returns the byte offsets of its lowest element and of the end of its highest, from its first element."""
-        if self.size == 0:
+        if 0 in self.shape:
             return 0, 0
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return below * self.dtype.itemsize, (above + 1) * self.dtype.itemsize
+        ends = [1, 0]  # the highest and the lowest
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            ends[stride < 0] += (length - 1) * stride
+        return ends[1] * self.dtype.itemsize, ends[0] * self.dtype.itemsize
 
     @cached_property
     def distinct_bytes(self) -> int:
-        return self.dtype.itemsize * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+        return self.dtype.itemsize * math.prod(itertools.compress(self.shape, self.strides))
 
     def broadcast_to(self, shape: Shape) -> "Tensor":
         """Stretches it by NumPy's rules. Every axis of length 1 gets stride 0."""
-        added = len(shape) - self.ndim
-        if added < 0 or any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[added:], strict=True)):
+        added = len(shape) - len(self.shape)
+        fits = self.shape == shape[added:] or all(x in (1, y) for x, y in zip(self.shape, shape[added:], strict=False))
+        if added < 0 or not fits:
             raise ValueError(
                 f"{self.name} has shape {self.shape}, which does not broadcast to {shape}; "
                 "its last axes must match those, or have length 1"
             )
-        strides = (0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True))
-        return replace(self, shape=shape, strides=(*[0] * added, *strides))
+        return replace(self, shape=shape, strides=(0,) * added + self.moving_strides)
 
     def with_new_axis(self, axis: int) -> "Tensor":
         shape, strides = self.shape, self.strides
         return replace(self, shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:]))
 
     def permuted(self, order: Shape) -> "Tensor":
-        return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
+        return replace(self, shape=_picked(self.shape, order), strides=_picked(self.strides, order))
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "Tensor":
         moved = start * self.strides[axis] * self.dtype.itemsize
@@ -125,6 +132,10 @@ class Tensor:
                 for (length, stride), (other_length, other_stride) in itertools.combinations(axes, 2)
             )
         )
+
+
+def _picked(values: Shape, order: Shape) -> Shape:
+    return tuple(map(values.__getitem__, order))
 
 
 def format_sizes(sizes: Iterable[int]) -> str:

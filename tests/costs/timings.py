@@ -10,7 +10,7 @@ import numpy as np
 
 import ckcupy as ck
 from ckcupy.ops.problem import Problem
-from ckcupy.ops.registry import ranked
+from ckcupy.ops.registry import fastest, ranked
 from ckcupy.runtime.chips import named_chip
 from tests.costs.cases import argument_of
 
@@ -37,7 +37,8 @@ class Timed:
 
     def regret(self, chip):
         """Returns the time of the instance that the cost models choose, over the time of the fastest."""
-        chosen = min(self.microseconds, key=lambda op: op.estimate(self.problem, chip))
+        timed = list(self.microseconds)
+        chosen = fastest(timed, self.problem.bucket, chip) or fastest(timed, self.problem, chip)
         return self.microseconds[chosen] / min(self.microseconds.values())
 
 

@@ -84,8 +84,8 @@ def test_a_global_access_must_follow_the_wait_for_the_previous_grid(emulator):
 
 def test_parameters_in_the_wrong_order_do_not_compile(emulator):
     code = "struct Params { i64 rows, columns; }; void run(const Params&) {}"
-    program = Program("probe", "core/memory.h", 64, {}, code=[code])
-    emulator.load(Launch(program, 1, 0, {"rows": 1, "columns": 2}), [], {})
+    right, program = (Program(entry, "core/memory.h", 64, {}, code=[code]) for entry in ("right", "wrong"))
+    emulator.load(Launch(right, 1, 0, {"rows": 1, "columns": 2}), [], {})
     with pytest.raises(ck.CompileError, match=r"static.assert.*columns"):
         emulator.load(Launch(program, 1, 0, {"columns": 2, "rows": 1}), [], {})
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.windows import WindowDim
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 ROW, COLUMN = 2, 3

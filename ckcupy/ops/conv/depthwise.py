@@ -1,7 +1,7 @@
 """Configures kernels/conv/depthwise.hip."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand
@@ -15,6 +15,7 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
 
 IMAGE, FILTER = 0, 1  # their places among each axis's strides
@@ -32,7 +33,7 @@ class DepthwiseCosts(Costs):
     byte: float = 1 / 18  # for each byte that a compute unit moves
 
 
-@dataclass(frozen=True)
+@record
 class DepthwisePlan(GemmPlan):
     problem: ImplicitGemm
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from ckcupy.ops import names
@@ -16,10 +15,12 @@ from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.gemm.base import GemmOperation, Self
 from ckcupy.ops.gemm.instances import conv_instances
 from ckcupy.ops.gemm.planner import GemmPlan, TiledPlan
+from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import SplitKConfig
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import default_instance, register
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 
 SAMPLED_GEMMS = 4  # in the cost model, this many stand for all the phases of a large stride
@@ -43,6 +44,16 @@ class _Conv(GemmOperation[ConvProblem]):
     def estimate(self, problem: ConvProblem, chip: Chip) -> float:
         return self._sort_key(self._decomposition(problem, chip), problem, chip)[1]
 
+    def least_cycles(self, problem: ConvProblem, chip: Chip) -> float:
+        def least(gemm: GemmProblem) -> float:
+            whole = self.least_tiled_cycles(gemm, chip, is_split=False)
+            may_split = self.split_k or (self.mainloop and self.mainloop.tiles(gemm) < chip.compute_units)
+            return min(whole, self.least_tiled_cycles(gemm, chip, is_split=True)) if may_split else whole
+
+        return min(
+            _total([least(_simplified(gemm)) for gemm in x.gemms[:SAMPLED_GEMMS]], x) for x in decompositions(problem)
+        )
+
     def notes(self, problem: ConvProblem, chip: Chip) -> list[str]:
         gemms = self._decomposition(problem, chip).gemms
         notes = dict.fromkeys(note for gemm in gemms for note in self._gemm_plan(gemm, problem, chip).notes)
@@ -61,7 +72,7 @@ class _Conv(GemmOperation[ConvProblem]):
 
     def _sort_key(self, decomposition: Decomposition, problem: ConvProblem, chip: Chip) -> tuple[bool, float]:
         plans = [self._gemm_plan(gemm, problem, chip) for gemm in decomposition.gemms[:SAMPLED_GEMMS]]
-        cycles = sum(plan.cycles for plan in plans) * len(decomposition.gemms) / max(len(plans), 1)
+        cycles = _total([plan.cycles for plan in plans], decomposition)
         cycles += sum(default_instance(x, chip).estimate(x, chip) for x in decomposition.reductions[:SAMPLED_GEMMS])
         return any(plan.unsupported_reason for plan in plans), cycles
 
@@ -119,6 +130,10 @@ class DeviceConv2dBwdData(_Conv):
         """Returns the argument for a gradient of `out`'s shape. It takes `ck.conv2d_backward_data`'s keywords."""
         shape = options.pop("input_shape", getattr(out, "shape", (0,) * 4))
         return Argument.of(make_conv_call(dy, w, out, shape, **options))
+
+
+def _total(sampled_cycles: Sequence[float], decomposition: Decomposition) -> float:
+    return sum(sampled_cycles) * len(decomposition.gemms) / max(len(sampled_cycles), 1)
 
 
 _simplified = functools.lru_cache(64)(ImplicitGemm.simplified)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
 
 from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
 from ckcupy.ops.conv.padding import PadProblem
@@ -13,13 +12,14 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.strided import axes_of, joined
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.chips import LINE_BYTES
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 PIXEL_AXES = slice(1, 4)  # of (group, image, row, column, channel)
 MAX_PADDED_GROWTH = 1.5  # of the padded images, over all the problem's bytes
 
 
-@dataclass(frozen=True)
+@record
 class ImplicitGemm(GemmProblem):
     """In this GEMM, B is a `FilterOperand`, and A and the epilogue's arrays are images.
 

@@ -4,7 +4,6 @@ K runs over the filter's rows, then its columns, then the channels.
 """
 
 import math
-from dataclasses import dataclass
 
 from ckcupy.ops.gemm.operand import LoadConfig, Operand, SwizzledTile
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, MAX_STRIDE, batch_coord_strides
@@ -12,6 +11,7 @@ from ckcupy.ops.strided import MAX_SHORT_INDEX, divisor, divisors, index_type
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensor_map import Im2colBox, TensorMap
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div
 
@@ -20,7 +20,7 @@ MAX_IM2COL_STRIDE = 8
 MAX_CORNER = {False: 127, True: 15}  # of TMA's im2col box, without groups and with them; a tap may be twice as far
 
 
-@dataclass(frozen=True)
+@record
 class Im2colOperand(Operand):
     """The rows of this A are the patches under the filter. Its axes are (group, N, H, W, channel)."""
 
@@ -135,7 +135,7 @@ class Im2colOperand(Operand):
         return Part(template("TmaIm2colLoader", tile.definition, is_grouped), fields, "conv/tma_loaders.h")
 
 
-@dataclass(frozen=True)
+@record
 class FilterOperand(Operand):
     """This B has one matrix for each tap. Its axes are (group, tap row, tap column, filter, channel)."""
 

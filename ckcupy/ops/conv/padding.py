@@ -1,7 +1,6 @@
 """Configures kernels/conv/pad.hip, which pads images and filters of few channels in the workspace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ckcupy.ops.base import DeviceOperation
@@ -15,13 +14,14 @@ from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Program
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, format_sizes, round_up
 
 THREADS = 256
 UNIT_BYTES_PER_CYCLE = 8
 
 
-@dataclass(frozen=True)
+@record
 class PadProblem(Problem):
     """A copy of (image, row, column, channel) to rows of whole 16-byte chunks.
 

@@ -1,16 +1,14 @@
 """A convolution as the kernels see it. Images have the axes (group, image, row, column, channel)."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.windows import WindowDim, window_summary
 from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.records import cached_property, record
 from ckcupy.runtime.tensors import Tensor, format_sizes
 
 
-@dataclass(frozen=True)
+@record
 class ConvProblem(Problem):
     images: Tensor  # the input, or for the backward direction the gradient of the output
     taps: Tensor  # (group, tap row, tap column, the result's channel, the images' channel)

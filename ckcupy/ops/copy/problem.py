@@ -1,16 +1,15 @@
 """A copy as the kernels see it: destination = formula(source, inputs), where all have one shape."""
 
-from dataclasses import dataclass, replace
-
 from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.formulas import UntypedFormula
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.dtypes import require_kernel_type
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Tensor, format_sizes
 
 
-@dataclass(frozen=True)
+@record
 class CopyProblem(Problem):
     source: Tensor
     epilogue: Epilogue

@@ -1,12 +1,12 @@
 """Cuts a copy into patches or tiles. The destination is contiguous along the columns, and the source along the rows."""
 
 import math
-from dataclasses import dataclass, replace
 
 from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.strided import Access, Axis, TensorOrScalar, axes_of, merged
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition, template
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, next_power_of_two
 
 DESTINATION, LINE_BYTES = 0, 128
@@ -17,7 +17,7 @@ WAVE_PATCHES = 4, 8  # across and down; then waves follow the destination (H200,
 TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
 
 
-@dataclass(frozen=True)
+@record
 class Tiling:
     """Each item is `down` x `across` elements of a matrix that has `rows` x `columns`. `axes` number the items."""
 
@@ -90,7 +90,7 @@ class Sides:
         return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])
 
 
-@dataclass(frozen=True)
+@record
 class PatchAccess:
     """This describes a `PatchAccessor` and its `PatchTensor`, of kernels/copy/patch.h."""
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from ckcupy.ops import names
 from ckcupy.ops.base import DeviceOperation, P
 from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.ops.gemm.fixup import least_fixup_cycles
 from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop
 from ckcupy.ops.gemm.instances import data_parallel_instances
 from ckcupy.ops.gemm.mainloop import Mainloop
@@ -82,10 +83,19 @@ class GemmOperation(DeviceOperation[P]):
 
     def plan_tiled(self, problem: GemmProblem, chip: Chip, split_k: SplitKConfig | None) -> GemmPlan:
         """Returns the best plan on this instance's main loop, or on any built-in one if it names none."""
-        instances = [self] if self.mainloop else self.instances_for(chip)
-        mainloops = dict.fromkeys(op.mainloop for op in instances if op.mainloop)
+        if self.mainloop:
+            return plan_gemm(problem, chip, self.mainloop, split_k, self.swizzle)
+        mainloops = dict.fromkeys(op.mainloop for op in self.instances_for(chip) if op.mainloop)
         plans = (plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops)
         return min(plans, key=lambda plan: plan.sort_key)
+
+    def least_tiled_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
+        """Returns a lower bound on that plan's time."""
+        if not self.mainloop:
+            return 0
+        return self.mainloop.least_cycles(problem, chip, is_split=is_split) + (
+            least_fixup_cycles(chip) if is_split else 0
+        )
 
     def _refuse(self, **unwanted: Any) -> None:
         for name, value in unwanted.items():

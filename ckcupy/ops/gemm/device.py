@@ -59,6 +59,9 @@ class _Gemm(GemmOperation[GemmProblem]):
     def estimate(self, problem: GemmProblem, chip: Chip) -> float:
         return self.gemm_plan(problem, chip).cycles
 
+    def least_cycles(self, problem: GemmProblem, chip: Chip) -> float:
+        return self.least_tiled_cycles(problem, chip, is_split=self.split_k is not None)
+
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
         return self.gemm_plan(problem, chip).notes
 

@@ -34,6 +34,11 @@ def fixup_cycles(problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
     return costs.launch + trips * costs.round_trip + moved / chip.compute_units * costs.byte
 
 
+def least_fixup_cycles(chip: Chip) -> float:
+    costs = FixupCosts.of(chip)
+    return costs.launch + costs.round_trip
+
+
 def fixup_launch(problem: GemmProblem, schedule: Schedule) -> Launch:
     scheduler, epilogue, tile = schedule.scheduler(), tile_epilogue(problem), schedule.tile
     program = Program(

@@ -1,6 +1,6 @@
 """Handles 4-bit integers, two to a byte. A GEMM first unpacks them to int8 in a workspace."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from ckcupy.ops.call import CompoundArgument
 from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.runtime.dtypes import BYTE, I8
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div, round_up
 

@@ -1,6 +1,5 @@
 """NumPy's rules for `matmul` and `dot`: vectors, batches and their broadcasting, and types."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
 from ckcupy.ops.gemm.problem import GemmProblem, accumulator_dtype
 from ckcupy.runtime.dtypes import promote
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
 
@@ -73,12 +73,12 @@ def _lower_matmul(a: Tensor, b: Tensor, *, spec: CallSpec, dtype: Any) -> tuple[
         return x.with_new_axis(x.ndim) if b.ndim == 1 else x
 
     def in_batches(x: Tensor) -> Tensor:
-        return x.broadcast_to((*batches, *x.shape[-2:]))
+        return x.broadcast_to((*batches, *x.shape[-2:])) if batches else x
 
     a_rows = a.with_new_axis(0) if a.ndim == 1 else a
     b_rows = b.with_new_axis(0) if b.ndim == 1 else b.permuted((*range(b.ndim - 2), b.ndim - 1, b.ndim - 2))
-    problem = GemmProblem.of(in_batches(a_rows), in_batches(b_rows), ab_dtype, acc_dtype, epilogue.map(with_both_axes))
-    return problem, result
+    epilogue = epilogue.map(with_both_axes) if 1 in (a.ndim, b.ndim) else epilogue
+    return GemmProblem.of(in_batches(a_rows), in_batches(b_rows), ab_dtype, acc_dtype, epilogue), result
 
 
 def _batches(a: Tensor, b: Tensor, outs: tuple[Tensor, ...]) -> Shape:
@@ -93,7 +93,9 @@ def _batches(a: Tensor, b: Tensor, outs: tuple[Tensor, ...]) -> Shape:
             f"{a.name} is {a.shape}, so {b.name} needs {needs}, but {b.name} is {b.shape}{''.join(hints[:1])}"
         )
     try:
-        batches = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batches = (
+            a.shape[:-2] if b.shape[:-2] in ((), a.shape[:-2]) else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        )
     except ValueError:
         raise ValueError(
             f"{a.name} is {a.shape} and {b.name} is {b.shape}, and their batch axes, {a.shape[:-2]} and "

@@ -41,10 +41,18 @@ class Mainloop(ABC):
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float: ...
 
     @abstractmethod
+    def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
+        """Returns a quick lower bound on any candidate's time, or infinity if it cannot multiply such types."""
+
+    @abstractmethod
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch: ...
 
     def steps(self, problem: GemmProblem) -> int:
         return ceil_div(problem.k, self.cluster_tile.k)
+
+    def tiles(self, problem: GemmProblem) -> int:
+        m, n, _ = self.cluster_tile
+        return problem.batch_count * -(-problem.m // m) * -(-problem.n // n)
 
     def schedule(self, problem: GemmProblem, chip: Chip, group_m: int | None = None) -> Schedule:
         """Returns the data-parallel schedule, in which no tile is split."""

@@ -1,16 +1,16 @@
 """A batch of matrices in memory."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor
+from ckcupy.runtime.chips import LINE_BYTES
+from ckcupy.runtime.records import cached_property, record, replace
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, round_up
 
 Self = TypeVar("Self", bound="Matrix")
 
 
-@dataclass(frozen=True)
+@record
 class Matrix(Tensor):
     """Its axes are the batch's, then the rows', then the columns'. The stride of an axis of length 1 is 0.
 
@@ -20,9 +20,8 @@ class Matrix(Tensor):
     row_rank: int = 1
 
     @classmethod
-    def of(cls: type[Self], tensor: Tensor, row_rank: int = 1) -> Self:
-        x = tensor.broadcast_to(tensor.shape)
-        return cls(x.name, x.buffer, x.dtype, x.shape, x.strides, x.alignment, x.offset, row_rank)
+    def of(cls: type[Self], x: Tensor, row_rank: int = 1) -> Self:
+        return cls(x.name, x.buffer, x.dtype, x.shape, x.moving_strides, x.alignment, x.offset, row_rank)
 
     @property
     def batches(self) -> Shape:
@@ -31,6 +30,15 @@ class Matrix(Tensor):
     @property
     def batch_strides(self) -> Shape:
         return self.strides[: -1 - self.row_rank]
+
+    @cached_property
+    def batch_axis(self) -> tuple[int, int]:
+        """Returns the stride and the length of one axis on which every matrix lies, by the batch strides' GCD."""
+        if not (stride := math.gcd(*self.batch_strides)):
+            return 0, 1
+        return stride, 1 + sum(
+            (n - 1) * step for n, step in zip(self.batches, self.batch_strides, strict=True)
+        ) // stride
 
     @property
     def row_lengths(self) -> Shape:
@@ -62,14 +70,26 @@ class Matrix(Tensor):
     def in_memory_order(self: Self) -> Self:
         return self if self.is_row_major else self.transposed
 
+    def enlarged(self: Self, rows: int, columns: int) -> Self:
+        """Returns it with more rows and columns. A stride that must grow keeps its alignment, up to a cache line."""
+        shape, strides, line = (*self.shape[:-2], rows, columns), list(self.strides), LINE_BYTES // self.dtype.itemsize
+        extent, has_grown = 1, False
+        for stride, axis in sorted((abs(stride), axis) for axis, stride in enumerate(strides) if stride):
+            if has_grown:
+                strides[axis] = stride = round_up(extent, line) + math.gcd(stride, line) % line
+            extent, has_grown = stride * shape[axis], has_grown or shape[axis] != self.shape[axis]
+        return replace(self, shape=shape, strides=tuple(strides))
+
     def has_aligned_rows(self, elements: int) -> bool:
         """Returns whether each row is contiguous, and aligned for loads of that many elements."""
-        alignment = min(elements * self.dtype.itemsize, WIDEST_ACCESS)
-        return (
-            (self.strides[-1] == 1 or self.columns == 1)
-            and self.alignment >= alignment
-            and all(stride * self.dtype.itemsize % alignment == 0 for stride in self.strides[:-1])
-        )
+        return self._row_alignment >= min(elements * self.dtype.itemsize, WIDEST_ACCESS)
+
+    @cached_property
+    def _row_alignment(self) -> int:
+        """Returns the bytes on whose multiples all rows start, or 0 if the rows are not contiguous."""
+        if self.strides[-1] != 1 and self.shape[-1] != 1:
+            return 0
+        return math.gcd(self.alignment, math.gcd(*self.strides[:-1]) * self.dtype.itemsize)
 
     def vector_width(self, most: int) -> int:
         """Returns the widest load that its rows are aligned for, in elements: a power of two up to `most`."""

@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.tensor_maps import SWIZZLE_BYTES, batch_coords, tiled_map, tma_unsupported_reason
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensor_map import TensorMap
 from ckcupy.runtime.tensors import WIDEST_ACCESS, round_up
 
@@ -67,7 +67,7 @@ class SwizzledTile(NamedTuple):
         return {"whole": make_map(whole), "edge": make_map(edge), "edge_row": tiles * self.rows, "edge_rows": edge_rows}
 
 
-@dataclass(frozen=True)
+@record
 class Operand(Matrix):
     """A strided matrix whose columns run along K."""
 

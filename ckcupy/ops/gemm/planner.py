@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import dataclass
 
 from ckcupy.ops.gemm.fixup import fixup_cycles, fixup_launch
 from ckcupy.ops.gemm.mainloop import Mainloop
@@ -11,11 +10,12 @@ from ckcupy.ops.gemm.repack import copying_cycles
 from ckcupy.ops.gemm.schedule import PARTIALS, Schedule, SplitKConfig
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.records import record
 
 NOMINAL_RATE = 1024  # multiply-adds in a cycle, by which a main loop that declines the types is ranked
 
 
-@dataclass(frozen=True)
+@record
 class GemmPlan:
     """One way to compute a GEMM. A subclass adds the kernels that follow the problem's copies.
 
@@ -40,7 +40,7 @@ class GemmPlan:
             plan.add(copy)
 
 
-@dataclass(frozen=True)
+@record
 class TiledPlan(GemmPlan):
     """A main loop on a schedule, and then the fix-up kernel if tiles are split."""
 

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import cast
 
 from ckcupy.ops.epilogue import Epilogue
@@ -12,10 +10,13 @@ from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
-from ckcupy.runtime.tensors import Scalar, Tensor, format_sizes
+from ckcupy.runtime.records import cached_property, record, replace
+from ckcupy.runtime.tensors import Scalar, Tensor, format_sizes, round_up
+
+BUCKET = 32  # the larger tiles' sides are multiples of this
 
 
-@dataclass(frozen=True)
+@record
 class GemmProblem(Problem):
     """The epilogue's arrays are matrices of E's shape.
 
@@ -39,22 +40,13 @@ class GemmProblem(Problem):
     def of(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
         """Takes tensors with the same batch axes. It merges those axes, and joins one that shares B to the rows."""
         (e,) = epilogue.outputs
-        tensors = [a, b, e, *epilogue.arrays]
-        batches = merged(axes_of(e.shape[:-2], [_leading(x, -2) for x in tensors]), 2, len(tensors))
-        rows = Axis(e.shape[-2], tuple(0 if number == 1 else x.strides[-2] for number, x in enumerate(tensors)))
-        if not batches[0].strides[1] and (rows.length == 1 or rows.continues_as(batches[0])):
-            rows = Axis(rows.length * batches[0].length, (batches[0] if rows.length == 1 else rows).strides)
-            batches = batches[1:] or [Axis(1, (0,) * len(tensors))]
-
-        def reshaped(x: Tensor) -> Tensor:
-            number = tensors.index(x)
-            outer = [(axis.length, axis.strides[number]) for axis in batches[::-1]]
-            own_rows = (x.shape[-2], x.strides[-2]) if number == 1 else (rows.length, rows.strides[number])
-            shape, strides = zip(*outer, own_rows, (x.shape[-1], x.strides[-1]), strict=True)
-            return replace(x, shape=shape, strides=strides)
-
-        ab = Operand.of(reshaped(a)), Operand.of(reshaped(b))
-        problem = cls(*ab, (ab_dtype, ab_dtype), acc_dtype, epilogue.map(lambda x: Matrix.of(reshaped(x))))
+        if e.ndim == 2:  # the usual case, in which there is nothing to merge
+            matrices = [x.with_new_axis(0) for x in (a, b, e, *epilogue.arrays)]
+        else:
+            matrices = _with_merged_batches([a, b, e, *epilogue.arrays])
+        rest = map(Matrix.of, matrices[2:])
+        ab = Operand.of(matrices[0]), Operand.of(matrices[1])
+        problem = cls(*ab, (ab_dtype, ab_dtype), acc_dtype, epilogue.map(lambda _: next(rest)))
         return problem if problem.e.is_row_major else problem.transposed
 
     @cached_property
@@ -65,17 +57,21 @@ class GemmProblem(Problem):
     def epilogue_inputs(self) -> Sequence[Matrix | Scalar]:
         return cast("Sequence[Matrix | Scalar]", self.epilogue.inputs)
 
-    @property
+    @cached_property
     def m(self) -> int:
         return self.e.rows
 
-    @property
+    @cached_property
     def n(self) -> int:
         return self.e.columns
 
-    @property
+    @cached_property
     def k(self) -> int:
         return self.a.k
+
+    @cached_property
+    def batch_count(self) -> int:
+        return math.prod(self.e.batches)
 
     @property
     def ab(self) -> tuple[Operand, Operand]:
@@ -88,8 +84,7 @@ class GemmProblem(Problem):
 
     @property
     def summary(self) -> str:
-        count = math.prod(self.e.batches)
-        batch = "" if count == 1 else f" in a batch of {count}"
+        batch = "" if self.batch_count == 1 else f" in a batch of {self.batch_count}"
         return f"{self.ab_dtypes[0]} gemm {format_sizes((self.m, self.n, self.k))}{batch}"
 
     @property
@@ -99,6 +94,15 @@ class GemmProblem(Problem):
     @cached_property
     def distinct_bytes(self) -> int:
         return sum(x.distinct_bytes for x in (*self.ab, self.e, *self.epilogue.arrays))
+
+    @property
+    def bucket(self) -> "GemmProblem":
+        """Returns it with its sizes rounded up to multiples of `BUCKET`. Smaller sizes stay as they are."""
+        if self.copies or self.e.row_rank > 1:
+            return self
+        m, n, k = (size if size <= BUCKET else round_up(size, BUCKET) for size in (self.m, self.n, self.k))
+        epilogue = self.epilogue.map(lambda x: cast(Matrix, x).enlarged(m, n))
+        return replace(self, a=self.a.enlarged(m, k), b=self.b.enlarged(n, k), epilogue=epilogue)
 
     def forms(self) -> list["GemmProblem"]:
         """Returns the equivalent problems that a main loop should consider."""
@@ -138,6 +142,24 @@ def accumulator_dtype(ab: Sequence[Tensor], ab_dtype: DType, result: Tensor, k: 
     if wraps_anyway or k * largest_product < 2**31:
         return I32
     return U64 if ab_dtype == U64 else I64
+
+
+def _with_merged_batches(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Takes A, B, E and the epilogue's arrays, and returns them with fewer batch axes, but at least one."""
+    e = tensors[2]
+    batches = merged(axes_of(e.shape[:-2], [_leading(x, -2) for x in tensors]), 2, len(tensors))
+    rows = Axis(e.shape[-2], tuple(0 if number == 1 else x.strides[-2] for number, x in enumerate(tensors)))
+    if not batches[0].strides[1] and (rows.length == 1 or rows.continues_as(batches[0])):
+        rows = Axis(rows.length * batches[0].length, (batches[0] if rows.length == 1 else rows).strides)
+        batches = batches[1:] or [Axis(1, (0,) * len(tensors))]
+
+    def reshaped(number: int, x: Tensor) -> Tensor:
+        outer = [(axis.length, axis.strides[number]) for axis in batches[::-1]]
+        own_rows = (x.shape[-2], x.strides[-2]) if number == 1 else (rows.length, rows.strides[number])
+        shape, strides = zip(*outer, own_rows, (x.shape[-1], x.strides[-1]), strict=True)
+        return replace(x, shape=shape, strides=strides)
+
+    return [reshaped(number, x) for number, x in enumerate(tensors)]
 
 
 def _leading(x: Tensor, end: int) -> Tensor:

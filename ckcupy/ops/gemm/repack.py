@@ -1,7 +1,7 @@
 """Copies an operand into the workspace, in the layout and type that a main loop loads fastest."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.costs import Costs
@@ -9,6 +9,7 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 SMALL_COPY = 2**20  # elements
@@ -42,10 +43,12 @@ def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem |
 
 
 def copying_cycles(problem: GemmProblem, chip: Chip) -> float:
-    return sum(_copy_cycles(copy, chip) for copy in problem.copies if copy.has_results)
+    return sum([_copy_cycles(copy, chip) for copy in problem.copies]) if problem.copies else 0
 
 
 @functools.lru_cache(64)
 def _copy_cycles(copy: Problem, chip: Chip) -> float:
+    if not copy.has_results:
+        return 0
     costs = RepackCosts.of(chip)
     return costs.launch + costs.copy * default_instance(copy, chip).estimate(copy, chip)

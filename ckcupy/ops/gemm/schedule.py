@@ -1,13 +1,13 @@
 """Assigns a GEMM's tiles, or parts of their K steps, to workers. kernels/tile/scheduler.h carries that out."""
 
 import math
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ckcupy.ops.strided import divisor, divisors
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Shape, ceil_div
 
 MAX_COUNT = 2**31 - 1  # of jobs, and of K steps
@@ -53,7 +53,7 @@ class WorkerLoad(NamedTuple):
     tiles: int
 
 
-@dataclass(frozen=True)
+@record
 class Schedule:
     """A worker is a block or a cluster. Its jobs are stream-K units and whole tiles."""
 

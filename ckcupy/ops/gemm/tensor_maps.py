@@ -1,7 +1,6 @@
 """Describes a batch of matrices to TMA. kernels/tile/tma_loader.h uses these tensor maps."""
 
 import functools
-import math
 
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.runtime.parameters import Struct
@@ -26,14 +25,14 @@ def tma_unsupported_reason(lines: Matrix) -> str | None:
             f"{lines.name} has lines of {lines.columns} elements and strides of {lines.strides}, "
             "and TMA needs positive multiples of 16 bytes with no overlap"
         )
-    stride, length = _batch_axis(lines)
+    stride, length = lines.batch_axis
     if min(lines.batch_strides) < 0 or length > MAX_LENGTH or stride >= MAX_STRIDE:
         return f"{lines.name} has batch strides of {lines.batch_strides}, which TMA cannot follow"
     return None
 
 
 def tiled_map(lines: Matrix, box: tuple[int, int]) -> TensorMap:
-    size, (stride, length) = lines.dtype.itemsize, _batch_axis(lines)
+    size, (stride, length) = lines.dtype.itemsize, lines.batch_axis
     pitch = lines.strides[-2] * size or round_up(lines.columns * size, WIDEST_ACCESS)
     lengths = lines.columns, lines.rows, length
     return TensorMap(lines.buffer, lines.offset, size, lengths, (pitch, stride * size or pitch), box)
@@ -41,15 +40,8 @@ def tiled_map(lines: Matrix, box: tuple[int, int]) -> TensorMap:
 
 def batch_coord_strides(lines: Matrix) -> list[int]:
     """Returns how far each batch axis, innermost first, moves along the tensor map's one batch axis."""
-    return [stride // (_batch_axis(lines)[0] or 1) for stride in lines.batch_strides[::-1]]
+    return [stride // (lines.batch_axis[0] or 1) for stride in lines.batch_strides[::-1]]
 
 
 def batch_coords(lines: Matrix) -> Struct:
     return {"strides": batch_coord_strides(lines)}
-
-
-def _batch_axis(lines: Matrix) -> tuple[int, int]:
-    """Returns the stride and the length of one axis on which every matrix lies, by the batch strides' GCD."""
-    stride = math.gcd(*lines.batch_strides)
-    reach = sum((n - 1) * step for n, step in zip(lines.batches, lines.batch_strides, strict=True))
-    return stride, 1 + reach // (stride or 1)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
@@ -17,6 +17,7 @@ from ckcupy.ops.strided import MAX_GRID_THREADS
 from ckcupy.ops.thread_map import ThreadMap
 from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.dtypes import BYTE
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import ceil_div, next_power_of_two
 

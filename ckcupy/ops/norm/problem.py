@@ -1,7 +1,6 @@
 """A row operation as the kernel sees it: results = epilogue(scaled(term(inputs)))."""
 
 import math
-from dataclasses import dataclass
 
 from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.epilogue import Epilogue
@@ -9,13 +8,14 @@ from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.program import template
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
 SOFTMAXES = "softmax", "log_softmax"
 DEFAULT_EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}
 
 
-@dataclass(frozen=True)
+@record
 class NormProblem(Problem):
     op: str
     eps: float

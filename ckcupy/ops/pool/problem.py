@@ -1,15 +1,14 @@
 """A pooling as the kernel sees it, with every tensor's axes in the order N, H, W, C."""
 
-from dataclasses import dataclass
-
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.windows import WindowDim, window_summary
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Tensor, format_sizes
 
 
-@dataclass(frozen=True)
+@record
 class PoolProblem(Problem):
     x: Tensor
     window_dims: tuple[WindowDim, WindowDim]

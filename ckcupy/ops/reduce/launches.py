@@ -1,8 +1,6 @@
 """Configures kernels/reduce/reduce.hip: once, or twice with a workspace or a cleared output between."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from ckcupy.runtime.dtypes import BOOL
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Part, Program, template
+from ckcupy.runtime.records import cached_property, replace
 from ckcupy.runtime.tensors import Tensor
 
 STATE = "ReduceOp::State"
@@ -69,7 +68,7 @@ class Reducer:
     def atomically(self, thread_map: ThreadMap, plan: PlanBuilder) -> None:
         """Adds a launch that clears the output by storing an empty sum, and one that adds to it atomically."""
         dims = thread_map.dims
-        nothing = replace(dims, reduced=[axis._replace(length=0) for axis in dims.reduced], is_peeled=False)
+        nothing = dims.without_terms()
         clearing = ThreadMap(nothing, thread_map.threads, thread_map.threads, 1, 1)
         for each, sink in ((clearing, "ToEpilogue"), (thread_map, "ToAtomicSums")):
             plan.launch(self._launch(each, self._elements(each.dims), self._epilogue(sink, each.dims)))

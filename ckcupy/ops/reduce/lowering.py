@@ -1,7 +1,6 @@
 """Reads a reduction's arguments, by NumPy's rules."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ckcupy.ops.formulas import chained
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import OPERATORS, Operator, ReduceOp, powers_stay_in_range, real_type
 from ckcupy.runtime.dtypes import F32, I64, DType, as_dtype, is_float, require_kernel_type
+from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
 

@@ -1,17 +1,17 @@
 """A reduction as the kernel sees it: results = epilogue(reduce_op(term(inputs)))."""
 
 import math
-from dataclasses import dataclass, replace
 
 from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import TensorOrScalar
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
 
-@dataclass(frozen=True)
+@record
 class ReduceProblem(Problem):
     """All the arrays have the problem's shape. The epilogue's have no stride along the reduced axes.
 

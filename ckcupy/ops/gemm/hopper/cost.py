@@ -1,5 +1,6 @@
 """The cost model of the Hopper kernel."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -55,9 +56,8 @@ def hopper_cycles(
     b = _step_lines(problem.b, min(n, problem.n), n, row_lines, costs)
     busy = schedule.tiles * schedule.steps * mainloop.cluster / chip.compute_units / max(load.steps, 1)
 
-    multiplying = m * n * row_lines / 32 * costs.multiply * (1 + costs.extra_columns / n + costs.extra_rows / m)
     loading = soft_maximum(costs.line * (a + b), costs.l2_line * (a / cluster_n + b / cluster_m) * busy)
-    step = soft_maximum(multiplying * (1 - costs.idle_gain * (1 - busy)), loading, costs.least_step)
+    step = soft_maximum(_multiplying(m, n, row_lines, busy, costs), loading, costs.least_step)
     steps = load.steps * step * (1 + (_cluster_overhead(problem, costs) if mainloop.cluster > 1 else 0))
     whole_epilogue = costs.instruction * mainloop.accumulators * epilogue.instructions
     whole_epilogue += costs.epi_tile * epilogue.epi_tiles / mainloop.warpgroups_per_tile
@@ -73,6 +73,24 @@ def hopper_cycles(
     memory = moved * costs.memory_byte + reloaded * costs.reloaded_byte + problem.e.distinct_bytes * costs.written_byte
     start = costs.start + (costs.cluster_start if mainloop.cluster > 1 else 0)
     return start + soft_maximum(computing, memory / chip.compute_units)
+
+
+def least_hopper_cycles(mainloop: "HopperMainloop", problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
+    """Returns the same with aligned loads, an empty epilogue, and split steps that are shared out evenly."""
+    costs, (m, n, k) = HopperCosts.of(chip), mainloop.tile
+    share = mainloop.tiles(problem) / mainloop.workers(problem, chip)
+    rounds, row_lines = share if is_split else math.ceil(share), k * mainloop.element_bytes / LINE_BYTES
+    loading = costs.line * (min(m, problem.m) + min(n, problem.n)) * row_lines
+    step = soft_maximum(_multiplying(m, n, row_lines, share / rounds, costs), loading, costs.least_step)
+    memory = problem.distinct_bytes * costs.memory_byte + problem.e.distinct_bytes * costs.written_byte
+    start = costs.start + (costs.cluster_start if mainloop.cluster > 1 else 0)
+    return start + soft_maximum(rounds * mainloop.steps(problem) * step + costs.epi_tile, memory / chip.compute_units)
+
+
+def _multiplying(m: int, n: int, row_lines: float, busy: float, costs: HopperCosts) -> float:
+    """Returns the tensor cores' time for one step, when that fraction of the SMs is busy."""
+    cycles = m * n * row_lines / 32 * costs.multiply * (1 + costs.extra_columns / n + costs.extra_rows / m)
+    return cycles * (1 - costs.idle_gain * (1 - busy))
 
 
 def _cluster_overhead(problem: GemmProblem, costs: HopperCosts) -> float:

@@ -1,22 +1,23 @@
 """Configures kernels/gemm/hopper.hip."""
 
 import functools
-from dataclasses import dataclass, replace
+import math
 
 from ckcupy.ops.gemm.epilogue import tile_epilogue
-from ckcupy.ops.gemm.hopper.cost import hopper_cycles
+from ckcupy.ops.gemm.hopper.cost import hopper_cycles, least_hopper_cycles
 from ckcupy.ops.gemm.hopper.epilogue import CONSUMERS, MBARRIER_BYTES, TmaEpilogue
 from ckcupy.ops.gemm.instructions.mma import usual_accumulator
 from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, wgmma
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Multicast, SwizzledTile
 from ckcupy.ops.gemm.problem import GemmProblem
-from ckcupy.ops.gemm.repack import repacked
+from ckcupy.ops.gemm.repack import copying_cycles, repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, SWIZZLE_BYTES
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
+from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import ceil_div
 
 THREADS = (1 + CONSUMERS) * WARPGROUP_THREADS
@@ -26,7 +27,7 @@ CLUSTERS = {1: (1, 1), 2: (2, 1), 4: (2, 2)}  # the tiles along M and N that so 
 UNITS_IN_LARGE_CLUSTERS = 0.91
 
 
-@dataclass(frozen=True)
+@record
 class HopperMainloop(Mainloop):
     tile: Tile
     stages: int
@@ -45,29 +46,29 @@ class HopperMainloop(Mainloop):
                 f"with M * N at most {area}, and K of 32 or 64, or 128 for int8"
             )
 
-    @property
+    @functools.cached_property
     def concurrent_tiles(self) -> int:
         return CONSUMERS if self.is_pingpong else 1
 
-    @property
+    @functools.cached_property
     def warpgroups_per_tile(self) -> int:
         return CONSUMERS // self.concurrent_tiles
 
-    @property
+    @functools.cached_property
     def accumulators(self) -> int:
         """Returns the number of accumulators in each consumer thread."""
         return self.tile.m * self.tile.n // (self.warpgroups_per_tile * WARPGROUP_THREADS)
 
-    @property
+    @functools.cached_property
     def element_bytes(self) -> int:
         """Returns the size of A's and B's elements, which is 1 if the tile's K is 128, and else 2."""
         return 1 if self.tile.k == SWIZZLE_BYTES else 2
 
-    @property
+    @functools.cached_property
     def cluster_shape(self) -> tuple[int, int]:
         return CLUSTERS[self.cluster]
 
-    @property
+    @functools.cached_property
     def cluster_tile(self) -> Tile:
         cluster_m, cluster_n = self.cluster_shape
         return Tile(self.tile.m * cluster_m, self.tile.n * cluster_n, self.tile.k)
@@ -80,11 +81,9 @@ class HopperMainloop(Mainloop):
             return f"it needs sm_90, not {chip.name}"
         if not chip.has_tensor_maps:
             return "it needs the cuda-bindings package, which is not installed"
-        (dtype, b_dtype), size = problem.ab_dtypes, self.element_bytes
-        has_wgmma = dtype == b_dtype and dtype in WGMMA_TYPES and problem.acc_dtype == usual_accumulator(dtype)
-        if not has_wgmma or dtype.itemsize != size:
-            own = "int8 in int32" if size == 1 else "float16 or bfloat16 in float32"
-            return f"it accumulates {own}, not {dtype} in {problem.acc_dtype}"
+        if _wgmma_bytes(problem) != self.element_bytes:
+            own = "int8 in int32" if self.element_bytes == 1 else "float16 or bfloat16 in float32"
+            return f"it accumulates {own}, not {problem.ab_dtypes[0]} in {problem.acc_dtype}"
         if problem.updates_atomically:
             return "it stores whole epilogue tiles, and so cannot add atomically"
         if problem.k == 0 or max(problem.m, problem.n, problem.k) > MAX_LENGTH:
@@ -94,13 +93,7 @@ class HopperMainloop(Mainloop):
         return None
 
     def candidates(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
-        forms = []
-        for form in problem.forms():
-            for side in range(2):
-                if _unsupported_operand_reason(form, side):
-                    form = repacked(form, side, k_major=self.element_bytes == 1) or form
-            forms.append(form)
-        return forms
+        return _candidates(problem, self.element_bytes)
 
     def steps(self, problem: GemmProblem) -> int:
         """Returns the number of K steps. A step never spans two taps of an implicit GEMM."""
@@ -122,6 +115,12 @@ class HopperMainloop(Mainloop):
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         return hopper_cycles(self, _epilogue(self, problem, chip), problem, schedule, chip)
+
+    def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
+        if _wgmma_bytes(problem) != self.element_bytes:
+            return math.inf
+        forms = _candidates(problem, self.element_bytes)
+        return min([copying_cycles(x, chip) + least_hopper_cycles(self, x, chip, is_split=is_split) for x in forms])
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         (m, n, k), (cluster_m, cluster_n), output = self.tile, self.cluster_shape, _epilogue(self, problem, chip)
@@ -171,6 +170,26 @@ def _epilogue(mainloop: HopperMainloop, problem: GemmProblem, chip: Chip) -> Tma
     return TmaEpilogue(problem, tile, mainloop.concurrent_tiles, chip.shared_bytes - mainloop.stages * stage_bytes)
 
 
+@functools.lru_cache(16)
+def _wgmma_bytes(problem: GemmProblem) -> int | None:
+    """Returns the size of the elements that wgmma would multiply, or None if it lacks the problem's types."""
+    dtype, b_dtype = problem.ab_dtypes
+    has_wgmma = dtype == b_dtype and dtype in WGMMA_TYPES and problem.acc_dtype == usual_accumulator(dtype)
+    return dtype.itemsize if has_wgmma else None
+
+
+@functools.lru_cache(16)
+def _candidates(problem: GemmProblem, element_bytes: int) -> list[GemmProblem]:
+    forms = []
+    for form in problem.forms():
+        for side in range(2):
+            if _unsupported_operand_reason(form, side):
+                form = repacked(form, side, k_major=element_bytes == 1) or form
+        forms.append(form)
+    return forms
+
+
+@functools.lru_cache(32)
 def _unsupported_operand_reason(problem: GemmProblem, side: int) -> str | None:
     operand, dtype = problem.ab[side], problem.ab_dtypes[side]
     if operand.dtype != dtype:

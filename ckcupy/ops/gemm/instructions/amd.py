@@ -1,15 +1,14 @@
 """AMD's matrix instructions: MFMA on CDNA's 64 lanes, and WMMA on RDNA's 32. All have 16 x 16 accumulators."""
 
-from dataclasses import dataclass, replace
-
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, DType
 from ckcupy.runtime.occupancy import SIMDS
+from ckcupy.runtime.records import record, replace
 
 _PASSED_AS = {F16: "_Float16", BF16: "short", F32: "float", F64: "double"}
 
 
-@dataclass(frozen=True)
+@record
 class Builtin(Instruction):
     name: str
 

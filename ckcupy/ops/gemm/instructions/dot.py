@@ -4,15 +4,14 @@ They are described as one instruction with 16 x 16 accumulators. The lanes of a 
 of a few rows of A and of B.
 """
 
-from dataclasses import dataclass
-
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import F16, I8, DType
+from ckcupy.runtime.records import record
 
 SIDE, LANES_M, ROW_BYTES = 16, 8, 8
 
 
-@dataclass(frozen=True)
+@record
 class DotProduct(Instruction):
     def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
         return Swizzle(unit=ROW_BYTES) if k_major else Swizzle()

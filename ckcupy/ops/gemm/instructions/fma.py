@@ -4,11 +4,11 @@ The lanes of a wave form a grid. Each lane holds a few rows of A, a few rows of 
 """
 
 import functools
-from dataclasses import dataclass
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import F32, F64, I32, DType
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 LANES_M = 8
@@ -19,7 +19,7 @@ _CDNA_RATES = {F32: 64, F64: 32, I32: 16}
 _RDNA_RATES = {F32: 128, F64: 8, I32: 32}
 
 
-@dataclass(frozen=True)
+@record
 class MultiplyAdd(Instruction):
     def body(self) -> str:
         a, b = (f"bit_cast<Array<Acc, {operand}::COUNT>>({operand.lower()})" for operand in "AB")

@@ -4,12 +4,13 @@ A record says which matrix element a lane holds as element `i` of each fragment.
 same in Python and, with `//` as `/`, in C++. The kernel's addressing and the emulator's arithmetic both come from them.
 """
 
-from dataclasses import dataclass
+import functools
 from typing import NamedTuple
 
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import F32, F64, I32, DType, is_float
 from ckcupy.runtime.program import cpp
+from ckcupy.runtime.records import record
 
 
 class FragmentLayout(NamedTuple):
@@ -36,7 +37,7 @@ class Swizzle(NamedTuple):
     grain: int = 1
 
 
-@dataclass(frozen=True)
+@record
 class Instruction:
     """An instruction with which `lanes` threads add A (m x k) times B (k x n) to their accumulators."""
 
@@ -61,6 +62,9 @@ class Instruction:
 
     def definition(self, chip: Chip, name: str = "Mma") -> str:
         """Returns the C++ struct that kernels/tile/ takes as its `Mma` parameter."""
+        return _definition(self, chip.emulated, name)
+
+    def _write_definition(self, is_emulated: bool, name: str) -> str:
         return f"""struct {name} {{
   static constexpr int M = {self.m}, N = {self.n}, K = {self.k}, THREADS = {self.lanes}, ACC_COUNT = {self.acc_count};
   using Acc = {cpp(self.acc_dtype)};
@@ -71,7 +75,7 @@ class Instruction:
   {_layout_function("acc_column", self.acc_column)}
 
   static CK_DEVICE void multiply_add(Accumulators& acc, {self.parameters()}) {{
-    {self.emulated_body(name) if chip.emulated else self.body()}
+    {self.emulated_body(name) if is_emulated else self.body()}
   }}
 }};"""
 
@@ -84,6 +88,9 @@ class Instruction:
     def emulated_body(self, name: str = "Mma") -> str:
         a, b = (f"convert_all<Acc>(bit_cast<Array<{x}::Element, {x}::COUNT>>({x.lower()}))" for x in "AB")
         return f"emulate_mma<{name}>(acc, {a}, {b});"
+
+
+_definition = functools.lru_cache(256)(Instruction._write_definition)
 
 
 def usual_accumulator(dtype: DType) -> DType:

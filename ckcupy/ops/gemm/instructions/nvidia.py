@@ -1,10 +1,11 @@
 """NVIDIA's matrix instructions: mma.sync for a warp, from sm_75 on, and Hopper's wgmma for a warpgroup."""
 
-from dataclasses import dataclass, replace
+import functools
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle, usual_accumulator
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
 from ckcupy.runtime.program import template
+from ckcupy.runtime.records import record, replace
 
 WGMMA_TYPES = F16, BF16, I8
 WGMMA_M, WGMMA_K_BYTES, WARPGROUP_THREADS = 64, 32, 128
@@ -14,7 +15,7 @@ _CONSTRAINTS = {F32: "f", F64: "d", I32: "r"}
 _ACC_ROW, _ACC_COLUMN = "lane // 4 + i // 2 * 8", "lane % 4 * 2 + i % 2"
 
 
-@dataclass(frozen=True)
+@record
 class MmaSync(Instruction):
     def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
         return Swizzle(grain=2 if operand.dtype == F64 else 1)
@@ -29,7 +30,7 @@ class MmaSync(Instruction):
         : {", ".join(a + b)});"""
 
 
-@dataclass(frozen=True)
+@record
 class Wgmma(Instruction):
     """B comes from shared memory, through a matrix descriptor. So does A, unless it is in registers."""
 
@@ -90,6 +91,7 @@ def by_generation(sm: int) -> tuple[MmaSync, ...]:
     return _HOPPER if sm >= 90 else _AMPERE if sm >= 80 else _TURING if sm >= 75 else ()
 
 
+@functools.cache
 def wgmma(
     n: int, dtype: DType, *, a_k_major: bool = True, b_k_major: bool = True, a_in_registers: bool = False
 ) -> Wgmma:

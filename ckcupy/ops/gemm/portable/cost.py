@@ -7,7 +7,7 @@ from ckcupy.ops.costs import Costs, soft_maximum
 from ckcupy.ops.gemm.portable.layout import AMD_WAVES, BlockLayout
 from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging, TransposingStaging
 from ckcupy.ops.gemm.problem import GemmProblem
-from ckcupy.ops.gemm.schedule import Schedule
+from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
@@ -64,6 +64,27 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
     exposed *= max(1, SCHEDULERS / layout.waves)
     latency = block.steps * (costs.step_latency + costs.load_latency * loads + exposed * step)
     latency += (block.tiles + block.partials) * (costs.tile_latency + exposed * epilogue)
+    memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
+    return costs.launch + soft_maximum(throughput, latency, memory, power=3)
+
+
+def least_step_cycles(tile: Tile, waves: tuple[int, int], rate: int, element_bytes: int, chip: Chip) -> float:
+    """Returns the time of one step in which all loads are wide."""
+    costs, row_bytes = PortableCosts.of(chip), tile.k * element_bytes
+    tile_byte = costs.tile_byte * (costs.through_registers if chip.is_amd else 1)
+    fragments = costs.fragment_byte * (tile.m * waves[1] + tile.n * waves[0]) * row_bytes
+    return costs.multiply * math.prod(tile) / rate + fragments + tile_byte * (tile.m + tile.n) * row_bytes
+
+
+def least_portable_cycles(
+    problem: GemmProblem, tiles: int, steps: int, step: float, chip: Chip, *, is_split: bool
+) -> float:
+    """Returns a lower bound for a problem of so many tiles, each of so many steps that take that long."""
+    costs, share = PortableCosts.of(chip), tiles / chip.compute_units
+    throughput = (share if is_split else math.ceil(share)) * steps * step
+    latency = costs.tile_latency + (min(steps, 1) if is_split else steps) * (
+        costs.step_latency + costs.exposed_work * step
+    )
     memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
     return costs.launch + soft_maximum(throughput, latency, memory, power=3)
 

@@ -1,25 +1,28 @@
 """Configures kernels/gemm/portable.hip."""
 
 import functools
-from dataclasses import dataclass
+import math
 
 from ckcupy.ops.gemm.epilogue import aligned_epilogue, tile_epilogue
 from ckcupy.ops.gemm.instructions import matrix_instructions
+from ckcupy.ops.gemm.instructions.fma import multiply_add
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE
-from ckcupy.ops.gemm.portable.cost import portable_cycles
+from ckcupy.ops.gemm.portable.cost import least_portable_cycles, least_step_cycles, portable_cycles
 from ckcupy.ops.gemm.portable.layout import BlockLayout, block_layout
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.launch import SHORT_LAUNCH, Launch
 from ckcupy.runtime.program import Program
+from ckcupy.runtime.records import record
 
 MAX_BLOCKS = 2**20  # beyond this a block takes several tiles, since AMD allows 2^32 threads in a grid
 
 
-@dataclass(frozen=True)
+@record
 class PortableMainloop(Mainloop):
     tile: Tile
     stages: int
@@ -70,6 +73,12 @@ class PortableMainloop(Mainloop):
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         return portable_cycles(_layout(self, problem, chip), problem, schedule, chip)
 
+    def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
+        step = _least_step(self, problem.ab_dtypes, problem.acc_dtype, chip)
+        if step is None:
+            return math.inf
+        return least_portable_cycles(problem, self.tiles(problem), self.steps(problem), step, chip, is_split=is_split)
+
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         layout = _layout(self, problem, chip)
         (a, b), scheduler = (x.loader() for x in layout.stagings), schedule.scheduler()
@@ -104,3 +113,16 @@ class PortableMainloop(Mainloop):
 @functools.lru_cache(64)
 def _layout(mainloop: PortableMainloop, problem: GemmProblem, chip: Chip) -> BlockLayout:
     return block_layout(mainloop.tile, mainloop.stages, mainloop.waves, mainloop.uses_mma, problem, chip)
+
+
+@functools.lru_cache(1024)
+def _least_step(mainloop: PortableMainloop, ab: tuple[DType, DType], acc_dtype: DType, chip: Chip) -> float | None:
+    tile, waves = mainloop.tile, mainloop.waves
+    mma = (
+        matrix_instructions(chip).get(ab)
+        if mainloop.uses_mma
+        else multiply_add(acc_dtype, chip, tile[:2], (True, True))
+    )
+    if not mma or mma.acc_dtype != acc_dtype:
+        return None
+    return least_step_cycles(tile, waves, mma.rate, mma.a.dtype.itemsize, chip)
