@@ -36,6 +36,7 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run every case, and not a sample")
+    parser.addoption("--sweep-seed", type=int, default=0, help="the seed of the benchmarks' random problems")
 
 
 def pytest_configure(config):
@@ -118,3 +119,13 @@ def hopper(request, monkeypatch):
         if target.chip.sm != 90:
             pytest.skip("no Hopper GPU")
         yield target
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Gives small problems the kernels of large ones, which are specialised to more alignments and lengths."""
+    for operation in "gemm", "norm":
+        monkeypatch.setattr(f"ckcupy.ops.{operation}.problem.SMALL_WORK", 0)
+    support.forget_shapes()
+    yield
+    support.forget_shapes()

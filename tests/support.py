@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy import reference
-from ckcupy.ops.registry import named_instance
+from ckcupy.functions.dispatch import call_of, forget_choices
+from ckcupy.ops.registry import default_instance, named_instance
 from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16, is_float
@@ -169,6 +170,21 @@ def check_conv(
     function(*arrays, *more, **options._asdict(), layout=layout, out=out.array, epilogue=epilogue, instance=instance)
     expected = reference.gemm.finished(sums, result_type, formula and formula.__wrapped__, operands)
     assert_matches(out.get().transpose(np.argsort(order)), expected)
+
+
+def forget_shapes():
+    """Empties every cache of choices and plans. Kernels stay loaded."""
+    for module in [module for name, module in sys.modules.items() if name.startswith("ckcupy.ops.")]:
+        for cached in [x for x in vars(module).values() if hasattr(x, "cache_clear")]:
+            cached.cache_clear()
+    forget_choices()
+
+
+def planned_launches(chip, function, *args, **kwargs):
+    """The launches that a call would make on a chip. Nothing is compiled."""
+    with ck.emulate(chip.name):
+        problem = call_of(function, args, kwargs)[0].lower().problem
+    return default_instance(problem, chip).launches(problem, chip)
 
 
 def default_launches(chip, function, operation, *arrays, **options):

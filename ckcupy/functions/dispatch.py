@@ -9,7 +9,7 @@ from ckcupy.formula.guards import NoGuardError
 from ckcupy.functions.fast_path import MISSED, Arguments, Prepared, forget_fast_paths
 from ckcupy.functions.store import winner
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
-from ckcupy.ops.call import Call, Fallback, Lowered, MisalignedError, Signature
+from ckcupy.ops.call import Call, CompoundArgument, Fallback, Lowered, MisalignedError, Signature
 from ckcupy.ops.formulas import CallTracer, Traces
 from ckcupy.ops.problem import Hazards, Problem
 from ckcupy.ops.registry import default_instance, named_instance
@@ -54,7 +54,7 @@ def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Param
 
     @functools.wraps(make_call)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        target = target_if_array(args[0]) if args else None
+        target = (target_if_array(args[0]) or _target_of_parts(args[0])) if args else None
         try:
             arguments = Arguments(target, make_call, args, kwargs) if target and target.is_active() else None
         except NoGuardError:
@@ -89,6 +89,10 @@ def choose(problem: Problem, chip: Chip, instance: Any) -> tuple[DeviceOperation
 def forget_choices() -> None:
     _prepared_for.cache_clear()
     forget_fast_paths()
+
+
+def _target_of_parts(value: Any) -> Target | None:
+    return target_if_array(value.parts[0]) if isinstance(value, CompoundArgument) else None
 
 
 def _execute(call: Call, instance: Any, remember: Remember = None) -> Any:

@@ -36,8 +36,10 @@ class Prepared(NamedTuple):
     def run(self, target: Target, args: list[Any], outs: Sequence[Array]) -> Any:
         """Runs the plan, after allocating the outputs if the caller gave none."""
         if not outs:
-            outs = [allocate() for allocate in self.allocators]
-            args += map(target.address, outs)
+            outs = []
+            for allocate in self.allocators:
+                outs.append(out := allocate())
+                args.append(target.address(out))
         self.plan.run(args)
         return outs[0] if len(outs) == 1 else tuple(outs)
 
@@ -45,7 +47,7 @@ class Prepared(NamedTuple):
 class _FastPath(NamedTuple):
     prepared: Prepared
     constants: list[Any]  # the scalars that follow from the key, such as `alpha`; they come after the caller's values
-    places: list[int]  # of the plan's run-time arguments among those
+    places: list[int] | None  # of the plan's run-time arguments among those, unless they are the caller's in order
     out_places: list[int]
     returns_outs: bool
 
@@ -68,7 +70,7 @@ class Arguments:
         self._args: list[Any] = []  # the same, with each array's address in its place
         self._formulas: list[tuple[BoundFormula, int]] = []  # each with the place of its first operand
         key = [function, target, len(args), *kwargs]
-        self._read((*args, *kwargs.values()), key)
+        self._read((*args, *kwargs.values()) if kwargs else args, key)
         self._key = tuple(key)
 
     def run(self) -> Any:
@@ -76,8 +78,8 @@ class Arguments:
         if not (fast_path := _fast_paths.get(self._key)):
             return MISSED
         prepared, constants, places, out_places, returns_outs = fast_path
-        known = self._args + constants if constants else self._args
-        args, outs = [known[place] for place in places], out_places and [self._values[place] for place in out_places]
+        args = self._args if places is None else list(map((self._args + constants).__getitem__, places))
+        outs = out_places and list(map(self._values.__getitem__, out_places))
         if outs and (prepared.hazards.first(args) or any(map(is_read_only, outs))):
             return MISSED
         if self._has_tensors:
@@ -96,7 +98,10 @@ class Arguments:
             with contextlib.suppress(KeyError, RuntimeError):  # another thread may be doing the same
                 del _fast_paths[next(iter(_fast_paths))]
         out_places = places[len(places) - len(call.outs) :]
-        _fast_paths[self._key] = _FastPath(prepared, constants, places, out_places, call.returns_outs)
+        is_in_order = not constants and places == list(range(len(self._values)))
+        _fast_paths[self._key] = _FastPath(
+            prepared, constants, None if is_in_order else places, out_places, call.returns_outs
+        )
 
     def _read(self, arguments: Iterable[Any], key: list[Any], are_operands: bool = False) -> None:
         """Adds arguments to the key. An array's part also says whether it starts where an earlier one does."""

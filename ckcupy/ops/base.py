@@ -94,6 +94,10 @@ class DeviceOperation(ABC, Generic[P]):
         """Returns a lower bound on the estimate that is quick to compute. It may be infinite if this one declines."""
         return 0
 
+    def penalty(self, problem: P) -> float:
+        """Returns the cycles that it must save to be chosen, because its kernel is unlikely to be compiled already."""
+        return 0
+
     @abstractmethod
     def build(self, problem: P, plan: PlanBuilder) -> None:
         """Adds the problem's launches to a plan."""

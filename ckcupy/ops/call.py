@@ -34,7 +34,7 @@ class MisalignedError(ValueError):
 
 
 class CompoundArgument:
-    """The base of an argument that holds an array, and options that go with it. `parts` lists them all."""
+    """The base of an argument that holds an array, and options that go with it. `parts` lists them, array first."""
 
     @property
     def parts(self) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from ckcupy.runtime.chips import Chip
 
+UNCOMMON_CYCLES = 2500  # that an instance must save on a small problem, unless it is a common one
 FITTED = Path(__file__).with_name("fitted")
 
 Self = TypeVar("Self", bound="Costs")

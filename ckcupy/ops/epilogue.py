@@ -1,6 +1,6 @@
 """The epilogue, which every operation ends with: a formula of each accumulator, whose value goes to the result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from ckcupy.formula.codegen import TypedFormula, identity, specialise
@@ -79,10 +79,21 @@ class Epilogue(NamedTuple):
         values, indices, *inputs = [change(x) if isinstance(x, Tensor) else x for x in self.tensors]
         return Epilogue(self.formula, tuple(inputs), values, indices)  # type: ignore[arg-type]
 
-    def strided(self, vector: Axis, axes: Sequence[Axis], reduce_op: str = "ReduceOp") -> Part:
-        """Returns it as the `Epilogue` of kernels/reduce/epilogue.h. Its `tensors` have each axis's last strides."""
+    def with_arrays(self, arrays: Iterable[Tensor]) -> "Epilogue":
+        """Returns it with other arrays: first its outputs, and then its inputs."""
+        rest = iter(arrays)
+        return self.map(lambda _: next(rest))
+
+    def strided(
+        self, vector: Axis, axes: Sequence[Axis], reduce_op: str = "ReduceOp", aligned: Container[Tensor] = ()
+    ) -> Part:
+        """Returns it as the `Epilogue` of kernels/reduce/epilogue.h. Its `tensors` have each axis's last strides.
+
+        The kernel sees to it that the vectors of the `aligned` arrays are aligned, whatever the strides.
+        """
         accesses = [
-            Access.of(x, i, vector, axes) if x else None for i, x in enumerate(self.tensors, -len(self.tensors))
+            Access.of(x, i, vector, axes, x in aligned) if x else None
+            for i, x in enumerate(self.tensors, -len(self.tensors))
         ]
         value, *input_types = self.formula.inputs
         roles = [(0, value), (0, I64), *enumerate(input_types)]

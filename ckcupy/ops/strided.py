@@ -67,9 +67,11 @@ class Access:
     is_aligned_by_kernel: bool = False
 
     @classmethod
-    def of(cls, tensor: TensorOrScalar, number: int, vector: Axis, axes: Iterable[Axis]) -> "Access":
+    def of(
+        cls, tensor: TensorOrScalar, number: int, vector: Axis, axes: Iterable[Axis], is_aligned: bool = False
+    ) -> "Access":
         strides = tuple(axis.strides[number] if axis.length > 1 else 0 for axis in axes)
-        return cls(tensor, vector.length, vector.strides[number], strides)
+        return cls(tensor, vector.length, vector.strides[number], strides, is_aligned)
 
     @property
     def width(self) -> int:

@@ -12,13 +12,13 @@ from ckcupy.ops.strided import Access, Axis, Grid, TensorOrScalar, axes_of, coun
 from ckcupy.runtime.chips import REGISTER_FILE
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition
-from ckcupy.runtime.records import cached_property, record, replace
+from ckcupy.runtime.records import cached_property, record
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div, round_up
 
 MAX_VECTOR_STATE_BYTES = 64  # for a vector of kept elements
 MAX_BATCH = 16
+LEAST_RUN_BYTES = 64  # that neighbouring threads should read together
 SHORT_ITEMS = 4  # that a thread takes when each has too little to fill a batch
-PEEL_FROM = 32  # vectors in a row
 
 MAX_RESIDENT_THREADS = 2048  # of a compute unit
 
@@ -34,7 +34,7 @@ class ReduceDims(NamedTuple):
     primary_input: Tensor
     number: int
     state_bytes: int
-    may_peel: bool = False
+    peel_from: float = math.inf  # the vectors that an unaligned row must have to be peeled
 
     @classmethod
     def of(
@@ -83,14 +83,14 @@ class VectorizedDims:
             [*outer, *other],
         ).width
         is_peeled = (
-            unvectorized.may_peel
-            and is_rowwise
+            is_rowwise
             and not outer
             and length < widest
             and inner.strides[unvectorized.number] == 1
-            and inner.length >= PEEL_FROM * widest
+            and inner.length >= unvectorized.peel_from * widest
         )
         vector, items = inner.split(widest if is_peeled else length)
+        items = items._replace(length=inner.length // widest) if is_peeled else items  # the rest are edge elements
         kept, reduced = (other, [items, *outer]) if is_rowwise else ([items, *outer], other)
         return cls(unvectorized, is_rowwise, vector, list(kept), list(reduced), is_peeled)
 
@@ -106,11 +106,11 @@ class VectorizedDims:
     def reduced_items(self) -> int:
         return count(self.reduced)
 
-    @property
+    @cached_property
     def vector_bytes(self) -> int:
         return self.vector.length * self.unvectorized.primary_input.dtype.itemsize
 
-    @property
+    @cached_property
     def vector_state_bytes(self) -> int:
         return self.unvectorized.state_bytes * (1 if self.is_rowwise else self.vector.length)
 
@@ -124,7 +124,7 @@ class ThreadMap:
     batch: int
     splits: int = 1
 
-    @property
+    @cached_property
     def reduced_threads(self) -> int:
         return self.threads // self.kept_threads
 
@@ -133,11 +133,11 @@ class ThreadMap:
         """Returns the number of a block's threads that lie along the contiguous axis."""
         return self.reduced_threads if self.dims.is_rowwise else self.kept_threads
 
-    @property
+    @cached_property
     def tiles(self) -> int:
         return ceil_div(self.dims.kept_items, self.kept_threads * self.items)
 
-    @property
+    @cached_property
     def split_items(self) -> int:
         """Returns the number of reduced items in one split."""
         return round_up(ceil_div(self.dims.reduced_items, self.splits), self.reduced_threads * self.batch)
@@ -146,7 +146,7 @@ class ThreadMap:
     def workspace_bytes(self) -> int:
         return self.splits * self.dims.kept_items * self.dims.vector_state_bytes
 
-    @property
+    @cached_property
     def occupancy(self) -> int:
         """Estimates the blocks that a compute unit runs at once. A thread has at most 64 registers."""
         in_flight = self.items * self.batch * max(self.dims.vector_bytes / 4, 2)
@@ -154,8 +154,9 @@ class ThreadMap:
         return max(1, min(REGISTER_FILE // min(registers, 64), MAX_RESIDENT_THREADS) // self.threads)
 
     def split(self, most: int) -> "ThreadMap":
-        split_items = max(1, replace(self, splits=most).split_items)
-        return replace(self, splits=max(1, ceil_div(self.dims.reduced_items, split_items)))
+        items = self.dims.reduced_items
+        splits = ceil_div(items, round_up(ceil_div(items, most), self.reduced_threads * self.batch) or 1)
+        return ThreadMap(self.dims, self.threads, self.kept_threads, self.items, self.batch, splits or 1)
 
     def definitions(self, grid: Grid, shared_bytes: int) -> dict[str, Definition]:
         """Returns the names that kernels/reduce/thread_map.h takes."""
@@ -187,12 +188,23 @@ class ThreadMap:
 def arrangements(dims: VectorizedDims, threads: int, reads: int, *, is_threadwise: bool) -> Iterator[ThreadMap]:
     """Yields the ways to arrange a block's threads, with about `reads` 16-byte loads in flight in each."""
     batch = min(MAX_BATCH, reads * WIDEST_ACCESS // min(dims.vector_bytes, WIDEST_ACCESS))
-    widths = [threads] if is_threadwise else [2**power for power in range(threads.bit_length() - 1)]
+    widths = [threads] if is_threadwise else _useful_widths(dims, threads)
     if dims.kept_items and not dims.is_rowwise and not is_threadwise:  # then any width will do, so none need be idle
         widths = [ceil_div(dims.kept_items, ceil_div(dims.kept_items, width)) for width in widths]
     for width in dict.fromkeys(widths):
-        yield ThreadMap(dims, threads, width, 1, batch)
         each = ceil_div(dims.reduced_items, threads // width)
+        yield ThreadMap(dims, threads, width, 1, max(1, min(each, batch)) if width == threads else batch)
         is_small = SHORT_ITEMS * dims.vector_state_bytes <= MAX_VECTOR_STATE_BYTES and not dims.is_peeled
         if is_small and each <= batch // 2:
             yield ThreadMap(dims, threads, width, SHORT_ITEMS, max(1, min(each, batch // SHORT_ITEMS)))
+
+
+def _useful_widths(dims: VectorizedDims, threads: int) -> list[int]:
+    """Returns the kept threads that a block might have, unless most threads would idle or sectors be wasted."""
+    widths, run = [2**power for power in range(threads.bit_length() - 1)], max(1, LEAST_RUN_BYTES // dims.vector_bytes)
+    least, most = threads / 2 / max(dims.reduced_items, 1), 2 * dims.kept_items
+    if dims.is_rowwise and dims.reduced[0].length > MAX_BATCH * run:
+        most = min(most, threads // run)
+    if not dims.is_rowwise and dims.kept[0].length > MAX_BATCH * run:
+        least = max(least, run / 2)
+    return [width for width in widths if min(least, most / 2, widths[-1]) <= width <= most] or widths[-1:]

@@ -9,7 +9,7 @@ from typing import Any
 
 from ckcupy.runtime.tensor_map import MAP_BYTES, TensorMap
 
-_STREAMS_KEPT = 8
+_STREAMS_KEPT, _SHARED_KEPT = 8, 256
 # Drivers up to 13.1 set a bit in the second word of an im2col map that is wrong for small tensors.
 _SMALL_IMAGES_BYTES, _WRONGLY_SET_BIT = 128 * 1024, 1 << 21
 
@@ -19,11 +19,20 @@ def has_bindings() -> bool:
     return all(importlib.util.find_spec(name) for name in ("cuda", "cuda.bindings"))
 
 
+@functools.cache
+def _bindings() -> Any:
+    return importlib.import_module("cuda.bindings.driver")
+
+
+@functools.lru_cache(_SHARED_KEPT)
+def _numbers(kind: str, *values: int) -> list[Any]:
+    """Returns the values as a list of one of the driver's integer types."""
+    return list(map(getattr(_bindings(), kind), values))
+
+
 class _DriverUser:
     def __init__(self) -> None:
-        from cuda.bindings import driver
-
-        self._driver = driver
+        self._driver = _bindings()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         result = function(*arguments)
@@ -50,11 +59,9 @@ class MapEncoder(_DriverUser):
         self._description = description
         self._encoded: Any = None  # which is changed in place, under the lock
         self._lock = threading.Lock()
-        reach = sum(
-            (n - 1) * stride for n, stride in zip(description.lengths[1:], description.byte_strides, strict=True)
+        self._needs_repair = (
+            description.im2col and _is_small(description) and self._driver.cuDriverGetVersion()[1] <= 13010
         )
-        is_small = reach + description.lengths[0] * description.itemsize < _SMALL_IMAGES_BYTES
-        self._needs_repair = description.im2col and is_small and self._driver.cuDriverGetVersion()[1] <= 13010
 
     def at(self, address: int) -> bytes:
         address += self._description.offset
@@ -73,7 +80,7 @@ class MapEncoder(_DriverUser):
         if im2col:
             encode, box = driver.cuTensorMapEncodeIm2col, [list(im2col.lower), list(im2col.upper), *description.box]
         else:
-            encode, box = driver.cuTensorMapEncodeTiled, [list(map(driver.cuuint32_t, (*description.box, 1)))]
+            encode, box = driver.cuTensorMapEncodeTiled, [_numbers("cuuint32_t", *description.box, 1)]
         # The driver's reference asks for a map on a multiple of 64 bytes, and cuda-bindings puts it on one of 16.
         # The drivers that were tested allow that. One that does not would fail here, with CUDA_ERROR_INVALID_VALUE.
         return self._call(
@@ -81,10 +88,10 @@ class MapEncoder(_DriverUser):
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.itemsize}"),
             rank,
             address,
-            list(map(driver.cuuint64_t, description.lengths)),
-            list(map(driver.cuuint64_t, description.byte_strides)),
+            _numbers("cuuint64_t", *description.lengths),
+            _numbers("cuuint64_t", *description.byte_strides),
             *box,
-            list(map(driver.cuuint32_t, (1, *im2col.steps, 1) if im2col else (1,) * rank)),
+            _numbers("cuuint32_t", *((1, *im2col.steps, 1) if im2col else (1,) * rank)),
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{line}B' if line > 16 else 'NONE'}"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -92,11 +99,15 @@ class MapEncoder(_DriverUser):
         )[1]
 
 
+def _is_small(description: TensorMap) -> bool:
+    inner, *outer = description.lengths
+    reach = sum((n - 1) * stride for n, stride in zip(outer, description.byte_strides, strict=True))
+    return reach + inner * description.itemsize < _SMALL_IMAGES_BYTES
+
+
 def capture_number(stream: int) -> int:
     """Returns the number that identifies the graph that a stream is capturing."""
-    from cuda.bindings import driver
-
-    return int(driver.cuStreamGetCaptureInfo(stream)[2])
+    return int(_bindings().cuStreamGetCaptureInfo(stream)[2])
 
 
 class PdlLauncher(_DriverUser):
@@ -107,13 +118,9 @@ class PdlLauncher(_DriverUser):
 
     def __init__(self, function: int, blocks: int, threads: int, shared_bytes: int, *, use_pdl: bool) -> None:
         super().__init__()
-        self._function, self._sizes, self._use_pdl = (
-            self._driver.CUfunction(function),
-            (blocks, threads, shared_bytes),
-            use_pdl,
-        )
+        self._function, self._launch = self._driver.CUfunction(function), self._driver.cuLaunchKernelEx
+        self._sizes, self._use_pdl = (blocks, threads, shared_bytes), use_pdl
         self._config = functools.lru_cache(_STREAMS_KEPT)(self._new_config)
-        self._launch = self._driver.cuLaunchKernelEx
 
     def launch(self, parameters: bytes, stream: int) -> None:
         pointers = ctypes.c_char_p(parameters)  # a list of one
@@ -129,3 +136,8 @@ class PdlLauncher(_DriverUser):
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
         config.attrs, config.numAttrs, config.hStream = [overlap], int(self._use_pdl), stream
         return config
+
+
+# Plans for nearby shapes have many of these in common, and each is slow to make.
+map_encoder = functools.lru_cache(_SHARED_KEPT)(MapEncoder)
+pdl_launcher = functools.lru_cache(_SHARED_KEPT)(PdlLauncher)

@@ -12,7 +12,7 @@ from cupy.cuda import driver, get_current_stream, runtime
 from ckcupy.runtime.cache import compiled
 from ckcupy.runtime.chips import Chip, infinity_cache_bytes
 from ckcupy.runtime.compilers import Compiler, Hiprtc, Nvrtc
-from ckcupy.runtime.driver import MapEncoder, PdlLauncher, capture_number, has_bindings
+from ckcupy.runtime.driver import capture_number, has_bindings, map_encoder, pdl_launcher
 from ckcupy.runtime.dtypes import BF16, BYTE, DType
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import ParameterPacker
@@ -49,9 +49,9 @@ class Gpu(Target):
 
     def load(self, launch: Launch, tensors: Sequence[Tensor], workspace: Mapping[str, int]) -> Launcher:
         shared_bytes = 0 if runtime.is_hip else launch.shared_bytes  # AMD's kernels declare theirs
-        (function, _), pack = self._kernel(launch), ParameterPacker(launch.layout, workspace, MapEncoder).pack
+        (function, _), pack = self._kernel(launch), ParameterPacker(launch.layout, workspace, map_encoder).pack
         if self.chip.sm >= 90 and has_bindings():
-            start = PdlLauncher(
+            start = pdl_launcher(
                 function.ptr, launch.blocks, launch.program.threads, shared_bytes, use_pdl=launch.use_pdl
             ).launch
             device = self._device

@@ -6,6 +6,7 @@ A call's addresses and scalar values form one list, its run-time arguments.
 import itertools
 import math
 from collections.abc import Iterable
+from typing import TypeVar
 
 from ckcupy.runtime.dtypes import BOOL, I64, DType
 from ckcupy.runtime.records import cached_property, record, replace
@@ -13,6 +14,7 @@ from ckcupy.runtime.records import cached_property, record, replace
 WIDEST_ACCESS = 16  # bytes; no kernel cares for more alignment than this
 
 Shape = tuple[int, ...]
+Self = TypeVar("Self", bound="Tensor")
 Buffer = int | str  # an array's index among the run-time arguments, or the name of a part of the workspace
 
 
@@ -99,6 +101,12 @@ class Tensor:
                 "its last axes must match those, or have length 1"
             )
         return replace(self, shape=shape, strides=(0,) * added + self.moving_strides)
+
+    def without_partial_alignment(self: Self) -> Self:
+        """Returns it as aligned to its elements alone, unless all its lines start on multiples of 16 bytes."""
+        line_strides = (stride * self.dtype.itemsize for stride in self.moving_strides if abs(stride) > 1)
+        is_aligned = math.gcd(self.alignment, *line_strides) == WIDEST_ACCESS
+        return self if is_aligned else replace(self, alignment=self.dtype.itemsize)
 
     def with_new_axis(self, axis: int) -> "Tensor":
         shape, strides = self.shape, self.strides

@@ -23,6 +23,9 @@ struct __attribute__((packed)) alignas(Bits<BYTES>) VectorAccess {
 
 template <Memory MEMORY, class T, class Access = VectorAccess<sizeof(T)>>
 CK_DEVICE T load_from(const void* from) {
+  if constexpr (sizeof(T) == 1 && MEMORY == Memory::GLOBAL) {  // ROCm 5's compilers may crash on a vector of one byte
+    return bit_cast<T>(u8(*(const Global<u8>*)from));
+  }
   const auto vector = ((const Conditional<MEMORY == Memory::GLOBAL, Global<Access>, Access>*)from)->vector;
   Bits<sizeof(T)> bits;
   CK_UNROLL

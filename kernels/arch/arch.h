@@ -2,7 +2,8 @@
 //
 //   load_from<MEMORY>, store_to<MEMORY>      Move an aligned value in the widest accesses. Kernels use core/memory.h.
 //   thread_index, block_index, block_count   Grids and blocks have one dimension.
-//   wave_index                               The compiler knows that it is the same in all of a wave's lanes.
+//   wave_index                               The compiler knows that it is the same in all of a wave's lanes. All of
+//                                            them must call it.
 //   sync_block, sync_wave, shared_memory     Barriers, and the block's shared memory (LDS).
 //   grid_dependency_wait                     Waits for the previous kernel. Every kernel calls it before it touches
 //                                            global memory, because programmatic dependent launch starts it early.

@@ -19,7 +19,6 @@ void store_to(void* to, const T& value) {
 inline int thread_index() { return ck_emulator_thread.thread; }
 inline int block_index() { return ck_emulator_thread.block; }
 inline int block_count() { return ck_emulator_thread.blocks; }
-inline int wave_index() { return thread_index() / CK_LANES; }
 inline void sync_block() { ck_emulator_sync_block(); }
 inline void sync_wave() { ck_emulator_sync_wave(); }
 
@@ -115,6 +114,9 @@ inline u32 shuffle_xor(u32 word, int mask) {
   ck_emulator_sync_wave();
   return words[lane ^ mask];
 }
+
+// On NVIDIA's chips this is a shuffle, which hangs unless all lanes take part. So it is one here too.
+inline int wave_index() { return shuffle_xor(thread_index() / CK_LANES, 0); }
 
 inline bool in_all_lanes(bool condition) {
   for (int mask = 1; mask < CK_LANES; mask *= 2) condition &= shuffle_xor(condition, mask);

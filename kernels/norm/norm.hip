@@ -5,88 +5,42 @@
 // A longer row is read twice, in trips of HELD vectors. With BOTH passes in one launch, the second pass may find the
 // row in the caches. With two launches, the FIRST leaves each split's state in a workspace for the SECOND.
 //
+// Unaligned rows still move in vectors. If they are long they are PEELED, and a row's first threads each hold one of
+// its edge elements too. If they are short, and follow each other in the result, a block's results are STAGED in shared
+// memory and stored as one run.
+//
 // Who waits for whom: if ROWWISE, the threads of a row group meet once, to exchange their waves' states. A cluster's
 // blocks also meet at their start. Otherwise a block's threads meet at each level of the reduction tree, and once after
-// it.
+// it. With STAGED, they also meet before they store.
 //
-// Python supplies the thread map's constants, HELD, PASS, RowGroup, Source, and Outputs, which covers all the axes.
-#include "reduce/io.h"
-#include "reduce/thread_map.h"
+// Python supplies the thread map's constants, HELD, PASS, PEELED, STAGED, RowGroup, Source, and Outputs, whose axes are
+// the kept ones, the reduced ones and, if PEELED, one that counts single elements along the row.
+#include "norm/held.h"
+#include "reduce/peeled_row.h"
 
 namespace ck {
 
 enum Pass { ONLY, BOTH, FIRST, SECOND };
 
-struct Params : ThreadMap {
-  Source::Params source;
-  Outputs::Params outputs;
-  RowParams row;
-  States* partials;  // for each kept item, those of its splits
-};
-
-// The vectors that one thread holds in one trip: reduced item `first`, and further ones at the threads' spacing. Those
-// from `end` on are left out of the statistic.
-class Held {
- public:
-  CK_DEVICE Held(const Params& params, const Array<Index, KEPT_RANK>& kept, Index first, Index end)
-      : params(params), kept(kept), first(first), end(end) {
-    int vecs = 0;
-    CK_UNROLL
-    for (int held = 0; held < HELD; ++held) {
-      const auto vec =
-          Source::read<VEC>(params.source, kept, params.reduced.locate(min(item(held), end - 1)), Index(0));
-      CK_UNROLL
-      for (int i = 0; i < VEC; ++i) value(held, i) = vec[i];
-      vecs += item(held) < end;
-    }
-    CK_UNROLL
-    for (int i = 0; i < KEPT_VEC; ++i) states[0][i] = ReduceOp::of(values[i], vecs * REDUCED_VEC);
-  }
-
-  CK_DEVICE void finish(const States& whole) {
-    CK_UNROLL
-    for (int i = 0; i < KEPT_VEC; ++i) {
-      const ReduceOp::Scale scale(states[0][i], whole[0][i], params.row);
-      CK_UNROLL
-      for (Value& each : values[i].items) each = scale(each);
-    }
-    CK_UNROLL
-    for (int held = 0; held < HELD; ++held) {
-      Array<Value, VEC> vec;
-      CK_UNROLL
-      for (int i = 0; i < VEC; ++i) vec[i] = value(held, i);
-      if (item(held) < end) Outputs::put(params.outputs, place(held), vec, 1);
-    }
-  }
-
-  States states;
-
- private:
-  using Place = Array<Index, KEPT_RANK + REDUCED_RANK>;
-
-  CK_DEVICE Index item(int held) const { return first + held * params.reduced_threads(); }
-  CK_DEVICE Value& value(int held, int i) { return values[i % KEPT_VEC][held * REDUCED_VEC + i % REDUCED_VEC]; }
-
-  CK_DEVICE Place place(int held) const {
-    struct Both {
-      Array<Index, KEPT_RANK> kept;
-      Array<Index, REDUCED_RANK> reduced;
-    };
-    return bit_cast<Place>(Both{kept, params.reduced.locate(item(held))});
-  }
-
-  const Params& params;
-  Array<Index, KEPT_RANK> kept;
-  Index first, end;
-  Array<Value, HELD * REDUCED_VEC> values[KEPT_VEC];
-};
-
-CK_DEVICE void prefetch_items(const Params& params, const Array<Index, KEPT_RANK>& kept, Index item, Index end) {
+CK_DEVICE void prefetch_items(const Params& params, const Row& row, Index item, Index end) {
   const auto& input = params.source.tensors[0];
   CK_NO_UNROLL
   for (; item < end; item += params.reduced_threads()) {
-    prefetch(input.data + input.offset(kept) + input.offset<KEPT_RANK>(params.reduced.locate(item)));
+    prefetch(input.data + input.offset(row.kept) + input.offset<KEPT_RANK>(params.reduced.locate(item)));
   }
+}
+
+// Stores the staged results of a block's rows, which start at a multiple of 16 bytes.
+CK_DEVICE void store_staged(const Params& params, const Result* staged, Index first_row) {
+  using Chunk = Array<Result, WIDEST_ACCESS / sizeof(Result)>;
+  constexpr u32 CHUNK = sizeof(Chunk) / sizeof(Result);
+  const u32 count = min<Index>(params.kept_threads(), params.kept_items - first_row) * u32(params.reduced_elements);
+  Result* const to = reinterpret_cast<Result*>(params.outputs.values.data) + first_row * params.reduced_elements;
+  CK_NO_UNROLL
+  for (u32 i = thread_index() * CHUNK; i + CHUNK <= count; i += THREADS * CHUNK) {
+    store_global(to + i, load_shared<Chunk>(staged + i));
+  }
+  if (const u32 i = count - count % CHUNK + thread_index(); i < count) store_global(to + i, staged[i]);
 }
 
 // All-reduces a row's states: first within each wave, and then, in every wave alike, over the row group's waves.
@@ -123,40 +77,52 @@ CK_DEVICE void run(const Params& params) {
     const auto place = splits.split(block);
     const Index split = place.remainder, own = place.quotient * params.kept_threads() + kept_thread;
     const Index item = min<Index>(own, params.kept_items - 1), begin = split * Index(params.split_items);
-    const Index end = min<Index>(begin + params.split_items, params.reduced_elements / u64(REDUCED_VEC));
     const auto kept = params.kept.locate(item);
+    PeeledRow<Index, VEC> peeled = {0, Index(params.reduced_elements / u64(REDUCED_VEC)), 0};
+    if (PEELED) peeled = peeled.of(params.source.tensors[0], kept, params.reduced_elements);
+    const Row row = {kept, min<Index>(begin + params.split_items, peeled.vecs), peeled.head};
     const Index first = begin + reduced_thread, trip = HELD * params.reduced_threads();
+    Edge edge(params, row, peeled.edge(reduced_thread), split == 0 && reduced_thread < peeled.edge_elements);
     States* const partials = params.partials + u64(item) * splits.value;
     States states = {repeat<KEPT_VEC>(ReduceOp::identity())};
 
     const auto reduce_trips = [&](Index next) {
       CK_NO_UNROLL
-      for (; next < end; next += trip) merge_into(states, Held(params, kept, next, end).states);
+      for (; next < row.end; next += trip) merge_into(states, Held(params, row, next).states);
     };
     const auto finish_trips = [&](Index next) {
       CK_NO_UNROLL
-      for (; next < end; next += trip) Held(params, kept, next, end).finish(states);
+      for (; next < row.end; next += trip) Held(params, row, next).finish(states);
     };
 
     if constexpr (PASS == FIRST) {
       reduce_trips(first);
+      states = edge.merged_with(states);
       merge_threads(params, reduced_thread, states);
       if (own == item && reduced_thread == 0) store_global(partials + split, states);
     } else if constexpr (PASS == SECOND) {
       for (u32 other = reduced_thread; other < u32(splits.value); other += params.reduced_threads()) {
         merge_into(states, load_global<States>(partials + other));
       }
+      edge.merged_with(states);  // which the first pass has counted
       states = merge_row(params, kept_thread, reduced_thread, states);
-      if (own == item) finish_trips(first);
+      if (own == item) edge.finish(states), finish_trips(first);
     } else {
       if (PASS == BOTH) {  // the first trip goes last, to stay in the registers
-        prefetch_items(params, kept, first, min(first + trip, end));
+        prefetch_items(params, row, first, min(first + trip, row.end));
         reduce_trips(first + trip);
       }
-      Held held(params, kept, first, end);
+      Held held(params, row, first);
       if (PASS == BOTH) merge_into(states, held.states);
-      states = merge_row(params, kept_thread, reduced_thread, PASS == BOTH ? states : held.states);
+      states = merge_row(params, kept_thread, reduced_thread, edge.merged_with(PASS == BOTH ? states : held.states));
+      if constexpr (STAGED) {
+        Result* const staged = reinterpret_cast<Result*>(shared_memory<SHARED_BYTES>());
+        held.finish(states, staged + kept_thread * u32(params.reduced_elements));
+        sync_block();
+        return store_staged(params, staged, own - kept_thread);
+      }
       if (own != item) return;
+      edge.finish(states);
       held.finish(states);
       if (PASS == BOTH) finish_trips(first + trip);
     }

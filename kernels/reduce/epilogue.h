@@ -4,19 +4,26 @@
 
 namespace ck {
 
-struct Unwanted {};  // in place of an output's accessor
+// This stands in place of an output's accessor.
+struct Unwanted {
+  using Narrow = Unwanted;
+};
 
 // The reduced values go through the formula to one output, and their positions to another. `count` is what a mean is
 // divided by.
 template <class ReduceOp, class Formula, int RANK, class Values, class Positions, class... Operands>
 struct Epilogue {
+  using Result = Values;
+  using Narrow = Epilogue<ReduceOp, Formula, RANK, typename Values::Narrow, typename Positions::Narrow,
+                          typename Operands::Narrow...>;
+
   struct Params {
     Strided<RANK> values, positions;
     Strided<RANK> operands[sizeof...(Operands) + 1];  // one is spare, as no array may be empty
   };
 
-  template <class Index, int N>
-  static CK_DEVICE auto finish(const Params& params, const Array<Index, RANK>& at,
+  template <class AnyParams, class Index, int N>
+  static CK_DEVICE auto finish(const AnyParams& params, const Array<Index, RANK>& at,
                                const Array<typename ReduceOp::State, N>& states, double count) {
     Array<typename Values::Value, N> values;
     CK_UNROLL
@@ -27,8 +34,8 @@ struct Epilogue {
         Operands::template read<N>(tensors[Operands::INDEX], tensors[Operands::INDEX].offset(at))...);
   }
 
-  template <class Index, int N>
-  static CK_DEVICE void put(const Params& params, const Array<Index, RANK>& at,
+  template <class AnyParams, class Index, int N>
+  static CK_DEVICE void put(const AnyParams& params, const Array<Index, RANK>& at,
                             const Array<typename ReduceOp::State, N>& states, double count) {
     if constexpr (!SAME<Values, Unwanted>) {
       Values::write(params.values, params.values.offset(at), finish(params, at, states, count));

@@ -9,6 +9,7 @@
 // Python supplies the thread map's constants, BATCH, Source and Sink. IN_ORDER says that the reduced items come in the
 // order of their positions, and PEELED that rows are not aligned.
 #include "reduce/io.h"
+#include "reduce/peeled_row.h"
 #include "reduce/thread_map.h"
 
 namespace ck {
@@ -47,34 +48,17 @@ CK_DEVICE void reduce_batch(const Params& params, const KeptItems& kept, Index f
   }
 }
 
-// Peels an unaligned row: the elements before its first aligned vector, and after its last, are loaded one by one.
-template <class Elements>
-struct PeeledRow {
-  Index head, vecs, edge_elements;
-
-  CK_DEVICE PeeledRow(const typename Elements::Params& source, const KeptItems& kept, Index length) {
-    const auto& input = source.tensors[0];
-    const u32 vec_bytes = input.strides[KEPT_RANK], past = reinterpret_cast<u64>(input.data + input.offset(kept[0]));
-    head = min<Index>((0 - past) % vec_bytes * VEC / vec_bytes, length);
-    vecs = (length - head) / VEC;
-    edge_elements = length - vecs * VEC;
-  }
-
-  CK_DEVICE State edge(const typename Elements::Params& source, const KeptItems& kept, Index i) const {
-    const Index element = i < head ? i : i + vecs * VEC;
-    return Elements::Narrow::template read<1>(source, kept[0], Array<Index, REDUCED_RANK>{}, element)[0];
-  }
-};
-
 template <class Elements = Source>
 CK_DEVICE void reduce_split(const Params& params, const KeptItems& kept, Index split, u32 thread, States& states) {
   const Index spacing = params.reduced_threads(), begin = split * Index(params.split_items);
   Index items = params.reduced_elements / u64(REDUCED_VEC), peel = 0;
   if constexpr (PEELED) {
-    const PeeledRow<Elements> row(params.source, kept, params.reduced_elements);
+    const typename Elements::Params& source = params.source;
+    const auto row = PeeledRow<Index, VEC>::of(source.tensors[0], kept[0], params.reduced_elements);
     CK_NO_UNROLL
     for (Index i = thread; split == 0 && i < row.edge_elements; i += spacing) {
-      states[0][0] = ReduceOp::combine<false>(states[0][0], row.edge(params.source, kept, i));
+      const auto edge = Elements::Narrow::template read<1>(source, kept[0], Array<Index, REDUCED_RANK>{}, row.edge(i));
+      states[0][0] = ReduceOp::combine<false>(states[0][0], edge[0]);
     }
     items = row.vecs, peel = row.head;
   }

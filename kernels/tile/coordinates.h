@@ -29,9 +29,9 @@ struct Work {
 
 // How the result, and every array of its shape, is addressed. Rows have one axis, unless they are the pixels of
 // images. `RowIndex` is u32 if there are fewer than 2^31 rows, and u64 if not.
-template <int BATCH_RANK_, int ROW_RANK, class RowIndex>
+template <int BATCH_RANK_, int ROW_RANK_, class RowIndex>
 struct ResultLayout {
-  static constexpr int BATCH_RANK = BATCH_RANK_;
+  static constexpr int BATCH_RANK = BATCH_RANK_, ROW_RANK = ROW_RANK_;
   using Position = ck::Position<BATCH_RANK>;
 
   struct Extent {

@@ -75,6 +75,12 @@ struct TileEpilogue {
 
   CK_DEVICE Result* result_at(Position at) const { return views[0].template at<Result>(extent, at); }
 
+  // Returns the result's address so many rows below `at`, whose own address is given.
+  CK_DEVICE Result* result_below(Position at, Result* address, u32 rows) const {
+    if (Layout::ROW_RANK == 1) return address + rows * views[0].rows.strides[0];
+    return result_at({at.batch, at.row + rows, at.column});
+  }
+
   template <class Input>
   CK_DEVICE const typename Input::Stored* input_at(Position at) const {
     return view<Input>().template at<typename Input::Stored>(extent, at);

@@ -19,8 +19,9 @@
 //   EPI_N, BUFFERS        an epilogue tile's width, and the number of buffers
 //   VECTOR_BYTES          the shared memory of one tile's broadcast inputs; HAS_VECTORS says whether there are any
 //   TMA_LOAD, TMA_STORE   whether TMA loads an input, and whether it stores the result
-//   STORE_VEC, STORE_DOWN without TMA_STORE, the elements that a lane stores at once, and whether lanes run down
-//   columns UNROLL                whether the formula is short enough to be compiled for each epilogue tile
+//   STORE_VEC             without TMA_STORE, the elements that a lane stores at once
+//   STORE_DOWN            and whether neighbouring lanes then take neighbouring rows
+//   UNROLL                whether the formula is short enough to be compiled for each epilogue tile
 #pragma once
 #include "tile/epilogue.h"
 #include "tile/tma_pipeline.h"
@@ -296,17 +297,36 @@ class TmaEpilogue {
     }
   }
 
-  // If TMA cannot address the result, each wave stores its own rows of the buffer.
+  // If TMA cannot address the result, each wave stores its own rows of the buffer. Its lanes form a grid, whose first
+  // axis is the one along which the result is contiguous. A lane reads several vectors before it stores them.
   CK_DEVICE void store_with_lanes(const char* buffer, Position corner) const {
+    using Vector = Array<Result, Config::STORE_VEC>;
     constexpr int VEC = Config::STORE_VEC, ROW_VECTORS = EPI_N / VEC;
+    constexpr int ACROSS = min(ROW_VECTORS, Config::STORE_DOWN ? LANES / WAVE_ROWS : LANES), DOWN = LANES / ACROSS;
+    constexpr int OWN_COLUMNS = ROW_VECTORS / ACROSS, OWN = OWN_COLUMNS * ((WAVE_ROWS - 1) / DOWN + 1);
+    constexpr int IN_FLIGHT = min<int>(OWN, min<int>(8, 32 / sizeof(Vector)));
+    const u32 lane = lane_index(), down = Config::STORE_DOWN ? lane % DOWN : lane / ACROSS;
+    const u32 row = first_wave_row() + down % WAVE_ROWS,
+              column = (Config::STORE_DOWN ? lane / DOWN : lane % ACROSS) * VEC;
+    const Position first = {corner.batch, u32(corner.row) + row, u32(corner.column) + column};
+    const int rows = down < WAVE_ROWS ? epilogue.extent.rows - first.row : 0,
+              columns = epilogue.extent.columns - first.column;
+    const auto row_of = [](u32 i) { return i / OWN_COLUMNS * DOWN; };
+    const auto column_of = [](u32 i) { return i % OWN_COLUMNS * ACROSS * VEC; };
+    Result* const to = epilogue.result_at(first);
     sync_wave();
-#pragma unroll 4
-    for (u32 vector = lane_index(); vector < WAVE_ROWS * ROW_VECTORS; vector += LANES) {
-      const u32 row = first_wave_row() + (Config::STORE_DOWN ? vector % WAVE_ROWS : vector / ROW_VECTORS);
-      const u32 column = (Config::STORE_DOWN ? vector / WAVE_ROWS : vector % ROW_VECTORS) * VEC;
-      const Position at = {corner.batch, u32(corner.row) + row, u32(corner.column) + column};
-      if (u32(at.row) < u32(epilogue.extent.rows) && u32(at.column) < u32(epilogue.extent.columns)) {
-        store_global(epilogue.result_at(at), load_shared<Array<Result, VEC>>(buffer + buffer_offset(row, column)));
+    CK_NO_UNROLL
+    for (u32 batch = 0; batch < OWN / IN_FLIGHT; ++batch) {
+      Vector vectors[IN_FLIGHT];
+      CK_UNROLL
+      for (u32 j = 0, i = batch * IN_FLIGHT; j < IN_FLIGHT; ++j, ++i) {
+        vectors[j] = load_shared<Vector>(buffer + buffer_offset(row + row_of(i), column + column_of(i)));
+      }
+      CK_UNROLL
+      for (u32 j = 0, i = batch * IN_FLIGHT; j < IN_FLIGHT; ++j, ++i) {
+        Result* const line = OWN == OWN_COLUMNS ? to : epilogue.result_below(first, to, row_of(i));
+        Result* const at = line + column_of(i) * epilogue.views[0].column_stride;
+        if (int(row_of(i)) < rows && int(column_of(i)) < columns) store_global(at, vectors[j]);
       }
     }
   }

@@ -10,7 +10,20 @@ from ckcupy import reference
 from ckcupy.reference import Expected
 from ckcupy.reference.reduce import exactly
 from ckcupy.runtime.dtypes import BF16
-from tests.support import PACKED, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample, shapes
+from tests.support import (
+    PACKED,
+    Layout,
+    Placed,
+    ar,
+    assert_equal,
+    assert_matches,
+    examples,
+    layouts,
+    place,
+    planned_launches,
+    sample,
+    shapes,
+)
 
 EPS = {"softmax": 0, "log_softmax": 0, "layer_norm": 1e-5, "rms_norm": 1e-6}
 each_op = pytest.mark.parametrize("op", EPS)
@@ -60,6 +73,29 @@ def test_every_instance_on_long_rows(either, op, length):
     for instance in instances[:: 3 if either.chip.emulated else 1]:
         check_rows(op, x, (1,), instance=instance)
     assert instances
+
+
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("op", ["softmax", "layer_norm"])
+@pytest.mark.parametrize(
+    ("rows", "length", "dtype"), [(301, 3, "f2"), (70, 31, "f2"), (37, 102, "f2"), (19, 263, "f2"), (19, 131, "f4")]
+)
+@pytest.mark.parametrize("offsets", [(0, 0), (1, 2)], ids=["aligned start", "shifted"])
+def test_unaligned_rows(target, as_if_large, op, rows, length, dtype, offsets):
+    check_rows(op, sample((rows, length), dtype), (1,), [Layout(offset=offset) for offset in offsets])
+
+
+@pytest.mark.parametrize("length", [31, 263])
+def test_unaligned_rows_in_place(either, as_if_large, length):
+    x = place(sample((70, length)))
+    expected = ck.asnumpy(ck.softmax(x))
+    assert_equal(ck.softmax(x, out=x), expected)
+
+
+@pytest.mark.parametrize(("length", "part"), [(31, "STAGED"), (263, "PEELED")])
+def test_unaligned_rows_move_in_vectors(emulator, length, part):
+    [launch] = planned_launches(emulator.chip, ck.softmax, np.empty((2**17, length), "f2"))
+    assert launch.program.definitions[part]
 
 
 def test_a_long_row_is_read_once_on_hopper(hopper):

@@ -1,11 +1,12 @@
 """Every instance of both convolutions, and each way that a convolution can take."""
 
+import numpy as np
 import pytest
 
 import ckcupy as ck
 from ckcupy.ops.conv import decomposition, device, implicit_gemm
 from ckcupy.reference.conv import Convolution
-from tests.support import check_conv, place, sample
+from tests.support import check_conv, place, planned_launches, sample
 
 SHARES = 6
 DIRECTIONS = pytest.mark.parametrize("operation", [ck.DeviceConv2dFwd, ck.DeviceConv2dBwdData])
@@ -84,6 +85,82 @@ def test_depthwise(target, operation, stride, dilation, multiple, dtype):
     w_shape = 24 * (1 if backward else multiple), 3, 3, 1
     check_conv(
         (2, 13, 9, 24), w_shape, options, dtype, backward=backward, fused=True, instance=operation(method="direct")
+    )
+
+
+SAME = ((1, 1), (1, 1))
+SMALL_GROUPS = {
+    "four channels": ((2, 19, 17, 80), (80, 3, 3, 4), Convolution(padding=SAME, groups=20), "f2"),
+    "strided": ((2, 21, 18, 48), (96, 3, 3, 8), Convolution((2, 2), SAME, groups=6), "f2"),
+    "odd and dilated": ((1, 9, 40, 15), (35, 2, 4, 3), Convolution((1, 3), ((0, 3), (2, 1)), (3, 2), 5), "f2"),
+    "one group": ((3, 7, 7, 32), (24, 5, 5, 32), Convolution(padding=((2, 2), (2, 2))), "f2"),
+    "one filter": ((2, 8, 9, 12), (3, 3, 3, 4), Convolution(padding=SAME, groups=3), "f4"),
+    "int8": ((2, 8, 9, 48), (48, 3, 3, 16), Convolution(padding=SAME, groups=3), "i1"),
+    "float64": ((2, 8, 9, 8), (12, 1, 3, 2), Convolution(groups=4), "f8"),
+}
+
+
+@pytest.mark.sampled(5)
+@DIRECTIONS
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("case", SMALL_GROUPS.values(), ids=SMALL_GROUPS)
+def test_small_groups(target, operation, layout, case):
+    backward = operation is ck.DeviceConv2dBwdData
+    check_conv(*case, backward=backward, fused=True, layout=layout, instance=operation(method="direct"))
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("chip", ["gfx908", "gfx950", "gfx906", "gfx1030", "gfx1100", "gfx1201", "sm_75", "sm_61"])
+def test_small_groups_on_each_kind_of_instruction(chip):
+    with ck.emulate(chip):
+        check_conv(*SMALL_GROUPS["four channels"], instance=ck.DeviceConv2dFwd(method="direct"))
+
+
+def test_a_nan_stays_in_its_own_group(target):
+    check_conv(*SMALL_GROUPS["four channels"], nan_at=(1, 5, 6, 7), instance=ck.DeviceConv2dFwd(method="direct"))
+
+
+def launched(target, function, *arrays, **options):
+    """The names of the kernels that a call would launch, on arrays of these shapes."""
+    launches = planned_launches(target.chip, function, *(np.empty(x, "f2") for x in arrays), **options)
+    return [x.program.entry for x in launches]
+
+
+def test_the_cost_model_takes_the_direct_kernel_for_small_groups(target):
+    assert launched(target, ck.conv2d, (16, 56, 56, 128), (128, 3, 3, 4), padding=1, groups=32) == ["conv_grouped"]
+
+
+def test_channels_first_with_one_tap_copies_nothing(target):
+    assert len(launched(target, ck.conv2d, (16, 64, 32, 40), (112, 64, 1, 1), layout="NCHW")) == 1
+
+
+@pytest.mark.sampled(3)
+@DIRECTIONS
+@pytest.mark.parametrize("groups", [1, 2])
+def test_channels_first_with_one_tap(target, operation, groups):
+    shapes, backward = ((3, 7, 9, 80), (96, 1, 1, 80 // groups)), operation is ck.DeviceConv2dBwdData
+    check_conv(*shapes, Convolution(groups=groups), backward=backward, fused=True, layout="NCHW")
+
+
+def test_the_gradient_of_patches_is_one_gemm(target):
+    options = {"input_shape": (8, 224, 224, 3), "stride": 32}
+    assert len(launched(target, ck.conv2d_backward_data, (8, 7, 7, 64), (64, 32, 32, 3), **options)) <= 2
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(("layout", "fused"), [("NHWC", False), ("NHWC", True), ("NCHW", True)])
+@pytest.mark.parametrize(("x_shape", "groups"), [((2, 12, 16, 6), 1), ((3, 14, 19, 6), 2)], ids=["whole", "left over"])
+@DIRECTIONS
+def test_patches(target, monkeypatch, operation, x_shape, groups, layout, fused):
+    monkeypatch.setattr(device, "decompositions", decomposition._by_patches)
+    options = Convolution((3, 8), groups=groups)
+    check_conv(
+        x_shape,
+        (48, 3, 8, 6 // groups),
+        options,
+        backward=operation is ck.DeviceConv2dBwdData,
+        fused=fused,
+        layout=layout,
     )
 
 

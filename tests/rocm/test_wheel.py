@@ -44,9 +44,11 @@ def test_dot_and_a_formula_that_calls_the_math_library():
     assert_close(ck.dot(place(a), place(a), epilogue=np.tanh), np.tanh(a.astype("f8") @ a))
 
 
-def test_int4():
+def test_int4(monkeypatch):
     a = sample((32, 64), "i1") >> 4
     packed = ck.pack_int4(place(a))
+    assert_equal(ck.matmul(packed, packed.T, dtype="i4"), a.astype("i8") @ a.T)
+    monkeypatch.setattr("ckcupy.functions.dispatch._execute", None)  # so the second call must take the fast path
     assert_equal(ck.matmul(packed, packed.T, dtype="i4"), a.astype("i8") @ a.T)
 
 

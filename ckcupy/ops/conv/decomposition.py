@@ -2,35 +2,48 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
 
 from ckcupy.formula.codegen import identity
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
+from ckcupy.ops.conv.patches import has_patches, patch_convolution, patch_gradient
 from ckcupy.ops.conv.phases import Phase, Pixels, holes, phases
 from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.windows import WindowDim
-from ckcupy.runtime.records import replace
+from ckcupy.runtime.records import cached_property, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 ROW, COLUMN = 2, 3
 TAP_ROW, TAP_COLUMN = 1, 2
 MAX_THIN_COLUMNS = 64
+SAMPLED = 4  # in the cost model, this many GEMMs stand for all of them
 MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
 
 
-class Decomposition(NamedTuple):
-    """A decomposition lists GEMMs and then reductions, which together write every element of the result."""
+class Decomposition:
+    """A decomposition lists GEMMs and then reductions, which together write every element of the result.
 
-    gemms: tuple[ImplicitGemm, ...]
-    reductions: tuple[ReduceProblem, ...] = ()
+    A large stride has hundreds of phases, so each GEMM is given as a function that makes it when it is needed.
+    """
+
+    def __init__(self, makers: Iterable[Callable[[], GemmProblem]], reductions: Iterable[ReduceProblem] = ()) -> None:
+        self.makers, self.reductions = tuple(makers), tuple(reductions)
+
+    @cached_property
+    def sampled_gemms(self) -> list[GemmProblem]:
+        return [make() for make in self.makers[:SAMPLED]]
+
+    @cached_property
+    def gemms(self) -> list[GemmProblem]:
+        return [*self.sampled_gemms, *(make() for make in self.makers[SAMPLED:])]
 
 
 @functools.lru_cache(16)
@@ -38,9 +51,29 @@ def decompositions(problem: ConvProblem) -> list[Decomposition]:
     if not problem.taps.size or not problem.has_results:
         return [Decomposition((), (_sum_of_nothing(problem, lambda x: x),))]
     if not problem.is_backward:
-        return [Decomposition((_gemm(problem, problem.taps, problem.window_dims, problem.epilogue),))]
+        implicit = Decomposition([partial(_gemm, problem, problem.taps, problem.window_dims, problem.epilogue)])
+        return [implicit, *_by_patches(problem)]
     by_phases = _by_phases(problem)
-    return [by_phases, *([] if by_phases.reductions else _along_w_then_h(problem))]
+    return [*_by_patches(problem), by_phases, *([] if by_phases.reductions else _along_w_then_h(problem))]
+
+
+def _by_patches(problem: ConvProblem) -> list[Decomposition]:
+    """Returns one plain GEMM, if the windows tile the image. A gradient also fills the pixels that are left over."""
+    if not has_patches(problem):
+        return []
+    if not problem.is_backward:
+        gemm = patch_convolution(problem)
+        return [] if gemm is None else [Decomposition([lambda: gemm])]
+    h, w = problem.window_dims
+    height, width = h.outputs * h.taps, w.outputs * w.taps
+    below = Pixels(height, h.length - height, 1), Pixels(0, w.length, 1)
+    beside = Pixels(0, height, 1), Pixels(width, w.length - width, 1)
+    left_over = [sides for sides in (below, beside) if all(x.repeats for x in sides)]
+    return [
+        Decomposition(
+            [partial(patch_gradient, problem)], (_sum_of_nothing(problem, partial(_rectangle, *x)) for x in left_over)
+        )
+    ]
 
 
 def _by_phases(problem: ConvProblem) -> Decomposition:
@@ -55,8 +88,8 @@ def _by_phases(problem: ConvProblem) -> Decomposition:
     reached = (Pixels(row.first, row.dim.outputs, row.period) for row in phases(h))
     unreached = [*itertools.product(holes(h), [Pixels(0, w.length, 1)]), *itertools.product(reached, holes(w))]
     return Decomposition(
-        tuple(itertools.starmap(gemm, itertools.product(phases(h), phases(w)))),
-        tuple(_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in unreached),
+        (partial(gemm, *sides) for sides in itertools.product(phases(h), phases(w))),
+        (_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in unreached),
     )
 
 
@@ -94,7 +127,7 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
         terms = replace(terms, strides=(*terms.strides[:-1], diagonal))
         return _sum(problem, terms, problem.epilogue.map(partial(row.pixels, axis=ROW)))
 
-    return [Decomposition(tuple(map(along_w, phases(w))), tuple(map(along_h, rows)))]
+    return [Decomposition((partial(along_w, column) for column in phases(w)), map(along_h, rows))]
 
 
 def _gemm(problem: ConvProblem, taps: Tensor, dims: tuple[WindowDim, WindowDim], epilogue: Epilogue) -> ImplicitGemm:

@@ -21,7 +21,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divi
 IMAGE, FILTER = 0, 1  # their places among each axis's strides
 THREADS, RESIDENT_THREADS = 128, 384  # in a block, and on a compute unit
 OUTPUTS = 7  # of a thread (H200, 256 channels of 56², 3x3: 10% faster than 4, and 9% faster than 8)
-MAX_TAPS, MAX_VECTOR_BYTES = 5, 32
+MAX_TAPS, MAX_VECTOR_BYTES = 7, 32
 NEAR_VECTORS = 8  # of one pixel, that neighbouring threads take before they move to the next pixel
 LEAD = 0.75  # how far ahead pixels are prefetched, as a fraction of the threads that run at once (5% on that problem)
 
@@ -43,25 +43,18 @@ class DepthwisePlan(GemmPlan):
         taps = self.problem.b.permuted((1, 2, 0, 3, 4))
         by_taps = plan.workspace("filters by taps", taps.shape, taps.dtype)
         plan.add(lower_copy(taps, by_taps))
-        plan.launch(_launch(replace(self.problem, b=FilterOperand.of(by_taps.permuted((2, 0, 1, 3, 4)))), plan.chip))
+        gemm = replace(self.problem, b=FilterOperand.of(by_taps.permuted((2, 0, 1, 3, 4))))
+        plan.launch(_launch(gemm.with_rising_taps(), plan.chip))  # outputs share inputs only if taps run downward
 
 
 def plan_depthwise(gemm: ImplicitGemm, chip: Chip) -> DepthwisePlan:
-    costs, reason = DepthwiseCosts.of(chip), None
-    if gemm.a.columns != 1:
-        reason = f"it is for groups of one channel, and these have {gemm.a.columns}"
-    elif gemm.updates_atomically:
-        reason = "it does not add atomically"
+    costs = DepthwiseCosts.of(chip)
     cycles = max(gemm.work * costs.multiply_add, gemm.distinct_bytes * costs.byte) / chip.compute_units
-    return DepthwisePlan(costs.launch + cycles, reason, gemm)
+    return DepthwisePlan(costs.launch + cycles, None, gemm)
 
 
 def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
-    images, (h, w) = gemm.a, gemm.a.window_dims
-    taps: Tensor = gemm.b
-    if h.dilation < 0:  # the kernel's outputs share inputs only if taps run downward
-        taps = taps.sliced(1, h.taps - 1, h.taps, -1)
-        h = h._replace(dilation=-h.dilation, before=h.before - (h.taps - 1) * h.dilation)
+    images, taps, (h, w) = gemm.a, gemm.b, gemm.a.window_dims
     own = [
         replace(images, strides=(*images.strides[:2], 0, 0, 0)),
         replace(taps, strides=(taps.strides[0], 0, 0, 0, taps.strides[3])),

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from ckcupy.ops import names
 from ckcupy.ops.base import Argument
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.conv.decomposition import Decomposition, decompositions
+from ckcupy.ops.conv.decomposition import SAMPLED, Decomposition, decompositions
 from ckcupy.ops.conv.depthwise import plan_depthwise
+from ckcupy.ops.conv.grouped import plan_grouped
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.lowering import make_conv_call
 from ckcupy.ops.conv.problem import ConvProblem
@@ -22,8 +23,6 @@ from ckcupy.ops.registry import default_instance, register
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
-
-SAMPLED_GEMMS = 4  # in the cost model, this many stand for all the phases of a large stride
 
 
 class _Conv(GemmOperation[ConvProblem]):
@@ -50,9 +49,7 @@ class _Conv(GemmOperation[ConvProblem]):
             may_split = self.split_k or (self.mainloop and self.mainloop.tiles(gemm) < chip.compute_units)
             return min(whole, self.least_tiled_cycles(gemm, chip, is_split=True)) if may_split else whole
 
-        return min(
-            _total([least(_simplified(gemm)) for gemm in x.gemms[:SAMPLED_GEMMS]], x) for x in decompositions(problem)
-        )
+        return min(_total([least(_simplified(gemm)) for gemm in x.sampled_gemms], x) for x in decompositions(problem))
 
     def notes(self, problem: ConvProblem, chip: Chip) -> list[str]:
         gemms = self._decomposition(problem, chip).gemms
@@ -71,12 +68,12 @@ class _Conv(GemmOperation[ConvProblem]):
         return min(first, *others, key=lambda x: self._sort_key(x, problem, chip)) if others else first
 
     def _sort_key(self, decomposition: Decomposition, problem: ConvProblem, chip: Chip) -> tuple[bool, float]:
-        plans = [self._gemm_plan(gemm, problem, chip) for gemm in decomposition.gemms[:SAMPLED_GEMMS]]
+        plans = [self._gemm_plan(gemm, problem, chip) for gemm in decomposition.sampled_gemms]
         cycles = _total([plan.cycles for plan in plans], decomposition)
-        cycles += sum(default_instance(x, chip).estimate(x, chip) for x in decomposition.reductions[:SAMPLED_GEMMS])
+        cycles += sum(default_instance(x, chip).estimate(x, chip) for x in decomposition.reductions[:SAMPLED])
         return any(plan.unsupported_reason for plan in plans), cycles
 
-    def _gemm_plan(self, gemm: ImplicitGemm, problem: ConvProblem, chip: Chip) -> GemmPlan:
+    def _gemm_plan(self, gemm: GemmProblem, problem: ConvProblem, chip: Chip) -> GemmPlan:
         return _gemm_plan(self, replace(gemm, updates_atomically=True) if self.strategy else gemm, problem.bytes, chip)
 
 
@@ -84,8 +81,9 @@ class _Conv(GemmOperation[ConvProblem]):
 class DeviceConv2dFwd(_Conv):
     """One instance of a 2-D convolution, as an implicit GEMM whose A is gathered from the images as it is loaded.
 
-    It takes `DeviceGemm`'s keywords, with three differences. The method "direct" is the depthwise kernel. A `cluster`
-    of 4 declines any problem that gathers pixels. With no `k_batch`, K is split where the cost model expects a gain.
+    It takes `DeviceGemm`'s keywords, with three differences. The method "direct" is for depthwise convolution and for
+    groups of up to 32 channels. A `cluster` of 4 declines any problem that gathers pixels. With no `k_batch`, K is
+    split where the cost model expects a gain.
 
     Args:
         strategy: With "atomic", `accumulate=True` updates each element of the output atomically, so that other streams
@@ -133,20 +131,34 @@ class DeviceConv2dBwdData(_Conv):
 
 
 def _total(sampled_cycles: Sequence[float], decomposition: Decomposition) -> float:
-    return sum(sampled_cycles) * len(decomposition.gemms) / max(len(sampled_cycles), 1)
+    return sum(sampled_cycles) * len(decomposition.makers) / max(len(sampled_cycles), 1)
 
 
-_simplified = functools.lru_cache(64)(ImplicitGemm.simplified)
+@functools.lru_cache(64)
+def _simplified(gemm: GemmProblem) -> GemmProblem:
+    return gemm.simplified() if isinstance(gemm, ImplicitGemm) else gemm
+
+
+def _plan_direct(gemm: GemmProblem, chip: Chip) -> GemmPlan:
+    if not isinstance(gemm, ImplicitGemm):
+        return GemmPlan(gemm.work, "it slides a window, and this is a plain GEMM", gemm)
+    plan = plan_depthwise(gemm, chip) if gemm.a.columns == 1 else plan_grouped(gemm, chip)
+    return replace(plan, unsupported_reason="it does not add atomically") if gemm.updates_atomically else plan
 
 
 @functools.lru_cache(512)
-def _gemm_plan(op: _Conv, gemm: ImplicitGemm, max_workspace_bytes: int, chip: Chip) -> GemmPlan:
+def _gemm_plan(op: _Conv, gemm: GemmProblem, max_workspace_bytes: int, chip: Chip) -> GemmPlan:
     """Returns the instance's best plan. If the tiles would not fill the chip, splitting K is considered too."""
     if op.method == "direct":
-        return plan_depthwise(gemm, chip)
+        return _plan_direct(gemm, chip)
     whole = op.plan_tiled(_simplified(gemm), chip, op.split_k)
-    plans = [whole] if op.method else [whole, plan_depthwise(gemm, chip)]
-    if isinstance(whole, TiledPlan) and not op.split_k and whole.schedule.tiles < chip.compute_units:
+    plans = [whole] if op.method else [whole, _plan_direct(gemm, chip)]
+    leaves_units_idle = isinstance(whole, TiledPlan) and whole.schedule.tiles < chip.compute_units
+    if (
+        leaves_units_idle
+        and not op.split_k
+        and op.least_tiled_cycles(_simplified(gemm), chip, is_split=True) < whole.cycles
+    ):
         split = op.plan_tiled(_simplified(gemm), chip, SplitKConfig())
         if isinstance(split, TiledPlan) and split.schedule.workspace_bytes <= max_workspace_bytes:
             plans.append(split)

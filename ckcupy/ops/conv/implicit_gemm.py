@@ -16,6 +16,7 @@ from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 PIXEL_AXES = slice(1, 4)  # of (group, image, row, column, channel)
+LEAST_PLANE = 32  # pixels; smaller images would leave most of a tile empty
 MAX_PADDED_GROWTH = 1.5  # of the padded images, over all the problem's bytes
 
 
@@ -30,21 +31,45 @@ class ImplicitGemm(GemmProblem):
 
     def simplified(self) -> GemmProblem:
         """Returns it with fewer axes. A filter of one tap that never leaves the image makes it a plain GEMM."""
-        images = self.e, *self.epilogue.arrays
-        epilogue = self.epilogue.map(dict(zip(images, _with_joined_pixels(*images), strict=True)).__getitem__)
+        epilogue = self.epilogue.with_arrays(with_joined_pixels(self.e, *self.epilogue.arrays))
         implicit = replace(self, epilogue=epilogue)
         pixels: Tensor = self.a
         for axis, dim in enumerate(self.a.window_dims, 2):
             if dim.taps > 1 or dim.before > 0 or (dim.outputs - 1) * dim.stride - dim.before >= dim.length:
                 return implicit
             pixels = pixels.sliced(axis, -dim.before, dim.outputs, dim.stride)
-        [a] = _with_joined_pixels(pixels)
-        if a.row_rank > 1:
-            return implicit
+        [a] = with_joined_pixels(pixels)
         b = replace(self.b, shape=self.b.shape[:1] + self.b.shape[3:], strides=self.b.strides[:1] + self.b.strides[3:])
+        if a.row_rank > 1:
+            return self._by_images(pixels, b) or implicit
         ab = Operand.of(a), Operand.of(b)
         plain = GemmProblem(*ab, self.ab_dtypes, self.acc_dtype, epilogue, self.copies, self.updates_atomically)
         return plain if plain.e.is_row_major or plain.e.row_rank > 1 else plain.transposed
+
+    def _by_images(self, pixels: Tensor, filters: Tensor) -> GemmProblem | None:
+        """Returns a 1x1 convolution of channels-first images as a batch of GEMMs, one for each image, or else None."""
+        images = [pixels, self.e, *self.epilogue.arrays]
+        _, _, rows, columns, _ = axes_of((*pixels.shape[:-1], 1), images)
+        plane, *more = joined([columns, rows], len(images))
+        if more or plane.strides[:2] != (1, 1) or plane.length < LEAST_PLANE:
+            return None
+        a, *results = (
+            replace(x, shape=(*x.shape[:2], plane.length, x.shape[4]), strides=(*x.strides[:2], stride, x.strides[4]))
+            for x, stride in zip(images, plane.strides, strict=True)
+        )
+        b = filters.with_new_axis(1).broadcast_to((*a.shape[:2], *filters.shape[1:]))
+        plain = GemmProblem.of(a, b, self.ab_dtypes[0], self.acc_dtype, self.epilogue.with_arrays(results))
+        return replace(plain, copies=self.copies, updates_atomically=self.updates_atomically)
+
+    def with_rising_taps(self) -> "ImplicitGemm":
+        """Returns it with each axis's taps in the order of their pixels. A gradient has them the other way round."""
+        taps, dims = self.b, []
+        for axis, dim in enumerate(self.a.window_dims, 1):
+            if dim.dilation < 0:
+                taps = taps.sliced(axis, dim.taps - 1, dim.taps, -1)  # type: ignore[assignment]
+                dim = dim._replace(dilation=-dim.dilation, before=dim.before - (dim.taps - 1) * dim.dilation)
+            dims.append(dim)
+        return replace(self, a=replace(self.a, window_dims=tuple(dims)), b=taps)
 
     def forms(self) -> list[GemmProblem]:
         return [form for form in (self, _folded(self)) if form]
@@ -53,7 +78,7 @@ class ImplicitGemm(GemmProblem):
         return list(map(_flattened, self.forms()))
 
 
-def _with_joined_pixels(*images: Tensor) -> list[Matrix]:
+def with_joined_pixels(*images: Tensor) -> list[Matrix]:
     pixels = [replace(x, shape=x.shape[PIXEL_AXES], strides=x.strides[PIXEL_AXES]) for x in images]
     axes = joined(axes_of(pixels[0].shape, pixels)[::-1], len(images))[::-1]
 

@@ -27,6 +27,7 @@ SAMPLES = [
     *in_three_types("conv", DeviceConv2dFwd, _conv),
     Sample("conv 3 channels", DeviceConv2dFwd, _conv(channels=3)),
     Sample("conv depthwise", DeviceConv2dFwd, _conv(groups=64), "direct"),
+    Sample("conv small groups", DeviceConv2dFwd, _conv(groups=16), "direct"),
     Sample("conv atomic", DeviceConv2dFwd, _conv(accumulate=True), "atomic"),
     *in_three_types("backward", DeviceConv2dBwdData, _backward, "ma_64"),
     Sample("backward depthwise", DeviceConv2dBwdData, _backward(groups=64), "direct", is_extra=True),

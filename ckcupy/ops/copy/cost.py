@@ -17,7 +17,7 @@ class PermuteCosts(Costs):
     byte: float = 1 / 18  # the cycles for each such byte of one compute unit
     launch: float = 2200.0  # cycles
     transpose_latency: float = 1000.0  # the cycles that a transpose in registers or shared memory adds
-    edge_latency: float = 300.0  # the cycles for each element of a patch at an edge, which are copied one by one
+    edge_latency: float = 80.0  # the cycles for each element of a patch at an edge, which is copied in narrow accesses
     least_vector_bytes: float = 20.0  # that a thread of a direct copy costs
     whole_patch_writes: float = 2.5  # the factor on writes, if each thread has whole sectors to itself
     tile_bytes: float = 2.7  # that each place of a tile in shared memory costs, even past an edge
@@ -28,7 +28,7 @@ def direct_cost(sides: Sides, tiling: Tiling, costs: PermuteCosts) -> tuple[floa
     """The lines that a block reads in part serve its other threads, if the destination's rows are short."""
     size, source_size = sides.sizes
     is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 2
-    vector_bytes = tiling.across.length * (size + (SECTOR_BYTES if is_scattered else source_size))
+    vector_bytes = tiling.down.length * tiling.across.length * (size + (SECTOR_BYTES if is_scattered else source_size))
     return count(tiling.axes) * max(vector_bytes, costs.least_vector_bytes), 0
 
 

@@ -51,20 +51,24 @@ class Sides:
         self.rows = _counting(rows or Axis(1, (0,) * len(padded)), ROW)
 
     def in_vectors(self) -> Tiling:
-        """Cuts the copy into patches of one row."""
+        """Cuts the copy into vectors. A thread whose vectors are narrow takes those of several rows."""
         destination, source = self.sizes
         widest = min(WIDEST_ACCESS // destination, MAX_VECTOR_BYTES // source)
         others = [self.rows, *self.rest]
         is_long = self.columns.length * destination >= LINE_BYTES
         candidate = self.columns.split(widest if is_long else math.gcd(widest, self.columns.length))[0]
         across, vectors = self.columns.split(Access.of(self.tensors[DESTINATION], DESTINATION, candidate, others).width)
-        axes = [vectors, *self.rest]
-        if self._is_shuffling and self.rest:
-            near, far = self.rows.split(min(self.rows.length, 2 * LINE_BYTES // (self.columns.length * destination)))
-            axes = [vectors, near, self.rest[0], far, *self.rest[1:]]
-        elif self.rows.length > 1:
-            axes = [vectors, self.rows, *self.rest]
-        return Tiling(self.rows.split(1)[0], across, self.rows.length, self.columns.length, axes)
+        rows, rest = self.rows, self.rest
+        height = 1 if self.is_transposing else min(widest // across.length, MAX_SHORT_SIDE)
+        if height > 1 and rows.length == 1 and rest:
+            rows, rest = _counting(rest[0], ROW), rest[1:]
+        down, patches = rows.split(height if rows.length >= height else 1)
+        axes = [vectors, *([patches] if rows.length > 1 else []), *rest]
+        if self._is_shuffling and rest:
+            near_rows = 2 * LINE_BYTES // (self.columns.length * destination * down.length)
+            near, far = patches.split(max(1, min(patches.length, near_rows)))
+            axes = [vectors, near, rest[0], far, *rest[1:]]
+        return Tiling(down, across, rows.length, self.columns.length, axes)
 
     def in_patches(self) -> Tiling:
         """Cuts the copy into patches that a thread transposes in registers. A wave takes a rectangle of them."""

@@ -8,10 +8,11 @@ from ckcupy.formula.binding import bind
 from ckcupy.ops import names
 from ckcupy.ops.base import Argument
 from ckcupy.ops.checks import one_of
+from ckcupy.ops.costs import UNCOMMON_CYCLES
 from ckcupy.ops.gemm.base import GemmOperation, optional_count
 from ckcupy.ops.gemm.buffers import from_flat_buffers
 from ckcupy.ops.gemm.gemv import plan_gemv
-from ckcupy.ops.gemm.instances import stream_k_instances
+from ckcupy.ops.gemm.instances import COMMON, stream_k_instances
 from ckcupy.ops.gemm.lowering import MatmulOptions
 from ckcupy.ops.gemm.planner import GemmPlan
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -50,8 +51,8 @@ class _Gemm(GemmOperation[GemmProblem]):
 
     def gemm_plan(self, problem: GemmProblem, chip: Chip) -> GemmPlan:
         if self.method == "direct":
-            return plan_gemv(problem, chip)
-        return self.plan_tiled(problem, chip, self.split_k)
+            return plan_gemv(problem.generic, chip)
+        return self.plan_tiled(problem.generic, chip, self.split_k)
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
         return self.gemm_plan(problem, chip).unsupported_reason
@@ -60,7 +61,10 @@ class _Gemm(GemmOperation[GemmProblem]):
         return self.gemm_plan(problem, chip).cycles
 
     def least_cycles(self, problem: GemmProblem, chip: Chip) -> float:
-        return self.least_tiled_cycles(problem, chip, is_split=self.split_k is not None)
+        return self.least_tiled_cycles(problem.generic, chip, is_split=self.split_k is not None)
+
+    def penalty(self, problem: GemmProblem) -> float:
+        return UNCOMMON_CYCLES if problem.is_small and self.name.partition("_")[2] not in COMMON else 0
 
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
         return self.gemm_plan(problem, chip).notes

@@ -25,7 +25,10 @@ _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
 """
-_NVIDIA_SPLIT = "mma_128x128x32_stages2_waves2x2"
+_NVIDIA_SPLIT = """
+    mma_128x128x32_stages2_waves2x2  mma_128x64x16_stages3_waves2x2  mma_64x64x16_stages4_waves2x2
+    fma_128x64x16_stages4_waves2x2
+"""
 _CDNA4 = "mma_256x256x64_stages2_waves2x4  mma_256x256x128_stages2_waves2x4"
 _CDNA3 = "mma_256x256x64_stages1_waves2x4  mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler spills them
 _CDNA = """
@@ -56,6 +59,14 @@ _ANY_CHIP_SPLIT = """
 """
 # These leave no registers for the addresses of a convolution's pixels.
 _NOT_FOR_CONV = "mma_256x256x128_stages2_waves2x4  mma_256x256x64_stages1_waves2x4  mma_128x128x64_stages2_waves2x4"
+
+# Small problems keep to these, so that a growing length seldom needs a new kernel.
+COMMON = {
+    "direct",
+    "pingpong_64x64x64_stages13_cluster1",
+    "mma_32x32x64_stages2_waves2x2",
+    "fma_32x32x32_stages2_waves2x2",
+}
 
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
 

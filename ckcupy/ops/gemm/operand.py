@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.tensor_maps import SWIZZLE_BYTES, batch_coords, tiled_map, tma_unsupported_reason
+from ckcupy.runtime.chips import LINE_BYTES
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
 from ckcupy.runtime.records import record
@@ -84,6 +85,12 @@ class Operand(Matrix):
         """
         lines, may_end_anywhere = self.in_memory_order, self.is_row_major or self.is_in_workspace
         return math.gcd(lines.vector_width(chunk), 0 if may_end_anywhere else lines.columns) if self._is_near else 1
+
+    @property
+    def is_scattered(self) -> bool:
+        """Tells whether the elements that neighbouring lanes load lie in different cache lines."""
+        lines = self.in_memory_order
+        return abs(lines.strides[-1]) * self.dtype.itemsize >= LINE_BYTES
 
     def loader(self, config: LoadConfig) -> Part:
         sizes = config.threads, config.vector, self._is_near, len(self.batches)

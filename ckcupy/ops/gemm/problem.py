@@ -1,6 +1,7 @@
 """A GEMM as the kernels see it: a batch of E = formula(A Bᵀ, inputs), where A is M x K and B is N x K."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import cast
 
@@ -13,6 +14,7 @@ from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import Scalar, Tensor, format_sizes, round_up
 
+SMALL_WORK, SMALL_BYTES = 2**28, 2**23 + 2**22
 BUCKET = 32  # the larger tiles' sides are multiples of this
 
 
@@ -44,9 +46,8 @@ class GemmProblem(Problem):
             matrices = [x.with_new_axis(0) for x in (a, b, e, *epilogue.arrays)]
         else:
             matrices = _with_merged_batches([a, b, e, *epilogue.arrays])
-        rest = map(Matrix.of, matrices[2:])
         ab = Operand.of(matrices[0]), Operand.of(matrices[1])
-        problem = cls(*ab, (ab_dtype, ab_dtype), acc_dtype, epilogue.map(lambda _: next(rest)))
+        problem = cls(*ab, (ab_dtype, ab_dtype), acc_dtype, epilogue.with_arrays(map(Matrix.of, matrices[2:])))
         return problem if problem.e.is_row_major else problem.transposed
 
     @cached_property
@@ -103,6 +104,20 @@ class GemmProblem(Problem):
         m, n, k = (size if size <= BUCKET else round_up(size, BUCKET) for size in (self.m, self.n, self.k))
         epilogue = self.epilogue.map(lambda x: cast(Matrix, x).enlarged(m, n))
         return replace(self, a=self.a.enlarged(m, k), b=self.b.enlarged(n, k), epilogue=epilogue)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Tells whether it takes little longer than a launch. Sharing a kernel then matters more than speed."""
+        return self.work <= SMALL_WORK and self.distinct_bytes <= SMALL_BYTES
+
+    @cached_property
+    def generic(self) -> "GemmProblem":
+        """Returns a small problem without the partial alignments that would each need a kernel of their own."""
+        if not self.is_small:
+            return self
+        a, b, *results = arrays = [x.without_partial_alignment() for x in (*self.ab, self.e, *self.epilogue.arrays)]
+        is_same = all(map(operator.is_, arrays, (*self.ab, self.e, *self.epilogue.arrays)))
+        return self if is_same else replace(self, a=a, b=b, epilogue=self.epilogue.with_arrays(results))  # type: ignore[arg-type]
 
     def forms(self) -> list["GemmProblem"]:
         """Returns the equivalent problems that a main loop should consider."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.costs import Costs
+from ckcupy.ops.costs import UNCOMMON_CYCLES, Costs, soft_maximum
 from ckcupy.ops.norm.launches import BOTH, FIRST, ONLY, SECOND, norm_launch, vectorized_dims
 from ckcupy.ops.norm.lowering import make_norm_call
 from ckcupy.ops.norm.problem import DEFAULT_EPS, SOFTMAXES, NormProblem
@@ -19,12 +19,15 @@ from ckcupy.runtime.chips import LINE_BYTES, Chip
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import ceil_div, next_power_of_two
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, next_power_of_two
 
 METHODS = "block", "cluster", "two_pass"
+COMMON = "block", 256, 1  # the method, threads and trips that small problems keep to
 MAX_CLUSTER = 8
 MAX_HELD_VECTORS = 32
 SECTOR_BYTES, NARROWEST = 32, 64
+NARROW_HELD = 16  # vectors of under 16 bytes (H200, softmax of 2^24 halves in rows of 77: 27 us, against 35 with 8)
+SPARE_ROOM = 4  # a small problem may hold this many times its vectors, so that nearby lengths share a kernel
 BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
 
 Self = TypeVar("Self", bound="_Norm")
@@ -36,6 +39,9 @@ class NormCosts(Costs):
 
     one_pass: float = 1780.0  # the cycles of a launch's latency
     memory_byte: float = 0.0525  # the cycles for each byte that a compute unit moves
+    unit_byte: float = 0.04  # the same for the busiest compute unit, when there are few blocks
+    block: float = 200.0  # the cycles from the start of one block to that of the next, on one compute unit
+    trip: float = 2500.0  # the cycles of filling a thread's registers once
     held_value: float = 2**-18  # the fraction added for each value that a block holds
     further_trip: float = 0.04  # the fraction added for each trip after the first
     cluster: float = 0.08  # the fraction added for a cluster
@@ -89,7 +95,17 @@ class _Norm(DeviceOperation[NormProblem]):
         idling = 1 + costs.held_value * self.threads * self.held + costs.further_trip * (self.trips - 1)
         idling += costs.cluster if self.method == "cluster" else 0
         moved = (1 + passes) * problem.work * dims.unvectorized.primary_input.dtype.itemsize * waste
-        return passes * costs.one_pass + moved * idling / chip.compute_units * costs.memory_byte
+        blocks = max(1, thread_map.tiles * thread_map.splits)
+        unit_blocks, trips = (
+            ceil_div(blocks, chip.compute_units),
+            thread_map.split_items // (thread_map.reduced_threads * thread_map.batch),
+        )
+        memory = max(costs.memory_byte / chip.compute_units, costs.unit_byte * unit_blocks / blocks) * moved * idling
+        latency = passes * unit_blocks * costs.block + (2 * trips - 1) * costs.trip
+        return passes * costs.one_pass + soft_maximum(memory, latency)
+
+    def penalty(self, problem: NormProblem) -> float:
+        return UNCOMMON_CYCLES if problem.is_small and (self.method, self.threads, self.trips) != COMMON else 0
 
     def build(self, problem: NormProblem, plan: PlanBuilder) -> None:
         thread_map = self._thread_map(problem, plan.chip)
@@ -106,13 +122,19 @@ class _Norm(DeviceOperation[NormProblem]):
         return problem.op in cls.ops
 
     def _thread_map(self, problem: NormProblem, chip: Chip) -> ThreadMap:
-        """Gives a row the fewest threads that can hold it, but enough to cover two sectors of memory."""
+        """Gives a row the fewest threads that can hold it. With whole vectors, they cover at least two sectors."""
         dims, threads = vectorized_dims(problem), self.threads
         items, in_line = max(dims.reduced_items, 1), max(1, LINE_BYTES // dims.vector_bytes)
         most_held = max(1, min(self.held * 4 // problem.real.itemsize // dims.vector.length, MAX_HELD_VECTORS))
         holders = next_power_of_two(ceil_div(items, most_held))
-        if dims.is_rowwise:
-            holders = max(holders, min(next_power_of_two(items), max(1, NARROWEST // dims.vector_bytes)))
+        if dims.is_peeled:  # each edge element needs a thread
+            holders = max(holders, 2 * dims.vector.length)
+        elif dims.is_rowwise and dims.vector_bytes < WIDEST_ACCESS:
+            if items <= NARROW_HELD * threads:
+                most_held = min(most_held, NARROW_HELD)
+            holders = next_power_of_two(ceil_div(items, most_held))
+        elif dims.is_rowwise:
+            holders = max(holders, min(next_power_of_two(items), NARROWEST // dims.vector_bytes))
         else:
             columns = next_power_of_two(max(dims.kept_items, 1))
             least = in_line if self.method == "two_pass" else max(1, SECTOR_BYTES // dims.vector_bytes)
@@ -124,7 +146,8 @@ class _Norm(DeviceOperation[NormProblem]):
             return thread_map.split(
                 min(MAX_SPLITS, ceil_div(BLOCKS_PER_UNIT * chip.compute_units, max(thread_map.tiles, 1)))
             )
-        held = ceil_div(items, holders * splits)
+        has_spare_room = problem.is_small and holders * most_held <= SPARE_ROOM * items
+        held = most_held if has_spare_room else ceil_div(items, holders * splits)
         thread_map = ThreadMap(dims, threads, threads // holders, 1, min(most_held, held + held % 2 * (held > 4)))
         return replace(thread_map, splits=splits)
 

@@ -11,6 +11,7 @@ from ckcupy.runtime.program import template
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
+SMALL_WORK = 3 * 2**20
 SOFTMAXES = "softmax", "log_softmax"
 DEFAULT_EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}
 
@@ -48,6 +49,11 @@ class NormProblem(Problem):
     @property
     def work(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_small(self) -> bool:
+        """Tells whether it takes little longer than a launch. Sharing a kernel then matters more than speed."""
+        return self.work <= SMALL_WORK
 
     @property
     def statistic(self) -> str:

@@ -5,8 +5,8 @@ from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import F16, F32, DType
 
 
-def _softmax(length: int, *, log: bool = False) -> Arguments:
-    return arguments(SampleArray((5, length)), SampleArray((5, length)), log=log)
+def _softmax(length: int, *, rows: int = 5, log: bool = False) -> Arguments:
+    return arguments(SampleArray((rows, length)), SampleArray((rows, length)), log=log)
 
 
 def _norm(op: str, length: int, dtype: DType = F16) -> Arguments:
@@ -17,6 +17,8 @@ def _norm(op: str, length: int, dtype: DType = F16) -> Arguments:
 SAMPLES = [
     Sample("softmax", DeviceSoftmax, _softmax(1000)),
     Sample("softmax, long", DeviceSoftmax, _softmax(70_000, log=True)),
+    Sample("softmax short rows", DeviceSoftmax, _softmax(61, rows=52_000), "block"),
+    Sample("norm, odd", DeviceNormalization, _norm("layer_norm", 1031), "block"),
     Sample("norm", DeviceNormalization, _norm("rms_norm", 1000, F32)),
     Sample("norm, long", DeviceNormalization, _norm("layer_norm", 70_000)),
 ]

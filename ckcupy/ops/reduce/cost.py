@@ -52,6 +52,13 @@ def reduce_cycles(thread_map: ThreadMap, chip: Chip) -> float:
     return costs.launch + rounds + costs.workspace_byte * workspace_bytes / chip.compute_units
 
 
+def least_reduce_cycles(dims: VectorizedDims, launches: int, chip: Chip) -> float:
+    """Returns a lower bound for any thread map: that of reading the input once, and of starting each launch."""
+    costs = ReduceCosts.of(chip)
+    reading = dims.unvectorized.primary_input.distinct_bytes / chip.compute_units * costs.memory_byte
+    return launches * costs.launch + (launches - 1) * costs.round_trip + max(reading, costs.round_trip)
+
+
 def gains_from_pdl(thread_map: ThreadMap, chip: Chip) -> bool:
     has_many_rounds = thread_map.tiles * thread_map.splits > 2 * thread_map.occupancy * chip.compute_units
     return has_many_rounds or reduce_cycles(thread_map, chip) < 2 * SHORT_LAUNCH
@@ -78,15 +85,15 @@ def _wave_instructions(thread_map: ThreadMap, chip: Chip, costs: ReduceCosts) ->
 
 def _lines_touched(dims: VectorizedDims, kept_items: int, reduced_items: int) -> float:
     """Returns the number of cache lines that so many kept and reduced items span."""
-    reaches = []
+    reaches, number, size = [], dims.unvectorized.number, dims.unvectorized.primary_input.dtype.itemsize
     for axes, items in ((dims.kept, kept_items), (dims.reduced, reduced_items)):
         for axis in axes:
-            reaches.append((abs(axis.strides[dims.unvectorized.number]), max(1, min(items, axis.length))))
-            items //= max(axis.length, 1)
+            if items > 1 < axis.length:
+                reaches.append((abs(axis.strides[number]) * size, min(items, axis.length)))
+                items //= axis.length
     extent, pieces = dims.vector_bytes, 1
-    for stride, items in sorted(reaches):
-        gap = stride * dims.unvectorized.primary_input.dtype.itemsize
-        if gap <= max(extent, LINE_BYTES):
+    for gap, items in sorted(reaches):
+        if gap <= extent or gap <= LINE_BYTES:
             extent += (items - 1) * gap
         else:
             pieces *= items

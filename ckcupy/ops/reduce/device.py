@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.plan import PlanBuilder
-from ckcupy.ops.reduce.cost import reduce_cycles
+from ckcupy.ops.reduce.cost import least_reduce_cycles, reduce_cycles
 from ckcupy.ops.reduce.launches import Reducer
 from ckcupy.ops.reduce.lowering import make_reduce_call
 from ckcupy.ops.reduce.problem import ReduceProblem
@@ -21,7 +21,7 @@ from ckcupy.runtime.target import Array
 METHODS = "threadwise", "blockwise", "multiblock_atomic", "multiblock_two_call"
 WORKSPACE_SHARE, FREE_WORKSPACE_BYTES = 0.009, 10**6  # it stays under this share of the input, or this size
 BLOCKS_PER_UNIT = 1, 2, 4, 8, 16, 32  # that a multiblock method tries
-BEST_FIRSTS = 12  # first launches for which the second is estimated too
+BEST_FIRSTS = 4  # first launches for which the second is estimated too
 
 
 class _Choice(NamedTuple):
@@ -72,6 +72,9 @@ class DeviceReduce(DeviceOperation[ReduceProblem]):
 
     def estimate(self, problem: ReduceProblem, chip: Chip) -> float:
         return _choose(self, problem, chip).cycles
+
+    def least_cycles(self, problem: ReduceProblem, chip: Chip) -> float:
+        return least_reduce_cycles(_reducer(problem).dims, 2 if self.method == "multiblock_two_call" else 1, chip)
 
     def build(self, problem: ReduceProblem, plan: PlanBuilder) -> None:
         reducer, (first, *second) = _reducer(problem), _choose(self, problem, plan.chip).thread_maps

@@ -1,5 +1,6 @@
 """Configures kernels/reduce/reduce.hip: once, or twice with a workspace or a cleared output between."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,10 @@ from ckcupy.runtime.dtypes import BOOL
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Part, Program, template
-from ckcupy.runtime.records import cached_property, replace
+from ckcupy.runtime.records import cached_property
 from ckcupy.runtime.tensors import Tensor
 
+PEEL_FROM = 32  # vectors in a row
 STATE = "ReduceOp::State"
 PARTIALS = "partial results"  # the name of their part of the workspace
 
@@ -36,7 +38,8 @@ class Reducer:
         kept = [self._with_partials_stride(axis, count(dims.kept[:place])) for place, axis in enumerate(dims.kept)]
         self._reach = max(count(kept), count(dims.reduced))  # a block has at least one item, so no grid is larger
         self._state_bytes = problem.reduce_op.state_bytes(index_type(self._reach))
-        self._dims = dims._replace(kept=kept, state_bytes=self._state_bytes, may_peel=len(problem.reads) == 1)
+        peel_from = PEEL_FROM if len(problem.reads) == 1 else math.inf
+        self._dims = dims._replace(kept=kept, state_bytes=self._state_bytes, peel_from=peel_from)
 
     @cached_property
     def dims(self) -> VectorizedDims:
@@ -83,7 +86,7 @@ class Reducer:
     def _elements(self, dims: VectorizedDims) -> Part:
         problem = self._problem
         accesses = [
-            replace(Access.of(x, number, dims.vector, [*dims.kept, *dims.reduced]), is_aligned_by_kernel=dims.is_peeled)
+            Access.of(x, number, dims.vector, [*dims.kept, *dims.reduced], dims.is_peeled)
             for number, x in enumerate(problem.inputs)
         ]
         accessors = [x.accessor(number, problem.term.inputs[number]) for number, x in enumerate(accesses)]

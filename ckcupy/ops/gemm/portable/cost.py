@@ -29,10 +29,12 @@ class PortableCosts(Costs):
     without_buffer: float = 1.5  # on that, if each thread works out addresses in each step
     lone_wave: float = 1.2  # on a step, if a SIMD has only one wave
     narrow_load: float = 0.0168  # added for each element, each time that the loads' width is halved
+    scattered_load: float = 0.5  # added for each element, if neighbouring lanes load from different cache lines
     narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
     instruction: float = 0.00452  # for one epilogue instruction on one accumulator
     element_instructions: float = 4.0  # the count of instructions that each result takes, beside the formula
     vector_instructions: float = 79.0  # the count that it takes to address and store a vector of results
+    operand_instructions: float = 100.0  # the count that each of the formula's arrays adds, with the wait for its load
     load_latency: float = 7.97  # for each of a thread's loads in a step
     block: float = 56.0
     step_latency: float = 330.0
@@ -52,10 +54,12 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
         step += costs.fragment_byte * layout.waves * wave_rows * staging.row_bytes
         tile_byte = costs.tile_byte * (_amd_load_factor(staging, costs) if chip.is_amd else 1)
         step += tile_byte * staging.tile_bytes + costs.narrow_load * staging.rows * tile.k * halvings
+        step += costs.scattered_load * staging.rows * tile.k if staging.operand.is_scattered else 0
         loads += staging.tile_bytes / WIDEST_ACCESS * staging.loads_in_chunk / layout.threads
     if chip.is_amd and layout.occupancy * layout.waves < AMD_WAVES * SCHEDULERS:
         step *= costs.lone_wave
-    instructions = costs.element_instructions + costs.vector_instructions / layout.epilogue_vector
+    vector_instructions = costs.vector_instructions + costs.operand_instructions * len(problem.epilogue.arrays)
+    instructions = costs.element_instructions + vector_instructions / layout.epilogue_vector
     epilogue = costs.instruction * tile.m * tile.n * (problem.epilogue.formula.cost + instructions)
 
     unit = schedule.busiest(chip.compute_units)

@@ -1,0 +1,80 @@
+"""How instances are chosen: quickly, with no regard to earlier calls, and among few kernels."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import ckcupy as ck
+from ckcupy.ops.plan import Plan, PlanBuilder
+from ckcupy.ops.registry import fastest, ranked
+from ckcupy.runtime.chips import named_chip
+from ckcupy.runtime.emulator import Emulator
+from tests.costs.cases import FAMILIES, random_cases
+from tests.costs.timings import problem_of
+from tests.support import PACKED, Layout, check_matmul, forget_shapes, planned_launches, sample
+
+
+def empty(*shape):
+    return np.empty(shape, "f2")
+
+
+@pytest.mark.parametrize("chip", list(map(named_chip, ["sm_90", "sm_80", "gfx942"])), ids=lambda chip: chip.name)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_bounds_never_hide_a_faster_instance(chip, family):
+    for problem in map(problem_of, random_cases(family, 12, seed=2)):
+        able = [op for op in ranked(problem, chip) if not op.unsupported_reason(problem, chip)]
+        cycles = {op: op.estimate(problem, chip) + op.penalty(problem) for op in able}
+        assert cycles[fastest(able, problem, chip)] <= 1.02 * min(cycles.values()), problem.summary
+
+
+def test_the_choice_does_not_depend_on_earlier_calls():
+    def choices(lengths):
+        forget_shapes()
+        return {m: ck.explain(ck.matmul, empty(m, 1000), empty(1000, 3000)).instance for m in lengths}
+
+    with ck.emulate("sm_90"):
+        lengths = range(40, 700, 13)
+        assert choices(lengths) == choices(lengths[::-1])
+
+
+@pytest.mark.parametrize("batch", [(12,), (8, 12)], ids=str)
+@pytest.mark.parametrize("is_decoding", [False, True], ids=["prefill", "decoding"])
+def test_attention_over_a_growing_length_needs_few_kernels(batch, is_decoding):
+    def kernels(length):
+        queries = 1 if is_decoding else length
+        keys, scores = empty(*batch, length, 64), empty(*batch, queries, length)
+        calls = (
+            (ck.matmul, empty(*batch, queries, 64), keys.swapaxes(-1, -2)),
+            (ck.softmax, scores),
+            (ck.matmul, scores, keys),
+        )
+        return {launch.kernel for call in calls for launch in planned_launches(named_chip("sm_90"), *call)}
+
+    assert len(set().union(*map(kernels, range(101, 164))) - kernels(100)) <= 3
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(("dtype", "length"), [("f2", 70), ("f2", 68), ("f4", 70), ("i1", 72)])
+@pytest.mark.parametrize("layout", [PACKED, Layout(order=(1, 0))], ids=["by rows", "by columns"])
+def test_large_problems_use_what_alignment_they_have(target, as_if_large, dtype, length, layout):
+    a, b, bias = sample((length, length), dtype), sample((length, length), dtype, 1), sample(length, dtype)
+    check_matmul(a, b, ck.epilogues.bias, [bias], dtype="i4" if dtype == "i1" else dtype, layouts=[layout] * 2)
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(("dtype", "columns"), [("f2", 70), ("f2", 68), ("f4", 70), ("f2", 71)])
+def test_hopper_stores_rows_of_any_alignment(hopper, as_if_large, dtype, columns):
+    instance = ck.DeviceGemm(method="pingpong", tile=(64, 64, 64))
+    check_matmul(sample((75, 64)), sample((64, columns)), dtype=dtype, instance=instance)
+
+
+def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
+    both, met = threading.Barrier(2, timeout=20), []
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr(Emulator, "_compile", lambda *_: met.append(both.wait()))
+    monkeypatch.setattr(Emulator, "load", lambda *_: None)
+    target, problem = Emulator(named_chip("gfx90a")), problem_of("reduce f4 sum 1 1000000 1")
+    ck.DeviceReduce(method="multiblock_two_call").build(problem, steps := PlanBuilder(target.chip))
+    Plan(target, problem, steps)
+    assert sorted(met) == [0, 1]
