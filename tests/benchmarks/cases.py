@@ -86,11 +86,32 @@ AGAINST_LIBRARIES = {
         **{f"short_rows[{op}-1048576": f"{op} (2^20,128)" for op in ("softmax", "layer_norm", "rms_norm")},
         "short_rows[softmax-541200": "softmax (541200,31)",
     },
+    "Awkward shapes": {
+        "awkward[small_groups_backward": "The gradient of 32 groups, C=K=128 56², 3×3",
+        "awkward[small_groups_nchw": "32 groups, C=K=128 56², 3×3, NCHW",
+        "awkward[depthwise_7x7": "Depthwise C=96 56², 7×7",
+        "awkward[nchw_3x3": "C=K=256 14², 3×3, NCHW",
+        "awkward[nchw_1x1_backward": "The gradient of 21 images, C=64 K=112 76×64, 1×1, NCHW",
+        "awkward[nchw_1x1_f32": "f32, 64 images, C=64 K=256 56², 1×1, NCHW",
+        "awkward[patches_backward": "The gradient of 64 images, C=3 K=768 224², 32×32, stride 32",
+        "awkward[softmax_of_3": "softmax (5592405,3)",
+        "awkward[softmax_of_4097": "softmax (32768,4097)",
+        "awkward[layer_norm_of_4097": "layer_norm (32768,4097)",
+        "awkward[variance": "var (2489,5,494), axis 1",
+        "awkward[odd_copy": "(510,33,747) to the order (1,0,2)",
+    },
     "Host time": {
-        "host_time_of_matmul": "matmul, 64³",
-        "host_time_with_an_epilogue": "matmul with bias_relu, 64³",
-        "host_time_of_a_new_shape": "matmul of a shape not seen before",
-        "host_time_of_sum": "sum, 64²",
+        "host_time_of_matmul": "matmul",
+        "host_time_with_an_epilogue": "matmul with bias_relu",
+        "host_time_with_a_users_formula": "matmul with a user's formula of an array and a scalar",
+        "host_time_of_layer_norm": "layer_norm with a weight and a bias",
+        "host_time_of_softmax": "softmax with a scale and a mask as `pre`",
+        "host_time_on_pytorchs_tensors": "matmul of PyTorch's tensors, from another stream",
+        "host_time_of_sum": "sum, in f32",
+    },
+    "A new shape": {
+        "host_time_of_a_new_shape[growing": "matmul, as M grows from 200, N=K=768",
+        "host_time_of_a_new_shape[unrelated": "matmul of random sizes up to 4,000",
     },
 }
 
@@ -110,6 +131,13 @@ OTHER_COMPARISONS = {
 
 # These have no peer. Each row is a label, and a format for the figures that the benchmark records.
 SINGLE_FIGURES = {
+    "A new shape in other functions": {
+        "new_shapes_of_other_functions": (
+            "sum; softmax; layer_norm; copyto; max_pool2d; conv2d",
+            "{sum:.0f}; {softmax:.0f}; {layer_norm:.0f}; {copyto:.0f}; {max_pool2d:.0f}; {conv2d:,.0f} µs",
+        ),
+        "planning_a_gradient": ("The gradient of a 32×32 filter at stride 32", "{milliseconds:.1f} ms"),
+    },
     "Start-up": {
         "import": ("`import ckcupy`, after NumPy and CuPy", "{seconds:.3f} s"),
         "first_call": (

@@ -86,7 +86,23 @@ def with_tables(page, tables):
     return page
 
 
-def draw(sections, card, path):
+def sweep_table(families):
+    def cells(ratios):
+        counts = len(ratios), *(sum(ratio < limit for ratio in ratios) for limit in (0.8, 0.6))
+        return *map(str, counts), f"{min(ratios):.2f}", f"{statistics.geometric_mean(ratios):.2f}"
+
+    rows = [[family, *cells([row.ratio for row in rows])] for family, rows in families.items()]
+    return markdown(["Family", "Problems", "Under 0.8", "Under 0.6", "Least ratio", "Geometric mean"], rows)
+
+
+def sweep_comparisons(sweep):
+    return {
+        family: [Comparison(name, {}, theirs / ours) for name, (ours, theirs) in cases.items()]
+        for family, cases in sweep["families"].items()
+    }
+
+
+def draw(sections, card, path, peer="The fastest peer"):
     """Draws a dot for every case, and names the slowest and the fastest of each section."""
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ckcupy"})
     figure, axes = pyplot.subplots(figsize=(9, 4.8), layout="constrained")
@@ -103,7 +119,7 @@ def draw(sections, card, path):
     axes.set_yticks(range(len(sections)), sections)
     axes.set(
         title=f"{len(ratios)} cases: ckcupy is slower in {slower}, and the median ratio is {middle:.2f}",
-        xlabel=f"The fastest peer's time ÷ ckcupy's, on {card}",
+        xlabel=f"{peer}'s time ÷ ckcupy's, on {card}",
         xlim=(min(0.7, *ratios) / 1.5, max(ratios) * 1.5),
         ylim=(len(sections) - 0.5, -0.5),
     )
@@ -114,13 +130,18 @@ def draw(sections, card, path):
 
 
 def publish(runs, docs):
-    figures = median([read_run(path) for path in runs])
+    runs = list(map(read_run, runs))
+    sweeps = [run.pop("sweep") for run in runs if "sweep" in run]  # whose seeds may differ, so the last one is shown
+    figures = median(runs)
     card = next(found["card"] for found in figures.values() if "card" in found)
     charted = comparisons(figures, AGAINST_LIBRARIES)
     tables = {heading: table(rows) for heading, rows in (charted | comparisons(figures, OTHER_COMPARISONS)).items()}
     for heading, cases in SINGLE_FIGURES.items():
         rows = [[label, form.format_map(found)] for (label, form), found in take(figures, cases)]
         tables[heading] = markdown(["Case", "Result"], rows)
+    if sweeps:
+        tables["Random problems"] = sweep_table(families := sweep_comparisons(sweeps[-1]))
+        draw(families, card, docs / "sweep.svg", "Eager PyTorch")
     if figures:
         raise SystemExit(f"cases.py has no label for {', '.join(figures)}; every benchmark is published")
     page = docs / "performance.md"

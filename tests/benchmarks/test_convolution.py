@@ -70,7 +70,7 @@ def case(layer, kind, dtype="f2"):
         (STEM, "backward", 2.0),
         *((layer, kind, 0.9) for layer in SQUARES for kind in ("forward", "backward")),
         (DEPTHWISE, "forward", 0.9),
-        (SMALL_GROUPS, "forward", None),
+        (SMALL_GROUPS, "forward", 1.0),
     ],
     ids=label,
 )

@@ -1,11 +1,4 @@
-"""Fused and plain products of large 16-bit matrices, and the cost of a call."""
-
-import functools
-import os
-import statistics
-import subprocess
-import sys
-import timeit
+"""Fused and plain products of large 16-bit matrices."""
 
 import cupy
 import numpy as np
@@ -16,7 +9,7 @@ from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.cublaslt import on_cublaslt
 from tests.benchmarks.data import label, normal, operands
 from tests.benchmarks.peers import as_float64, in_both_modes, on_cupy, on_torch
-from tests.benchmarks.racing import HostContender, rotation
+from tests.benchmarks.racing import rotation
 
 SQUARE, SHALLOW = (3840, 4096, 4096), (16384, 4096, 512)
 
@@ -120,62 +113,3 @@ def test_plain_8192(race):
 def test_portable_kernel(race):
     instance = next(op for op in ck.DeviceGemm.instances() if op.method == "mma")
     race_plain(race, rotation(lambda: operands(*SQUARE)), bar=0.5, instance=instance.name)
-
-
-def test_host_time_of_matmul(race):
-    a, b = operands(64, 64, 64)
-    ours, peer = HostContender([lambda: ck.matmul(a, b)]), HostContender([lambda: cupy.matmul(a, b)])
-    race(ours, {"CuPy": peer}, expected=as_float64(a) @ as_float64(b), bar=1.0)
-
-
-def test_host_time_with_an_epilogue(race):
-    (a, b), bias = operands(64, 64, 64), normal(64)
-    kernel = cupy.ElementwiseKernel("T bias", "T e", "e = fmaxf(float(e) + float(bias), 0)", "bias_relu")
-    ours = HostContender([lambda: ck.matmul(a, b, epilogue=ck.epilogues.bias_relu(bias))])
-    expected = cupy.maximum(as_float64(a) @ as_float64(b) + bias, 0)
-    race(ours, {"CuPy": HostContender([lambda: kernel(bias, a @ b)])}, expected=expected)
-
-
-def test_host_time_of_a_new_shape(record):
-    """Every kernel is compiled before, by the same lengths with another K."""
-    microseconds = {}
-    for name, function in {"ckcupy": ck.matmul, "CuPy": cupy.matmul}.items():
-        for k in (512, 768):
-            problems = [operands(m, 768, k) for m in range(200, 240)]
-            times = [timeit.timeit(functools.partial(function, a, b), number=1) for a, b in problems]
-        microseconds[name] = 1e6 * statistics.median(times)
-    record(microseconds=microseconds, ratio=microseconds["CuPy"] / microseconds["ckcupy"])
-
-
-FIRST_CALL = """
-import time, cupy, numpy, ckcupy as ck
-shapes = (3840, 4096), (4096, 4096), 4096, (3840, 4096)
-a, b, bias, residual = (cupy.asarray(numpy.ones(shape, "f2")) for shape in shapes)
-began = time.perf_counter()
-e = ck.matmul(a, b.T, epilogue=ck.epilogues.add_add_fastgelu(bias, residual))
-cupy.cuda.Device().synchronize()
-print(time.perf_counter() - began)
-assert (e.get() == numpy.float16(4098)).all()
-"""
-
-
-def test_first_call(tmp_path, record):
-    """The bar is 3 s with an empty cache. A second process must not compile."""
-
-    def run():
-        environment = {**os.environ, "CKCUPY_CACHE_DIR": str(tmp_path), "CUDA_CACHE_DISABLE": "1"}
-        seconds = float(subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment))
-        return seconds, {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
-
-    (first, entries), (second, entries_after) = run(), run()
-    assert entries
-    assert entries_after == entries
-    record(first_seconds=first, second_seconds=second)
-
-
-def test_import(record, monkeypatch):
-    """The time beyond NumPy's and CuPy's, with bytecode, as pip installs it. The bar is 0.1 s."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    program = "import time, numpy, cupy; began = time.perf_counter(); import ckcupy; print(time.perf_counter() - began)"
-    seconds = sorted(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(3))[1]
-    record(seconds=seconds)

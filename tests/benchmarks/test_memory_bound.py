@@ -9,7 +9,7 @@ import ckcupy as ck
 from tests.benchmarks.ceilings import ceiling
 from tests.benchmarks.data import label, normal, shape_list
 from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch
-from tests.benchmarks.racing import HostContender, rotation
+from tests.benchmarks.racing import rotation
 
 _norm = cupy.ReductionKernel("T x", "T y", "float(x) * float(x)", "a + b", "y = sqrt(a)", "0", "two_norm", "float")
 
@@ -114,9 +114,3 @@ def test_copy_of_1_gib(race):
 def test_sum_of_1_gib_beside_the_ceiling(race):
     sets = [(normal(2**28, "f4"),)]
     race(on_cupy(ck.sum, sets), {"read ceiling": ceiling("read", sets)}, expected=as_float64(sets[0][0]).sum())
-
-
-def test_host_time_of_sum(race):
-    x = normal((64, 64), "f4")
-    ours, peer = HostContender([lambda: ck.sum(x)]), HostContender([lambda: cupy.sum(x)])
-    race(ours, {"CuPy": peer}, expected=as_float64(x).sum(), bar=1.0)

@@ -43,3 +43,13 @@ def test_a_run_that_was_cut_short_is_refused(docs):
 def test_no_benchmark_can_be_left_out(docs):
     with pytest.raises(SystemExit, match="no label for a_loss"):
         publish([saved_run(docs / "1.json", 500, ["gated", "a_loss"])], docs)
+
+
+def test_the_sweep_gets_a_table_and_a_picture(docs):
+    run = json.loads(saved_run(docs / "1.json", 50).read_text())
+    families = {"Copies": {"one": [10, 7], "two": [10, 5], "three": [10, 80]}}
+    run["benchmarks"].append({"name": "test_sweep", "extra_info": {"seed": 0, "families": families}})
+    (docs / "1.json").write_text(json.dumps(run))
+    publish([docs / "1.json"], docs)
+    assert "| Copies | 3 | 2 | 1 | 0.50 | 1.41 |" in (docs / "performance.md").read_text(encoding="utf-8")
+    assert "slower in 2" in (docs / "sweep.svg").read_text(encoding="utf-8")
