@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.functions.dispatch import call_of, forget_choices
-from ckcupy.ops.registry import default_instance, named_instance
+from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16, is_float
@@ -185,14 +185,6 @@ def planned_launches(chip, function, *args, **kwargs):
     with ck.emulate(chip.name):
         problem = call_of(function, args, kwargs)[0].lower().problem
     return default_instance(problem, chip).launches(problem, chip)
-
-
-def default_launches(chip, function, operation, *arrays, **options):
-    """The launches of the instance that a function would choose on a chip. The last array is the result."""
-    with ck.emulate(chip.name):
-        problem = operation.make_argument(*arrays, **options).problem
-        name = ck.explain(function, *arrays[:-1], out=arrays[-1], **options).instance
-    return named_instance(problem, chip, name).launches(problem, chip)
 
 
 def toolchain_or_skip(chip, compiler=None):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 KB = 1024
 LINE_BYTES = 128  # of a cache
+SECTOR_BYTES = 32  # the least part of a cache line that is read or written
 REGISTER_FILE = 65536  # of a unit with 32 lanes to a wave
 MAX_REGISTERS = 256  # that one thread can name
 _CHIPLET_UNITS = {"gfx940": 38, "gfx941": 38, "gfx942": 38, "gfx950": 32}

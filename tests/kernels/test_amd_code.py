@@ -14,7 +14,7 @@ import ckcupy as ck
 from ckcupy.cli.gate import AmdInspection
 from ckcupy.runtime.disassembly import DIRECT_TO_LDS, GLOBAL_LOAD, GLOBAL_STORE, LDS_READ, MATRIX
 from ckcupy.runtime.dtypes import BF16
-from tests.support import default_launches, toolchain_or_skip
+from tests.support import planned_launches, toolchain_or_skip
 
 CDNA = [
     "gfx90a clang-14",
@@ -32,7 +32,7 @@ ALL = [*CDNA, *WITHOUT_MATRIX_UNITS[:3], "gfx950 clang-22", "gfx1100 clang-22", 
 def inspect(toolchain, *call, **options):
     """The first kernel of a call, which must pass the gate. So a copy that came before a GEMM would be noticed."""
     tools = toolchain_or_skip(*toolchain.split())
-    launch = default_launches(tools.chip, *call, **options)[0]
+    launch = planned_launches(tools.chip, *call, **options)[0]
     inspection = AmdInspection(launch.program, tools.build(launch), tools.chip)
     assert inspection.faults() == []
     return inspection
@@ -42,16 +42,16 @@ def inspect(toolchain, *call, **options):
 def fused_gemm(toolchain, dtype="f2", m=3840, *, is_b_k_major=True):
     a, b, e = np.empty((m, 4096), dtype), np.empty((4096, 4096), dtype), np.empty((m, 4096), dtype)
     if dtype == "i1":
-        return inspect(toolchain, ck.matmul, ck.DeviceGemm, a, b.T, e.astype("i4"))
+        return inspect(toolchain, ck.matmul, a, b.T, out=e.astype("i4"))
     epilogue = ck.epilogues.add_add_fastgelu(np.empty(4096, dtype), np.empty_like(e))
-    return inspect(toolchain, ck.matmul, ck.DeviceGemm, a, b.T if is_b_k_major else b, e, epilogue=epilogue)
+    return inspect(toolchain, ck.matmul, a, b.T if is_b_k_major else b, out=e, epilogue=epilogue)
 
 
 @functools.cache
 def fused_convolution(toolchain):
     x, w = np.empty((128, 28, 28, 256), "f2"), np.empty((256, 3, 3, 256), "f2")
     epilogue = ck.epilogues.bias_relu(np.empty(256, "f2"))
-    return inspect(toolchain, ck.conv2d, ck.DeviceConv2dFwd, x, w, np.empty_like(x), padding=1, epilogue=epilogue)
+    return inspect(toolchain, ck.conv2d, x, w, out=np.empty_like(x), padding=1, epilogue=epilogue)
 
 
 def mnemonics(instructions, kind):
@@ -147,7 +147,7 @@ def test_each_family_has_two_waves_to_a_simd(chip):
 
 def softmax(toolchain, dtype):
     x = np.empty((32768, 4096), dtype)
-    return inspect(toolchain, ck.softmax, ck.DeviceSoftmax, x, np.empty_like(x)).code.instructions
+    return inspect(toolchain, ck.softmax, x, out=np.empty_like(x)).code.instructions
 
 
 @pytest.mark.sampled(6)

@@ -5,11 +5,11 @@ import pytest
 
 import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
-from tests.support import COLUMNS, Layout, default_launches, place, sample, toolchain_or_skip
+from tests.support import COLUMNS, Layout, place, planned_launches, sample, toolchain_or_skip
 
 
 def default_build(tools, a, b, e, epilogue):
-    return tools.build(default_launches(tools.chip, ck.matmul, ck.DeviceGemm, a, b, e, epilogue=epilogue)[0])
+    return tools.build(planned_launches(tools.chip, ck.matmul, a, b, out=e, epilogue=epilogue)[0])
 
 
 @ck.epilogue

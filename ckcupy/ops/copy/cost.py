@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from ckcupy.ops.copy.tiling import DESTINATION, LINE_BYTES, PatchAccess, Sides, Tiling
+from ckcupy.ops.copy.tiling import DESTINATION, PatchAccess, Sides, Tiling
 from ckcupy.ops.costs import Costs, soft_maximum
 from ckcupy.ops.strided import count
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES
 from ckcupy.runtime.tensors import WIDEST_ACCESS
-
-SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class PermuteCosts(Costs):
 
 
 def direct_cost(sides: Sides, tiling: Tiling, costs: PermuteCosts) -> tuple[float, float]:
-    """The lines that a block reads in part serve its other threads, if the destination's rows are short."""
+    """Returns the cost of a direct copy, whose threads share cache lines if the destination's rows are short."""
     size, source_size = sides.sizes
     is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 2
     vector_bytes = tiling.down.length * tiling.across.length * (size + (SECTOR_BYTES if is_scattered else source_size))

@@ -4,12 +4,13 @@ import math
 
 from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.strided import Access, Axis, TensorOrScalar, axes_of, merged
+from ckcupy.runtime.chips import LINE_BYTES
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition, template
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, next_power_of_two
 
-DESTINATION, LINE_BYTES = 0, 128
+DESTINATION = 0
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
 MAX_PATCH_BYTES, MAX_VECTOR_BYTES = 128, 64

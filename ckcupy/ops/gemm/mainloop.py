@@ -52,7 +52,7 @@ class Mainloop(ABC):
 
     def tiles(self, problem: GemmProblem) -> int:
         m, n, _ = self.cluster_tile
-        return problem.batch_count * -(-problem.m // m) * -(-problem.n // n)
+        return problem.batch_count * ceil_div(problem.m, m) * ceil_div(problem.n, n)
 
     def schedule(self, problem: GemmProblem, chip: Chip, group_m: int | None = None) -> Schedule:
         """Returns the data-parallel schedule, in which no tile is split."""

@@ -15,7 +15,7 @@ from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.ops.strided import MAX_GRID_THREADS
 from ckcupy.ops.thread_map import ThreadMap
-from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
@@ -25,7 +25,7 @@ METHODS = "block", "cluster", "two_pass"
 COMMON = "block", 256, 1  # the method, threads and trips that small problems keep to
 MAX_CLUSTER = 8
 MAX_HELD_VECTORS = 32
-SECTOR_BYTES, NARROWEST = 32, 64
+NARROWEST = 64
 NARROW_HELD = 16  # vectors of under 16 bytes (H200, softmax of 2^24 halves in rows of 77: 27 us, against 35 with 8)
 SPARE_ROOM = 4  # a small problem may hold this many times its vectors, so that nearby lengths share a kernel
 BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes

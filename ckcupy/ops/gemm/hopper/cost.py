@@ -76,7 +76,7 @@ def hopper_cycles(
 
 
 def least_hopper_cycles(mainloop: "HopperMainloop", problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
-    """Returns the same with aligned loads, an empty epilogue, and split steps that are shared out evenly."""
+    """Returns a lower bound on the cycles, which assumes aligned loads, an empty epilogue and an even split of K."""
     costs, (m, n, k) = HopperCosts.of(chip), mainloop.tile
     share = mainloop.tiles(problem) / mainloop.workers(problem, chip)
     rounds, row_lines = share if is_split else math.ceil(share), k * mainloop.element_bytes / LINE_BYTES

@@ -17,7 +17,7 @@ from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, SWIZZLE_BYTES
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
-from ckcupy.runtime.records import record, replace
+from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import ceil_div
 
 THREADS = (1 + CONSUMERS) * WARPGROUP_THREADS
@@ -46,29 +46,29 @@ class HopperMainloop(Mainloop):
                 f"with M * N at most {area}, and K of 32 or 64, or 128 for int8"
             )
 
-    @functools.cached_property
+    @cached_property
     def concurrent_tiles(self) -> int:
         return CONSUMERS if self.is_pingpong else 1
 
-    @functools.cached_property
+    @cached_property
     def warpgroups_per_tile(self) -> int:
         return CONSUMERS // self.concurrent_tiles
 
-    @functools.cached_property
+    @cached_property
     def accumulators(self) -> int:
         """Returns the number of accumulators in each consumer thread."""
         return self.tile.m * self.tile.n // (self.warpgroups_per_tile * WARPGROUP_THREADS)
 
-    @functools.cached_property
+    @cached_property
     def element_bytes(self) -> int:
         """Returns the size of A's and B's elements, which is 1 if the tile's K is 128, and else 2."""
         return 1 if self.tile.k == SWIZZLE_BYTES else 2
 
-    @functools.cached_property
+    @cached_property
     def cluster_shape(self) -> tuple[int, int]:
         return CLUSTERS[self.cluster]
 
-    @functools.cached_property
+    @cached_property
     def cluster_tile(self) -> Tile:
         cluster_m, cluster_n = self.cluster_shape
         return Tile(self.tile.m * cluster_m, self.tile.n * cluster_n, self.tile.k)
