@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 KB = 1024
+WORD = 4  # the bytes of a register, and of a bank of shared memory
 LINE_BYTES = 128  # of a cache
 SECTOR_BYTES = 32  # the least part of a cache line that is read or written
 REGISTER_FILE = 65536  # of a unit with 32 lanes to a wave

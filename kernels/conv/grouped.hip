@@ -12,7 +12,7 @@
 //   WAVE_GROUPS, SLICES                        a wave multiplies a slice of so many groups, and a block has so many
 //   HALO_PIXELS, PIXEL_BYTES, FILTER_BYTES     the room for a tile, and the pitches of a pixel and of a filter
 //   IMAGE_VEC, FILTER_VEC, RESULT_VEC, K_VEC   the channels that move together: in global memory, and into a fragment
-//   IMAGE_BY_PLANES, RESULT_BY_PLANES          whether neighbouring lanes take neighbouring pixels, and not channels
+//   IMAGE_CHANNELS_FIRST, RESULT_CHANNELS_FIRST   whether neighbouring lanes take neighbouring pixels, and not channels
 #include "core/window.h"
 #include "reduce/ops.h"
 #include "reduce/epilogue.h"
@@ -84,9 +84,9 @@ CK_DEVICE void load_halo(const Params& params, Shared& shared, const Tile& tile)
   constexpr u32 VECS = GROUPS * CHANNELS / IMAGE_VEC, ITEMS = HALO_PIXELS * VECS, IN_FLIGHT = 4;
   const int top = params.h.start(int(tile.row)), left = params.w.start(int(tile.column));
   const u32 first_vec = tile.first_group * CHANNELS / IMAGE_VEC, vecs = params.groups * CHANNELS / IMAGE_VEC;
-  const auto pixel_of = [](u32 item) { return IMAGE_BY_PLANES ? item % HALO_PIXELS : item / VECS; };
-  const auto vec_of = [](u32 item) { return IMAGE_BY_PLANES ? item / HALO_PIXELS : item % VECS; };
-  const u32 end = IMAGE_BY_PLANES ? ITEMS : u32(params.halo_pixels) * VECS;
+  const auto pixel_of = [](u32 item) { return IMAGE_CHANNELS_FIRST ? item % HALO_PIXELS : item / VECS; };
+  const auto vec_of = [](u32 item) { return IMAGE_CHANNELS_FIRST ? item / HALO_PIXELS : item % VECS; };
+  const u32 end = IMAGE_CHANNELS_FIRST ? ITEMS : u32(params.halo_pixels) * VECS;
   CK_NO_UNROLL
   for (u32 first = thread_index(); first < end; first += IN_FLIGHT * THREADS) {
     Array<Image::Packed<IMAGE_VEC>, IN_FLIGHT> loaded = {};
@@ -205,8 +205,8 @@ class WaveProduct {
     const u32 first_vec = (tile.first_group + slice * WAVE_GROUPS) * FILTERS / RESULT_VEC;
     CK_NO_UNROLL
     for (u32 item = lane_index(); item < Mma::M * VECS; item += LANES) {
-      const u32 row = RESULT_BY_PLANES ? item % Mma::M : item / VECS;
-      const u32 vec = RESULT_BY_PLANES ? item / Mma::M : item % VECS;
+      const u32 row = RESULT_CHANNELS_FIRST ? item % Mma::M : item / VECS;
+      const u32 vec = RESULT_CHANNELS_FIRST ? item / Mma::M : item % VECS;
       const auto place = params.tile_columns.split(pixel + row);
       const Array<u32, 4> at = {first_vec + vec, tile.column + place.remainder, tile.row + place.quotient, tile.image};
       const bool is_inside = at[1] < u32(params.columns) && at[2] < u32(params.rows);

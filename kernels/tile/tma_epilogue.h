@@ -180,8 +180,8 @@ class TmaEpilogue {
   template <class... Inputs>
   CK_DEVICE void apply(const EpiTile& epi, const Fragment<Acc>& acc, List<Inputs...>) const {
     write_buffer(epi.buffer, apply_formula<Result>(typename Epilogue::Formula{}, acc, read_input<Inputs>(epi)...));
+    if (Config::TMA_STORE || Config::TMA_LOAD) fence_proxy_async();  // first, or it would wait for the lanes' stores
     if (!Config::TMA_STORE) store_with_lanes(epi.buffer, epi.corner);
-    fence_proxy_async();
   }
 
   // The auxiliary inputs.

@@ -15,7 +15,7 @@ from tests.costs import timings
 from tests.costs.cases import FAMILIES, random_cases
 from tests.costs.fit import all_models, fit
 
-CASES = {"matmul": 120, "conv2d": 40, "reduce": 60, "norm": 40, "permute": 40}
+CASES = {"matmul": 400, "conv2d": 160, "reduce": 60, "norm": 40, "permute": 100}
 
 
 def time_cases(options):

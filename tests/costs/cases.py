@@ -13,7 +13,7 @@ from ckcupy.ops.base import Argument
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32
 
 TYPES = {"f2": F16, "bf": BF16, "f4": F32, "f8": F64, "i1": I8}
-MOST_MULTIPLY_ADDS = 2**37
+LEAST_MULTIPLY_ADDS, MOST_MULTIPLY_ADDS = 2**27, 2**36
 MOST_ELEMENTS = 2**27
 
 
@@ -27,11 +27,16 @@ def matmul(array, dtype, m, n, k, layout, batch, epilogue):
     return ck.matmul, (a, b), {"out": out, "epilogue": formula}
 
 
-def conv2d(array, dtype, images, size, channels, filters, window, stride, groups):
-    x, w = array((images, size, size, channels), dtype), array((filters, window, window, channels // groups), dtype)
-    out_size = math.ceil(size / stride)
-    out = array((images, out_size, out_size, filters), dtype)
-    return ck.conv2d, (x, w), {"stride": stride, "padding": window // 2, "groups": groups, "out": out}
+def conv2d(array, dtype, images, height, width, channels, filters, window, stride, groups, layout, direction):
+    def in_layout(*nhwc_shape):
+        return array(tuple(nhwc_shape["NHWC".index(letter)] for letter in layout), dtype)
+
+    x, w = in_layout(images, height, width, channels), in_layout(filters, window, window, channels // groups)
+    y = in_layout(images, math.ceil(height / stride), math.ceil(width / stride), filters)
+    options = {"stride": stride, "padding": window // 2, "groups": groups, "layout": layout}
+    if direction == "backward":
+        return ck.conv2d_backward_data, (y, w, x.shape), {**options, "out": x}
+    return ck.conv2d, (x, w), {**options, "out": y}
 
 
 def reduce(array, dtype, op, outer, length, inner):
@@ -73,29 +78,32 @@ def _length(draw, most):
 
 
 def _draw_matmul(draw):
-    dtype = draw.choice(["f2", "f2", "f2", "bf", "f4", "f8", "i1"])
-    m, n, k = (_length(draw, 16384) for _ in range(3))
-    batch = 1 if draw.random() < 0.8 else _length(draw, 256)
+    """Most cases are large enough for the choice of instance to matter."""
+    dtype = draw.choice(["f2"] * 12 + ["f4", "f4", "f8", "f8", "i1"])
+    m, n, k = (_length(draw, 20000) for _ in range(3))
+    batch = 1 if draw.random() < 0.85 else _length(draw, 256)
     layout = draw.choice(["mk,kn", "mk,nk", "km,kn", "km,nk"])
-    epilogue = draw.choice(["none", "none", "bias_add_relu", "add_add_fastgelu" if dtype in ("f2", "bf") else "none"])
-    fits = batch * m * n * k <= MOST_MULTIPLY_ADDS and batch * max(m * n, m * k, n * k) <= MOST_ELEMENTS
-    return fits and (dtype, m, n, k, layout, batch, epilogue)
+    epilogues = ["bias_add_relu", "add_add_fastgelu"] if (dtype, layout, batch) == ("f2", "mk,nk", 1) else []
+    least = LEAST_MULTIPLY_ADDS if draw.random() < 0.97 else 0
+    fits = least <= batch * m * n * k <= MOST_MULTIPLY_ADDS and batch * max(m * n, m * k, n * k) <= MOST_ELEMENTS
+    return fits and (dtype, m, n, k, layout, batch, draw.choice(["none", "none", *epilogues]))
 
 
 def _draw_conv2d(draw):
-    images, size = 2 ** draw.randrange(9), draw.choice([7, 14, 28, 56, 112])
-    channels, filters = (2 ** draw.randrange(4, 12) for _ in range(2))
-    window, stride, is_depthwise = draw.choice([1, 3, 3, 5]), draw.choice([1, 1, 2]), draw.random() < 0.2
+    images, (height, width) = _length(draw, 256), (6 + _length(draw, 106) for _ in range(2))
+    channels, filters = (8 * _length(draw, 256) - (draw.random() < 0.1) for _ in range(2))
+    window, stride, is_depthwise = draw.choice([1, 3, 3, 5]), draw.choice([1, 1, 2]), draw.random() < 0.1
     filters, groups = (channels, channels) if is_depthwise else (filters, 1)
-    pixels = images * size * size
-    fits = pixels * max(channels, filters) <= MOST_ELEMENTS
+    layout, direction = draw.choice(["NHWC", "NHWC", "NCHW"]), draw.choice(["forward", "forward", "backward"])
+    pixels, dtype = images * height * width, draw.choice(["f2"] * 7 + ["f4"])
+    fits = 2**19 <= pixels * max(channels, filters) <= MOST_ELEMENTS
     fits &= pixels * channels * filters * window**2 // groups <= MOST_MULTIPLY_ADDS
-    return fits and (draw.choice(["f2", "f2", "f4"]), images, size, channels, filters, window, stride, groups)
+    return fits and (dtype, images, height, width, channels, filters, window, stride, groups, layout, direction)
 
 
 def _draw_memory_bound(draw, *words, inner=None):
     shape = _length(draw, 2**20), _length(draw, 2**20), inner or _length(draw, 2**14)
-    return 2**12 <= math.prod(shape) <= MOST_ELEMENTS and (draw.choice(["f2", "f4", "f4", "f8"]), *words, *shape)
+    return 2**16 <= math.prod(shape) <= MOST_ELEMENTS and (draw.choice(["f2", "f4", "f4", "f8"]), *words, *shape)
 
 
 _DRAWS = {
@@ -105,5 +113,5 @@ _DRAWS = {
     "norm": lambda draw: _draw_memory_bound(
         draw, draw.choice(["softmax", "layer_norm", "rms_norm"]), inner=draw.choice([1, 1, None])
     ),
-    "permute": _draw_memory_bound,
+    "permute": lambda draw: _draw_memory_bound(draw, inner=_length(draw, draw.choice([16, 2**14]))),
 }

@@ -19,19 +19,19 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 @record
 class GroupedPlan(GemmPlan):
-    problem: ImplicitGemm
+    layout: GroupedLayout
 
     def build(self, plan: PlanBuilder) -> None:
         super().build(plan)
-        plan.launch(_launch(GroupedLayout(self.problem, plan.chip)))
+        plan.launch(_launch(self.layout))
 
 
-def plan_grouped(gemm: ImplicitGemm, chip: Chip) -> GroupedPlan:
+def plan_grouped(gemm: ImplicitGemm, chip: Chip) -> GemmPlan:
     if max(gemm.a.columns, gemm.n) > MAX_CHANNELS:
         reason = f"it is for groups of at most {MAX_CHANNELS} channels, and these have {max(gemm.a.columns, gemm.n)}"
-        return GroupedPlan(gemm.work, reason, gemm)
+        return GemmPlan(gemm.work, reason, gemm)
     layout = GroupedLayout(gemm, chip)
-    return GroupedPlan(layout.estimate(), layout.unsupported_reason(), gemm)
+    return GroupedPlan(layout.estimate(), layout.unsupported_reason(), gemm, layout)
 
 
 def _launch(layout: GroupedLayout) -> Launch:
@@ -66,8 +66,8 @@ def _launch(layout: GroupedLayout) -> Launch:
             "FILTER_VEC": filters.vector,
             "RESULT_VEC": vector.length,
             "K_VEC": layout.k_vector,
-            "IMAGE_BY_PLANES": layout.is_by_planes[0],
-            "RESULT_BY_PLANES": layout.is_by_planes[1],
+            "IMAGE_CHANNELS_FIRST": layout.is_channels_first[0],
+            "RESULT_CHANNELS_FIRST": layout.is_channels_first[1],
             "Image": image.accessor(0, images.dtype),
             "Filter": filters.accessor(0, layout.mma.a.dtype),
             "ReduceOp": ReduceOp("Sum", gemm.acc_dtype).definition("u32"),

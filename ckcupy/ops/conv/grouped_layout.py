@@ -10,7 +10,7 @@ from ckcupy.ops.gemm.instructions import matrix_instructions_for
 from ckcupy.ops.gemm.instructions.fma import MultiplyAdd, multiply_add
 from ckcupy.ops.strided import MAX_SHORT_INDEX, Axis, axes_of, joined
 from ckcupy.ops.windows import WindowDim
-from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.chips import LINE_BYTES, WORD, Chip
 from ckcupy.runtime.records import cached_property
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_of_two, round_up
 
@@ -19,9 +19,8 @@ MAX_CHANNELS = 32  # of a group, in the images and in the result
 WAVE_FILTERS, MAX_WAVE_GROUPS = 16, 4  # a wave's results for one pixel should fill a sector
 HALO_PIXELS = 256, 128, 64
 LEAST_WINDOWS = 8  # that a halo should have the area of
-PLANE_COLUMNS = 64  # of a halo whose rows are contiguous
+CHANNELS_FIRST_COLUMNS = 64  # of a halo whose rows are contiguous
 MOST_BLOCKS = 3  # on a compute unit, for which the compiler leaves registers
-WORD = 4  # bytes
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class GroupedCosts(Costs):
     fragment_byte: float = 0.0135  # for each byte of the fragments that are gathered
     halo_byte: float = 0.03
     result: float = 0.06
-    by_planes: float = 2.0  # the factor on the last two, if channels are not contiguous
+    channels_first: float = 2.0  # the factor on the last two, if channels are not contiguous
     memory_byte: float = 0.06
 
 
@@ -78,13 +77,13 @@ class GroupedLayout:
         self.filter_bytes = round_up(self.steps * self.mma.k * self.size, 2 * WIDEST_ACCESS) + WIDEST_ACCESS
         self.halo_pixels = self._halo_pixels()
         self.shared_bytes = self._shared_bytes(self.halo_pixels)
-        self.is_by_planes = [_is_by_planes(x) for x in (gemm.a, gemm.e)]
+        self.is_channels_first = [_is_channels_first(x) for x in (gemm.a, gemm.e)]
         self.h, self.w = self._sides()
 
     def _sides(self) -> tuple[Side, Side]:
         """Returns square tiles, whose halo is the smallest, or wide ones if the pixels of a row are contiguous."""
         h, w = self.gemm.a.window_dims
-        columns = PLANE_COLUMNS if any(self.is_by_planes) else math.isqrt(self.halo_pixels)
+        columns = CHANNELS_FIRST_COLUMNS if any(self.is_channels_first) else math.isqrt(self.halo_pixels)
         across = Side.within(w, min(columns, self.halo_pixels // Side(h, 1).halo))
         return Side.within(h, self.halo_pixels // across.halo), across
 
@@ -139,7 +138,7 @@ class GroupedLayout:
         narrowness = max(1, WORD // (self.k_vector * self.size))
         step = costs.fragment_byte * mma.lanes * (2 * mma.a.bytes + columns * mma.b.bytes) * narrowness
         step = max(step, 2 * columns * mma.m * mma.n * mma.k / mma.rate) * (2 if isinstance(mma, MultiplyAdd) else 1)
-        loading, storing = (costs.by_planes if x else 1 for x in self.is_by_planes)
+        loading, storing = (costs.channels_first if x else 1 for x in self.is_channels_first)
         group = pixels // (2 * mma.m) * self.steps * step + costs.result * storing * pixels * self.filters
         group += costs.halo_byte * loading * self.h.halo * self.w.halo * self.channels * self.size
         rounds = ceil_div(self.tiles * self.group_blocks, self.chip.compute_units)
@@ -147,7 +146,7 @@ class GroupedLayout:
         return costs.launch + soft_maximum(rounds * self.block_groups * group, memory, power=3)
 
 
-def _is_by_planes(images: Tensor) -> bool:
+def _is_channels_first(images: Tensor) -> bool:
     """Tells whether a row's pixels lie closer together in memory than a pixel's channels."""
     group, _, _, column, channel = map(abs, images.strides)
     return 0 < column < (channel or group)

@@ -18,6 +18,7 @@ class PermuteCosts(Costs):
     transpose_latency: float = 1000.0  # the cycles that a transpose in registers or shared memory adds
     edge_latency: float = 80.0  # the cycles for each element of a patch at an edge, which is copied in narrow accesses
     least_vector_bytes: float = 20.0  # that a thread of a direct copy costs
+    least_access_bytes: float = 5.0  # that a store costs, if the neighbouring lanes' stores continue it
     whole_patch_writes: float = 2.5  # the factor on writes, if each thread has whole sectors to itself
     tile_bytes: float = 2.7  # that each place of a tile in shared memory costs, even past an edge
     element_bytes: float = 3.3  # that each element adds to that
@@ -34,7 +35,10 @@ def direct_cost(sides: Sides, tiling: Tiling, costs: PermuteCosts) -> tuple[floa
 def registers_cost(sides: Sides, tiling: Tiling, costs: PermuteCosts) -> tuple[float, float]:
     (size, source_size), height, width = sides.sizes, tiling.down.length, tiling.across.length
     written, read = (PatchAccess.of(sides.tensors[x], x, tiling) for x in (DESTINATION, sides.source))
+    is_coalesced = written.bytes_at_once == width * size < WIDEST_ACCESS and not written.is_joined
     write_factor = WIDEST_ACCESS / written.bytes_at_once
+    if is_coalesced:
+        write_factor = max(1, costs.least_access_bytes / written.bytes_at_once)
     if written.is_joined and height * width * size > SECTOR_BYTES:
         write_factor *= costs.whole_patch_writes
     element_bytes = size * write_factor + source_size * max(1, WIDEST_ACCESS / 2 / read.bytes_at_once)

@@ -15,7 +15,8 @@ ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item'
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
 MAX_PATCH_BYTES, MAX_VECTOR_BYTES = 128, 64
 WAVE_PATCHES = 4, 8  # across and down; then waves follow the destination (H200, 16384² in f16: 8% over the source)
-TILE_BYTES, MAX_TILE_ELEMENTS, TILE_SIDE = 16384, 4096, 64
+TILE_BYTES, TILE_SIDE = 16384, 64
+LEAST_TILE_ELEMENTS, MAX_TILE_ELEMENTS = 1024, 4096
 
 
 @record
@@ -78,6 +79,9 @@ class Sides:
             side.length if side.length <= MAX_SHORT_SIDE else min(WIDEST_ACCESS // size, MAX_SHORT_SIDE)
             for side, size in ((self.columns, destination), (self.rows, source))
         )
+        if self.rows.length <= MAX_SHORT_SIDE < self.columns.length:  # narrow stores coalesce only between lanes
+            across, others = self.columns.split(width)[0], [self.rows, *self.rest]
+            width = Access.of(self.tensors[DESTINATION], DESTINATION, across, others).width
         while width * height * max(self.sizes) > 2 * MAX_PATCH_BYTES:
             width, height = (width, -(-height // 2)) if height >= width else (-(-width // 2), height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
@@ -88,8 +92,11 @@ class Sides:
         return Tiling(down, across, self.rows.length, self.columns.length, axes)
 
     def in_tiles(self) -> Tiling:
+        """Cuts the copy into tiles for shared memory. A small matrix gets a smaller tile."""
+        width, height = (next_power_of_two(side.length) for side in (self.columns, self.rows))
         area = min(MAX_TILE_ELEMENTS, TILE_BYTES // self.tensors[1].dtype.itemsize)
-        width, height = (min(TILE_SIDE, next_power_of_two(side.length)) for side in (self.columns, self.rows))
+        area = LEAST_TILE_ELEMENTS if width * height <= LEAST_TILE_ELEMENTS else area
+        width, height = min(TILE_SIDE, width), min(TILE_SIDE, height)
         width, height = (width, area // width) if width <= height else (area // height, height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
         return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])

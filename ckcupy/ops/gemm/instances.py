@@ -19,7 +19,8 @@ _HOPPER_SPLIT = """
     pingpong_128x128x128_stages6_cluster1
 """
 _HOPPER_CONV = """
-    pingpong_256x64x32_stages8_cluster2  pingpong_128x32x64_stages10_cluster1
+    pingpong_256x64x32_stages8_cluster2  pingpong_128x32x64_stages10_cluster1  pingpong_128x192x32_stages8_cluster1
+    pingpong_128x128x32_stages12_cluster1
 """
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2

@@ -6,12 +6,11 @@ kernels/tile/buffer_copy.h.
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Swizzle
 from ckcupy.ops.gemm.operand import SWIZZLE_ROWS, LoadConfig, Operand
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import WORD, Chip
 from ckcupy.runtime.program import Part, template
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
-WORD = 4  # bytes
 MAX_PACK_BYTES = 8
 
 
