@@ -146,10 +146,11 @@ def _prepare(target: Target, lowered: Lowered, instance: Any, traces: Traces) ->
 
 
 def _allocator(target: Target, result: Tensor) -> Callable[[], Array]:
-    order, in_c_order = result.memory_order, tuple(range(result.ndim))
-    allocate = functools.partial(target.empty, result.permuted(order).shape, result.dtype)
-    back = tuple(map(order.index, in_c_order))
-    return allocate if order == in_c_order else lambda: allocate().transpose(back)
+    if list(result.strides) == sorted(result.strides, reverse=True):
+        return functools.partial(target.empty, result.shape, result.dtype)
+    order = result.memory_order
+    shape, back = result.permuted(order).shape, tuple(map(order.index, range(result.ndim)))
+    return lambda: target.empty(shape, result.dtype).transpose(back)
 
 
 def _aligned(call: Call) -> Call:

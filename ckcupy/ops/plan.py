@@ -65,7 +65,8 @@ class Plan:
             (round_up(x, WORKSPACE_ALIGNMENT) for x in sizes.values()), initial=0
         )
         self._offsets = dict(zip(sizes, starts, strict=True))
-        tensors = [*problem.tensors, *(Tensor.packed(name, name, BYTE, (size,)) for name, size in sizes.items())]
+        parts = (Tensor.packed(name, name, BYTE, (size,)) for name, size in sizes.items())
+        tensors = [*problem.tensors, *parts] if target.chip.emulated else []  # only the emulator checks each access
         if len(built.steps) > 1:
             target.compile_in_parallel(built.launches)
         self._steps = [

@@ -7,6 +7,7 @@ from typing import Any
 from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.runtime.parameters import RuntimeArgs
+from ckcupy.runtime.records import cached_property
 from ckcupy.runtime.tensors import Tensor
 
 
@@ -66,7 +67,12 @@ class Hazards:
     """Finds arrays whose memory a launch might overwrite before it has read them."""
 
     def __init__(self, problem: Problem) -> None:
-        self._pairs: list[Any] = [
+        self._problem = problem
+
+    @cached_property
+    def _pairs(self) -> list[Any]:
+        problem = self._problem
+        return [
             (written, read, is_elementwise and _same_layout(written, read))
             for written in problem.writes
             for is_elementwise, group in ((False, problem.reads), (True, problem.elementwise_reads))

@@ -22,6 +22,9 @@ class Chip:
     has_tensor_maps: bool = True  # whether TMA's descriptors can be encoded, which on a card needs cuda-bindings
     costs: tuple[object, ...] = ()  # cost models to use in place of the fitted ones, while fitting them anew
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # which is quick, as every cache of the planner has a chip in its key
+
     @property
     def units(self) -> int:
         """Returns `compute_units` under its released name, which users see in `Tuning.chip`."""

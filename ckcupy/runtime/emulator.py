@@ -55,7 +55,7 @@ class Emulator(Target):
         def launcher(args: RuntimeArgs) -> None:
             ranges = [[args[x.buffer] + x.offset + end for end in x.span] for x in placed]
             sizes = launch.blocks, launch.program.threads, launch.shared_bytes
-            kernel.run(packer.pack(*args), *sizes, ranges, launch.program.cluster)
+            kernel.run(packer.pack(args), *sizes, ranges, launch.program.cluster)
 
         return launcher
 

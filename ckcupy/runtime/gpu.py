@@ -55,10 +55,10 @@ class Gpu(Target):
                 function.ptr, launch.blocks, launch.program.threads, shared_bytes, use_pdl=launch.use_pdl
             ).launch
             device = self._device
-            return lambda args: start(pack(*args), get_current_stream(device).ptr)
+            return lambda args: start(pack(args), get_current_stream(device).ptr)
         grid, block = (launch.blocks,), (launch.program.threads,)
         struct = np.dtype(f"V{launch.layout.size}")  # CuPy passes an array of one of these by value
-        return lambda args: function(grid, block, (np.frombuffer(pack(*args), struct),), shared_bytes)
+        return lambda args: function(grid, block, (np.frombuffer(pack(args), struct),), shared_bytes)
 
     def _compile(self, launch: Launch) -> bytes:
         with self.activate():  # hipRTC builds for the thread's current device

@@ -12,7 +12,7 @@ from ckcupy.runtime.tensors import Buffer, Scalar, Tensor
 
 UNUSED_MAP = bytes(MAP_BYTES)
 WORKSPACE = -1  # the workspace's address is the last run-time argument
-_PACKINGS_KEPT = 8
+_PACKINGS_KEPT = 16
 
 
 @record
@@ -86,7 +86,7 @@ class ParameterLayout:
 
 
 class ParameterPacker:
-    """Packs a kernel's parameter struct: `pack(*args)` returns its bytes.
+    """Packs a kernel's parameter struct: `pack(args)` returns its bytes.
 
     A memory pool's addresses recur, so the last few results are cached. Scalars are written into a copy of one.
 
@@ -113,19 +113,26 @@ class ParameterPacker:
             else:
                 places.setdefault(field, []).append(at)
         self._maps: list[Any] = [(ats, each.buffer, map_encoder(each)) for each, ats in places.items()]
-        self._cached = functools.lru_cache(_PACKINGS_KEPT)(self._pack_addresses)
+        self._packed: dict[tuple[Any, ...], bytes] = {}
         self.pack = self._pack_scalars if self._scalars else self._cached
 
-    def _pack_scalars(self, *args: Any) -> bytes:
+    def _cached(self, args: RuntimeArgs) -> bytes:
+        if not (packed := self._packed.get(key := tuple(args))):
+            if len(self._packed) >= _PACKINGS_KEPT:
+                self._packed = {}
+            packed = self._packed[key] = self._pack_addresses(key)
+        return packed
+
+    def _pack_scalars(self, args: RuntimeArgs) -> bytes:
         addresses = list(args)
         for _, _, index in self._scalars:
             addresses[index] = 0
-        packed = bytearray(self._cached(*addresses))
+        packed = bytearray(self._cached(addresses))
         for pack_into, start, index in self._scalars:
             pack_into(packed, start, args[index])
         return bytes(packed)
 
-    def _pack_addresses(self, *args: Any) -> bytes:
+    def _pack_addresses(self, args: RuntimeArgs) -> bytes:
         fields = self._fields.copy()
         for at, index, offset in self._addresses:
             fields[at] = args[index] + offset

@@ -22,11 +22,12 @@ struct Params : ThreadMap {
 using KeptItems = Array<Array<Index, KEPT_RANK>, ITEMS>;
 
 // Combines BATCH reduced items, from `first` on, into each state. Unless WHOLE, some lie at or past `end`. Those load
-// the last item again and count as the identity, so that no load waits behind a branch.
+// the last item again and count as the identity, so that no load waits behind a branch. A vector along the reduced side
+// is combined before that choice, while the compiler still knows how many terms each state has.
 template <bool WHOLE>
 CK_DEVICE void reduce_batch(const Params& params, const KeptItems& kept, Index first, Index end, Index peel,
                             States& states) {
-  Array<State, BATCH * REDUCED_VEC> batches[ITEMS][KEPT_VEC];
+  Array<State, BATCH> batches[ITEMS][KEPT_VEC];
   CK_UNROLL
   for (int b = 0; b < BATCH; ++b) {
     const Index item = first + b * params.reduced_threads();
@@ -36,8 +37,9 @@ CK_DEVICE void reduce_batch(const Params& params, const KeptItems& kept, Index f
     for (int k = 0; k < ITEMS; ++k) {
       const auto vec = Source::read<VEC>(params.source, kept[k], at, peel);
       CK_UNROLL
-      for (int i = 0; i < VEC; ++i) {
-        batches[k][i % KEPT_VEC][b * REDUCED_VEC + i % REDUCED_VEC] = counts ? vec[i] : ReduceOp::identity();
+      for (int i = 0; i < KEPT_VEC; ++i) {
+        const State state = ROWWISE ? tree_reduce<ReduceOp, IN_ORDER>(vec) : vec[i];
+        batches[k][i][b] = counts ? state : ReduceOp::identity();
       }
     }
   }

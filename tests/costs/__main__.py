@@ -12,10 +12,10 @@ from pathlib import Path
 from ckcupy.ops import costs
 from ckcupy.tuning.trial import progress
 from tests.costs import timings
-from tests.costs.cases import FAMILIES, random_cases
+from tests.costs.cases import KINDS, random_cases
 from tests.costs.fit import all_models, fit
 
-CASES = {"matmul": 400, "conv2d": 160, "reduce": 60, "norm": 40, "permute": 100}
+CASES = {kind: count for kind, (_, _, count) in KINDS.items()}
 
 
 def time_cases(options):
@@ -23,7 +23,7 @@ def time_cases(options):
     from tests.costs.measure import time_case  # which imports CuPy
 
     done = {timed.case for timed in timings.read(options.file)[1]} if options.file.exists() else set()
-    cases = [case for family in options.only for case in random_cases(family, CASES[family], options.seed)]
+    cases = [case for kind in options.only for case in random_cases(kind, CASES[kind], options.seed)]
     for case in progress([case for case in cases if case not in done], "timing"):
         chip, microseconds = time_case(case)
         timings.append(options.file, chip, case, microseconds)
@@ -62,7 +62,7 @@ def main(arguments=None):
     for command, run in (timing, time_cases), (fitting, fit_models):
         command.set_defaults(run=run)
         command.add_argument("file", type=Path, help="the CSV file of timings")
-    timing.add_argument("--only", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="families of cases")
+    timing.add_argument("--only", nargs="+", choices=KINDS, default=list(KINDS), help="kinds of cases")
     timing.add_argument("--seed", type=int, default=0, help="another seed gives other cases")
     fitting.add_argument("--save", action="store_true", help="have the package use the coefficients for this chip")
     options = parser.parse_args(arguments)

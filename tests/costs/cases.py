@@ -40,7 +40,8 @@ def conv2d(array, dtype, images, height, width, channels, filters, window, strid
 
 
 def reduce(array, dtype, op, outer, length, inner):
-    return ck.reduce, (array((outer, length, inner), dtype), op, 1), {"out": array((outer, inner), dtype)}
+    x, out = array((outer, length, inner), dtype), array((outer, inner), dtype)
+    return (ck.var, (x, 1), {"out": out}) if op == "var" else (ck.reduce, (x, op, 1), {"out": out})
 
 
 def norm(array, dtype, function, outer, length, inner):
@@ -63,10 +64,11 @@ def argument_of(case, array):
     return Argument.of(call_of(fn, args, kwargs)[0])
 
 
-def random_cases(family, count, seed):
-    draw, found = random.Random(f"{family} {seed}"), {}
+def random_cases(kind, count, seed):
+    """Returns cases of one of the `KINDS`. A family has several kinds, if its calls in real programs differ much."""
+    (family, draw_one, _), draw, found = KINDS[kind], random.Random(f"{kind} {seed}"), {}
     while len(found) < count:
-        if words := _DRAWS[family](draw):
+        if words := draw_one(draw):
             found[" ".join(map(str, (family, *words)))] = None
     return list(found)
 
@@ -89,6 +91,17 @@ def _draw_matmul(draw):
     return fits and (dtype, m, n, k, layout, batch, draw.choice(["none", "none", *epilogues]))
 
 
+def _draw_round_matmul(draw):
+    dtype = draw.choice(["f2"] * 9 + ["f4", "f8", "i1"])
+    m, n, k = (draw.choice([2, 2, 3, 5, 7]) * 2 ** draw.randrange(4, 14) for _ in range(3))
+    batch = 1 if draw.random() < 0.85 else 2 ** draw.randrange(1, 8)
+    layout = draw.choice(["mk,kn", "mk,nk", "mk,nk", "km,kn"])
+    epilogues = ["bias_add_relu", "add_add_fastgelu"] if (dtype, layout, batch) == ("f2", "mk,nk", 1) else []
+    most = MOST_MULTIPLY_ADDS * (1 if dtype in ("f4", "f8") else 2)
+    fits = 8 * LEAST_MULTIPLY_ADDS <= batch * m * n * k <= most and batch * max(m * n, m * k, n * k) <= MOST_ELEMENTS
+    return fits and (dtype, m, n, k, layout, batch, draw.choice(["none", "none", *epilogues]))
+
+
 def _draw_conv2d(draw):
     images, (height, width) = _length(draw, 256), (6 + _length(draw, 106) for _ in range(2))
     channels, filters = (8 * _length(draw, 256) - (draw.random() < 0.1) for _ in range(2))
@@ -101,17 +114,42 @@ def _draw_conv2d(draw):
     return fits and (dtype, images, height, width, channels, filters, window, stride, groups, layout, direction)
 
 
+def _draw_layer(draw):
+    """Draws a convolution as networks have them, whose channels double as its image halves."""
+    stage, images = draw.randrange(5), 8 * _length(draw, 32)
+    side, (channels, filters) = 112 >> stage, (draw.choice([32, 32, 64, 128]) << stage for _ in range(2))
+    window, stride, groups = draw.choice([1, 3, 3]), draw.choice([1, 1, 2]), 1
+    if window == 3 and draw.random() < 0.4:
+        filters, groups = channels, channels // draw.choice([4, 8, 16, 32])
+    direction, pixels = draw.choice(["forward", "forward", "backward"]), images * side**2
+    fits = pixels * max(channels, filters) <= MOST_ELEMENTS
+    fits &= pixels * channels * filters * window**2 // groups <= MOST_MULTIPLY_ADDS
+    return fits and ("f2", images, side, side, channels, filters, window, stride, groups, "NHWC", direction)
+
+
 def _draw_memory_bound(draw, *words, inner=None):
     shape = _length(draw, 2**20), _length(draw, 2**20), inner or _length(draw, 2**14)
     return 2**16 <= math.prod(shape) <= MOST_ELEMENTS and (draw.choice(["f2", "f4", "f4", "f8"]), *words, *shape)
 
 
-_DRAWS = {
-    "matmul": _draw_matmul,
-    "conv2d": _draw_conv2d,
-    "reduce": lambda draw: _draw_memory_bound(draw, draw.choice(["sum", "max", "norm2"]), inner=draw.choice([1, None])),
-    "norm": lambda draw: _draw_memory_bound(
-        draw, draw.choice(["softmax", "layer_norm", "rms_norm"]), inner=draw.choice([1, 1, None])
-    ),
-    "permute": lambda draw: _draw_memory_bound(draw, inner=_length(draw, draw.choice([16, 2**14]))),
+def _draw_reduce(draw):
+    return _draw_memory_bound(draw, draw.choice(["sum", "max", "norm2", "var"]), inner=draw.choice([1, None]))
+
+
+def _draw_norm(draw):
+    return _draw_memory_bound(draw, draw.choice(["softmax", "layer_norm", "rms_norm"]), inner=draw.choice([1, 1, None]))
+
+
+def _draw_permute(draw):
+    return _draw_memory_bound(draw, inner=_length(draw, draw.choice([16, 2**14])))
+
+
+KINDS = {  # each has its family, its draw, and the number of cases that are timed
+    "matmul": ("matmul", _draw_matmul, 400),
+    "round_matmul": ("matmul", _draw_round_matmul, 100),
+    "conv2d": ("conv2d", _draw_conv2d, 160),
+    "layer": ("conv2d", _draw_layer, 80),
+    "reduce": ("reduce", _draw_reduce, 120),
+    "norm": ("norm", _draw_norm, 40),
+    "permute": ("permute", _draw_permute, 100),
 }

@@ -28,7 +28,7 @@ def test_any_layouts_and_types(target, shape, types, converts, data):
         assert out.get().tobytes() == expected.tobytes()
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize(
     ("shape", "order"),
     [
@@ -37,6 +37,9 @@ def test_any_layouts_and_types(target, shape, types, converts, data):
         ((2, 24, 20, 3), (0, 3, 1, 2)),
         ((2, 3, 24, 20), (0, 2, 3, 1)),
         ((70, 90, 2), (1, 0, 2)),
+        ((21, 9, 11), (0, 2, 1)),
+        ((3, 13, 10, 27), (1, 0, 3, 2)),
+        ((5, 161, 4), (0, 2, 1)),
         ((2,) * 10, (9, 3, 0, 7, 1, 8, 2, 6, 4, 5)),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckcupy as ck
-from ckcupy.ops.conv import decomposition, device, implicit_gemm
+from ckcupy.ops.conv import decomposition, implicit_gemm, planner
 from ckcupy.reference.conv import Convolution
 from tests.support import check_conv, place, planned_launches, sample
 
@@ -68,7 +68,7 @@ def test_few_channels_folded(target, monkeypatch, stride):
     "options", [Convolution((2, 2), ((3, 3), (3, 2))), Convolution((1, 3), dilation=(2, 1), groups=2)]
 )
 def test_few_channels_across_then_down(target, monkeypatch, options):
-    monkeypatch.setattr(device, "decompositions", decomposition._along_w_then_h)
+    monkeypatch.setattr(planner, "decompositions", decomposition._along_w_then_h)
     check_conv((2, 19, 20, 2), (256, 5, 4, 2 // options.groups), options, backward=True, fused=True)
 
 
@@ -142,6 +142,24 @@ def test_channels_first_with_one_tap(target, operation, groups):
     check_conv(*shapes, Convolution(groups=groups), backward=backward, fused=True, layout="NCHW")
 
 
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    ("window", "padding", "filters", "layout"),
+    [(3, 1, 24, "NCHW"), (2, 0, 24, "NCHW"), (3, 1, 19, "NHWC"), (5, 2, 17, "NCHW")],
+)
+def test_a_strided_gradient_through_channels_last_copies(target, window, padding, filters, layout, fused):
+    options = Convolution((2, 2), ((padding, padding),) * 2)
+    check_conv((2, 11, 10, 18), (filters, window, window, 18), options, backward=True, fused=fused, layout=layout)
+
+
+def test_the_phases_of_a_gradient_share_one_copy_of_each_array(hopper):
+    dy, w = hopper.empty((8, 96, 20, 20), "f2"), hopper.empty((96, 128, 3, 3), "f2")
+    call = ck.conv2d_backward_data, dy, w, (8, 128, 40, 40)
+    entries = [x.program.entry for x in planned_launches(hopper.chip, *call, stride=2, padding=1, layout="NCHW")]
+    assert [entry.startswith("permute") for entry in entries] == [True] * 2 + [False] * 4 + [True]
+
+
 def test_the_gradient_of_patches_is_one_gemm(target):
     options = {"input_shape": (8, 224, 224, 3), "stride": 32}
     assert len(launched(target, ck.conv2d_backward_data, (8, 7, 7, 64), (64, 32, 32, 3), **options)) <= 2
@@ -152,7 +170,7 @@ def test_the_gradient_of_patches_is_one_gemm(target):
 @pytest.mark.parametrize(("x_shape", "groups"), [((2, 12, 16, 6), 1), ((3, 14, 19, 6), 2)], ids=["whole", "left over"])
 @DIRECTIONS
 def test_patches(target, monkeypatch, operation, x_shape, groups, layout, fused):
-    monkeypatch.setattr(device, "decompositions", decomposition._by_patches)
+    monkeypatch.setattr(planner, "decompositions", decomposition._by_patches)
     options = Convolution((3, 8), groups=groups)
     check_conv(
         x_shape,

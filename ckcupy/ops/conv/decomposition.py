@@ -1,11 +1,11 @@
 """Cuts a convolution, or its gradient, into implicit GEMMs and reductions."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ckcupy.formula.codegen import identity
+from ckcupy.ops.conv.channels_last import with_aligned_inputs, with_channels_last_result
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
 from ckcupy.ops.conv.patches import has_patches, patch_convolution, patch_gradient
@@ -15,46 +15,53 @@ from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.windows import WindowDim
-from ckcupy.runtime.records import cached_property, replace
+from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 ROW, COLUMN = 2, 3
 TAP_ROW, TAP_COLUMN = 1, 2
 MAX_THIN_COLUMNS = 64
-SAMPLED = 4  # in the cost model, this many GEMMs stand for all of them
 MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
 
 
+@record
 class Decomposition:
     """A decomposition lists GEMMs and then reductions, which together write every element of the result.
 
-    A large stride has hundreds of phases, so each GEMM is given as a function that makes it when it is needed.
+    Attributes:
+        makers: A function for each GEMM, which makes it when it is needed, as a large stride has hundreds of phases.
+        copies_in, copies_out: The copies of arrays to the workspace before the GEMMs, and from it at the end.
     """
 
-    def __init__(self, makers: Iterable[Callable[[], GemmProblem]], reductions: Iterable[ReduceProblem] = ()) -> None:
-        self.makers, self.reductions = tuple(makers), tuple(reductions)
+    makers: Sequence[Callable[[], GemmProblem]]
+    reductions: Sequence[ReduceProblem] = ()
+    copies_in: Sequence[Problem] = ()
+    copies_out: Sequence[Problem] = ()
 
     @cached_property
     def sampled_gemms(self) -> list[GemmProblem]:
-        return [make() for make in self.makers[:SAMPLED]]
+        """Returns the GEMMs with the most taps and with the fewest, which stand for all in the cost model."""
+        return [make() for make in dict.fromkeys([*self.makers[:1], *self.makers[-1:]])]
 
     @cached_property
     def gemms(self) -> list[GemmProblem]:
-        return [*self.sampled_gemms, *(make() for make in self.makers[SAMPLED:])]
+        return [*self.sampled_gemms[:1], *(make() for make in self.makers[1:-1]), *self.sampled_gemms[1:]]
 
 
-@functools.lru_cache(16)
 def decompositions(problem: ConvProblem) -> list[Decomposition]:
     if not problem.taps.size or not problem.has_results:
         return [Decomposition((), (_sum_of_nothing(problem, lambda x: x),))]
     if not problem.is_backward:
         implicit = Decomposition([partial(_gemm, problem, problem.taps, problem.window_dims, problem.epilogue)])
         return [implicit, *_by_patches(problem)]
+    problem, copies_out = with_channels_last_result(problem)
     by_phases = _by_phases(problem)
-    return [*_by_patches(problem), by_phases, *([] if by_phases.reductions else _along_w_then_h(problem))]
+    found = [*_by_patches(problem), by_phases, *([] if by_phases.reductions else _along_w_then_h(problem))]
+    return [replace(x, copies_out=copies_out) for x in found]
 
 
 def _by_patches(problem: ConvProblem) -> list[Decomposition]:
@@ -69,16 +76,15 @@ def _by_patches(problem: ConvProblem) -> list[Decomposition]:
     below = Pixels(height, h.length - height, 1), Pixels(0, w.length, 1)
     beside = Pixels(0, height, 1), Pixels(width, w.length - width, 1)
     left_over = [sides for sides in (below, beside) if all(x.repeats for x in sides)]
-    return [
-        Decomposition(
-            [partial(patch_gradient, problem)], (_sum_of_nothing(problem, partial(_rectangle, *x)) for x in left_over)
-        )
-    ]
+    fills = [_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in left_over]
+    return [Decomposition([partial(patch_gradient, problem)], fills)]
 
 
 def _by_phases(problem: ConvProblem) -> Decomposition:
     """Returns a gradient as a dense convolution for each phase of the stride, and fills the pixels that have none."""
     h, w = problem.window_dims
+    all_phases = list(itertools.product(phases(h), phases(w)))
+    problem, copies_in = with_aligned_inputs(problem) if len(all_phases) > 1 else (problem, [])
 
     def gemm(row: Phase, column: Phase) -> ImplicitGemm:
         taps = column.taps(row.taps(problem.taps, TAP_ROW), TAP_COLUMN)
@@ -87,10 +93,8 @@ def _by_phases(problem: ConvProblem) -> Decomposition:
 
     reached = (Pixels(row.first, row.dim.outputs, row.period) for row in phases(h))
     unreached = [*itertools.product(holes(h), [Pixels(0, w.length, 1)]), *itertools.product(reached, holes(w))]
-    return Decomposition(
-        (partial(gemm, *sides) for sides in itertools.product(phases(h), phases(w))),
-        (_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in unreached),
-    )
+    fills = [_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in unreached]
+    return Decomposition([partial(gemm, *sides) for sides in all_phases], fills, copies_in)
 
 
 def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
@@ -127,7 +131,7 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
         terms = replace(terms, strides=(*terms.strides[:-1], diagonal))
         return _sum(problem, terms, problem.epilogue.map(partial(row.pixels, axis=ROW)))
 
-    return [Decomposition((partial(along_w, column) for column in phases(w)), map(along_h, rows))]
+    return [Decomposition([partial(along_w, column) for column in phases(w)], list(map(along_h, rows)))]
 
 
 def _gemm(problem: ConvProblem, taps: Tensor, dims: tuple[WindowDim, WindowDim], epilogue: Epilogue) -> ImplicitGemm:

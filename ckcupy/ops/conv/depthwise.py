@@ -36,6 +36,13 @@ class DepthwiseCosts(Costs):
 @record
 class DepthwisePlan(GemmPlan):
     problem: ImplicitGemm
+    chip: Chip
+
+    @property
+    def cycles(self) -> float:
+        costs, gemm = DepthwiseCosts.of(self.chip), self.problem
+        busiest = max(gemm.work * costs.multiply_add, gemm.distinct_bytes * costs.byte) / self.chip.compute_units
+        return costs.launch + busiest
 
     def build(self, plan: PlanBuilder) -> None:
         """Adds the launch, after a copy of the filters in which each tap's weights are contiguous."""
@@ -45,12 +52,6 @@ class DepthwisePlan(GemmPlan):
         plan.add(lower_copy(taps, by_taps))
         gemm = replace(self.problem, b=FilterOperand.of(by_taps.permuted((2, 0, 1, 3, 4))))
         plan.launch(_launch(gemm.with_rising_taps(), plan.chip))  # outputs share inputs only if taps run downward
-
-
-def plan_depthwise(gemm: ImplicitGemm, chip: Chip) -> DepthwisePlan:
-    costs = DepthwiseCosts.of(chip)
-    cycles = max(gemm.work * costs.multiply_add, gemm.distinct_bytes * costs.byte) / chip.compute_units
-    return DepthwisePlan(costs.launch + cycles, None, gemm)
 
 
 def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:

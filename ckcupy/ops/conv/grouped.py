@@ -5,7 +5,7 @@ import math
 from ckcupy.ops.conv.grouped_layout import MAX_CHANNELS, THREADS, GroupedLayout
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.gemm.instructions.fma import MultiplyAdd
-from ckcupy.ops.gemm.planner import GemmPlan
+from ckcupy.ops.gemm.planner import Declined, GemmPlan
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import Access, divisor, divisors, have_short_offsets
@@ -21,6 +21,10 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 class GroupedPlan(GemmPlan):
     layout: GroupedLayout
 
+    @property
+    def cycles(self) -> float:
+        return self.layout.estimate()
+
     def build(self, plan: PlanBuilder) -> None:
         super().build(plan)
         plan.launch(_launch(self.layout))
@@ -29,9 +33,9 @@ class GroupedPlan(GemmPlan):
 def plan_grouped(gemm: ImplicitGemm, chip: Chip) -> GemmPlan:
     if max(gemm.a.columns, gemm.n) > MAX_CHANNELS:
         reason = f"it is for groups of at most {MAX_CHANNELS} channels, and these have {max(gemm.a.columns, gemm.n)}"
-        return GemmPlan(gemm.work, reason, gemm)
+        return Declined(gemm, reason, gemm.work)
     layout = GroupedLayout(gemm, chip)
-    return GroupedPlan(layout.estimate(), layout.unsupported_reason(), gemm, layout)
+    return GroupedPlan(gemm, layout.unsupported_reason(), layout)
 
 
 def _launch(layout: GroupedLayout) -> Launch:

@@ -18,6 +18,8 @@ class PermuteCosts(Costs):
     transpose_latency: float = 1000.0  # the cycles that a transpose in registers or shared memory adds
     edge_latency: float = 80.0  # the cycles for each element of a patch at an edge, which is copied in narrow accesses
     least_vector_bytes: float = 20.0  # that a thread of a direct copy costs
+    gathered_bytes: float = 3.0  # that each of its elements adds to that, if it transposes
+    scattered_bytes: float = 32.0  # that it reads for each element, if the lanes share no cache line
     least_access_bytes: float = 5.0  # that a store costs, if the neighbouring lanes' stores continue it
     whole_patch_writes: float = 2.5  # the factor on writes, if each thread has whole sectors to itself
     tile_bytes: float = 2.7  # that each place of a tile in shared memory costs, even past an edge
@@ -28,8 +30,10 @@ def direct_cost(sides: Sides, tiling: Tiling, costs: PermuteCosts) -> tuple[floa
     """Returns the cost of a direct copy, whose threads share cache lines if the destination's rows are short."""
     size, source_size = sides.sizes
     is_scattered = sides.is_transposing and tiling.columns * size > LINE_BYTES / 2
-    vector_bytes = tiling.down.length * tiling.across.length * (size + (SECTOR_BYTES if is_scattered else source_size))
-    return count(tiling.axes) * max(vector_bytes, costs.least_vector_bytes), 0
+    elements = tiling.down.length * tiling.across.length
+    moved = elements * (size + (costs.scattered_bytes if is_scattered else source_size))
+    issued = costs.least_vector_bytes + (elements * costs.gathered_bytes if sides.is_transposing else 0)
+    return count(tiling.axes) * max(moved, issued), 0
 
 
 def registers_cost(sides: Sides, tiling: Tiling, costs: PermuteCosts) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from ckcupy.ops.checks import one_of
 from ckcupy.ops.copy.cost import PermuteCosts, direct_cost, registers_cost, shared_cost
 from ckcupy.ops.copy.lowering import CopyOptions
 from ckcupy.ops.copy.problem import CopyProblem
-from ckcupy.ops.copy.tiling import COLUMN, ROW, PatchAccess, Sides, Tiling
+from ckcupy.ops.copy.tiling import COLUMN, ROW, PatchAccess, Sides, Tiling, sides_of
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.ops.strided import Grid, count, counter, divisors
@@ -58,7 +58,7 @@ class DevicePermute(DeviceOperation[CopyProblem]):
     def unsupported_reason(self, problem: CopyProblem, chip: Chip) -> str | None:
         if self.method == "direct":
             return None
-        sides = Sides(problem)
+        sides = sides_of(problem)
         if not sides.is_transposing:
             return "the source and the destination are contiguous along the same axis"
         return (
@@ -68,13 +68,13 @@ class DevicePermute(DeviceOperation[CopyProblem]):
         )
 
     def estimate(self, problem: CopyProblem, chip: Chip) -> float:
-        costs, sides = PermuteCosts.of(chip), Sides(problem)
+        costs, sides = PermuteCosts.of(chip), sides_of(problem)
         model = {"direct": direct_cost, "registers": registers_cost, "shared": shared_cost}[self.method]
         moved_bytes, latency = model(sides, self._tiling(sides), costs)
         return costs.launch + latency + moved_bytes / chip.compute_units * costs.byte
 
     def build(self, problem: CopyProblem, plan: PlanBuilder) -> None:
-        sides = Sides(problem)
+        sides = sides_of(problem)
         tiling, is_shared = self._tiling(sides), self.method == "shared"
         destination, *inputs = (PatchAccess.of(x, number, tiling) for number, x in enumerate(sides.tensors))
         accessors = (

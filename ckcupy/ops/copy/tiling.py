@@ -1,5 +1,6 @@
 """Cuts a copy into patches or tiles. The destination is contiguous along the columns, and the source along the rows."""
 
+import functools
 import math
 
 from ckcupy.ops.copy.problem import CopyProblem
@@ -50,7 +51,8 @@ class Sides:
         rows = min(rest, key=in_source) if self.is_transposing else rest[0] if self._is_shuffling else None
         self.rest = sorted((axis for axis in rest if axis is not rows), key=in_source if rows else lambda _: 0)
         self.columns = _counting(columns, COLUMN)
-        self.rows = _counting(rows or Axis(1, (0,) * len(padded)), ROW)
+        self._uncounted_rows = rows or Axis(1, (0,) * len(padded))
+        self.rows = _counting(self._uncounted_rows, ROW)
 
     def in_vectors(self) -> Tiling:
         """Cuts the copy into vectors. A thread whose vectors are narrow takes those of several rows."""
@@ -60,8 +62,9 @@ class Sides:
         is_long = self.columns.length * destination >= LINE_BYTES
         candidate = self.columns.split(widest if is_long else math.gcd(widest, self.columns.length))[0]
         across, vectors = self.columns.split(Access.of(self.tensors[DESTINATION], DESTINATION, candidate, others).width)
-        rows, rest = self.rows, self.rest
-        height = 1 if self.is_transposing else min(widest // across.length, MAX_SHORT_SIDE)
+        rows, rest, height = self.rows, self.rest, min(widest // across.length, MAX_SHORT_SIDE)
+        if self.is_transposing:
+            return self._in_gathered_vectors(across, vectors, height)
         if height > 1 and rows.length == 1 and rest:
             rows, rest = _counting(rest[0], ROW), rest[1:]
         down, patches = rows.split(height if rows.length >= height else 1)
@@ -71,6 +74,16 @@ class Sides:
             near, far = patches.split(max(1, min(patches.length, near_rows)))
             axes = [vectors, near, rest[0], far, *rest[1:]]
         return Tiling(down, across, rows.length, self.columns.length, axes)
+
+    def _in_gathered_vectors(self, across: Axis, vectors: Axis, height: int) -> Tiling:
+        """Gives a thread the same vector of several matrices, so that the lanes' stores are still neighbours."""
+        matrices = max(self.rest, key=lambda axis: axis.length, default=None)
+        if not matrices or not 1 < height <= matrices.length:
+            down, rows = self.rows.split(1)
+            return Tiling(down, across, rows.length, self.columns.length, [vectors, rows, *self.rest])
+        down, patches = _counting(matrices, ROW).split(height)
+        rest = (patches if axis is matrices else axis for axis in self.rest)
+        return Tiling(down, across, matrices.length, self.columns.length, [vectors, self._uncounted_rows, *rest])
 
     def in_patches(self) -> Tiling:
         """Cuts the copy into patches that a thread transposes in registers. A wave takes a rectangle of them."""
@@ -94,12 +107,15 @@ class Sides:
     def in_tiles(self) -> Tiling:
         """Cuts the copy into tiles for shared memory. A small matrix gets a smaller tile."""
         width, height = (next_power_of_two(side.length) for side in (self.columns, self.rows))
-        area = min(MAX_TILE_ELEMENTS, TILE_BYTES // self.tensors[1].dtype.itemsize)
-        area = LEAST_TILE_ELEMENTS if width * height <= LEAST_TILE_ELEMENTS else area
+        area = max(LEAST_TILE_ELEMENTS, width * height)
+        area = min(area, MAX_TILE_ELEMENTS, TILE_BYTES // self.tensors[1].dtype.itemsize)
         width, height = min(TILE_SIDE, width), min(TILE_SIDE, height)
         width, height = (width, area // width) if width <= height else (area // height, height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
         return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])
+
+
+sides_of = functools.lru_cache(16)(Sides)
 
 
 @record

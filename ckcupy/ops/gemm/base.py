@@ -11,7 +11,7 @@ from ckcupy.ops.gemm.fixup import least_fixup_cycles
 from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop
 from ckcupy.ops.gemm.instances import data_parallel_instances
 from ckcupy.ops.gemm.mainloop import Mainloop
-from ckcupy.ops.gemm.planner import GemmPlan, plan_gemm
+from ckcupy.ops.gemm.planner import GemmPlan, best, plan_gemm
 from ckcupy.ops.gemm.portable import PortableMainloop
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import SplitKConfig, Tile
@@ -86,8 +86,7 @@ class GemmOperation(DeviceOperation[P]):
         if self.mainloop:
             return plan_gemm(problem, chip, self.mainloop, split_k, self.swizzle)
         mainloops = dict.fromkeys(op.mainloop for op in self.instances_for(chip) if op.mainloop)
-        plans = (plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops)
-        return min(plans, key=lambda plan: plan.sort_key)
+        return best([plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops])
 
     def least_tiled_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
         """Returns a lower bound on that plan's time."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.costs import Costs
-from ckcupy.ops.gemm.planner import GemmPlan
+from ckcupy.ops.gemm.planner import Declined, GemmPlan
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles
 from ckcupy.ops.plan import PlanBuilder
@@ -15,6 +15,7 @@ from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import is_float
 from ckcupy.runtime.program import cpp
+from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Tensor
 
 MAX_SIDE = 8  # of the result's shorter side
@@ -24,9 +25,22 @@ MAX_SIDE = 8  # of the result's shorter side
 class GemvCosts(Costs):
     launch: float = 420.0
     reduction: float = 0.542  # times the reduction's own estimate
+    multiply_add: float = 0.01  # for each one that a compute unit does
+    narrow_load: float = 0.02  # added to that if the larger operand runs along K, and the smaller does not
 
 
+@record
 class GemvPlan(GemmPlan):
+    chip: Chip
+
+    @property
+    def cycles(self) -> float:
+        problem, chip, costs, reduction = self.problem, self.chip, GemvCosts.of(self.chip), _as_reduction(self.problem)
+        smaller, larger = sorted(problem.ab, key=lambda x: x.distinct_bytes)
+        each = costs.multiply_add + (costs.narrow_load if larger.is_row_major and not smaller.is_row_major else 0)
+        reducing = costs.reduction * default_instance(reduction, chip).estimate(reduction, chip)
+        return copying_cycles(problem, chip) + costs.launch + reducing + each * problem.work / chip.compute_units
+
     def build(self, plan: PlanBuilder) -> None:
         super().build(plan)
         plan.add(_as_reduction(self.problem))
@@ -35,10 +49,8 @@ class GemvPlan(GemmPlan):
 def plan_gemv(problem: GemmProblem, chip: Chip) -> GemmPlan:
     if min(problem.m, problem.n) > MAX_SIDE:
         reason = f"it reuses nothing, and is for results of at most {MAX_SIDE} rows or columns"
-        return GemmPlan(problem.work, reason, problem)
-    costs, reduction = GemvCosts.of(chip), _as_reduction(problem)
-    cycles = costs.launch + costs.reduction * default_instance(reduction, chip).estimate(reduction, chip)
-    return GemvPlan(copying_cycles(problem, chip) + cycles, None, problem)
+        return Declined(problem, reason, problem.work)
+    return GemvPlan(problem, None, chip)
 
 
 @functools.lru_cache(16)

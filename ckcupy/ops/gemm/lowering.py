@@ -35,7 +35,9 @@ class MatmulOptions(NamedTuple):
                 copy, ab[side] = packing.unpacked(ab[side])
                 copies.append(copy)
         problem, result = _lower_matmul(*ab, spec=spec, dtype=self.dtype)
-        return Lowered(replace(problem, copies=tuple(copies), is_batched=any(x.ndim > 2 for x in ab)), (result,))
+        if (is_batched := ab[0].ndim > 2 or ab[1].ndim > 2) or copies:
+            problem = replace(problem, copies=tuple(copies), is_batched=is_batched)
+        return Lowered(problem, (result,))
 
     def is_plain(self, spec: CallSpec) -> bool:
         """Returns whether CuPy's own function could serve the call."""

@@ -21,7 +21,9 @@ class Matrix(Tensor):
 
     @classmethod
     def of(cls: type[Self], x: Tensor, row_rank: int = 1) -> Self:
-        return cls(x.name, x.buffer, x.dtype, x.shape, x.moving_strides, x.alignment, x.offset, row_rank)
+        """Returns a tensor as matrices. One of only two axes becomes a batch of one."""
+        shape, strides = ((1, *x.shape), (0, *x.moving_strides)) if len(x.shape) == 2 else (x.shape, x.moving_strides)
+        return cls(x.name, x.buffer, x.dtype, shape, strides, x.alignment, x.offset, row_rank)
 
     @property
     def batches(self) -> Shape:
@@ -79,6 +81,11 @@ class Matrix(Tensor):
                 strides[axis] = stride = round_up(extent, line) + math.gcd(stride, line) % line
             extent, has_grown = stride * shape[axis], has_grown or shape[axis] != self.shape[axis]
         return replace(self, shape=shape, strides=tuple(strides))
+
+    @cached_property
+    def line_alignment(self) -> int:
+        """Returns the bytes, up to a cache line, of which the strides between its contiguous lines are multiples."""
+        return math.gcd(LINE_BYTES, math.gcd(*self.in_memory_order.row_strides) * self.dtype.itemsize)
 
     def has_aligned_rows(self, elements: int) -> bool:
         """Returns whether each row is contiguous, and aligned for loads of that many elements."""

@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
 
 from ckcupy.ops.gemm.fixup import fixup_cycles, fixup_launch
 from ckcupy.ops.gemm.mainloop import Mainloop
@@ -10,7 +12,7 @@ from ckcupy.ops.gemm.repack import copying_cycles
 from ckcupy.ops.gemm.schedule import PARTIALS, Schedule, SplitKConfig
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.records import record
+from ckcupy.runtime.records import cached_property, record
 
 NOMINAL_RATE = 1024  # multiply-adds in a cycle, by which a main loop that declines the types is ranked
 
@@ -22,9 +24,13 @@ class GemmPlan:
     A plan that cannot run has an estimate too, so that `ck.explain` can list those that would have been faster.
     """
 
-    cycles: float
-    unsupported_reason: str | None
     problem: GemmProblem
+    unsupported_reason: str | None
+
+    @property
+    def cycles(self) -> float:
+        """Returns the estimate, which is made only if it is asked for."""
+        raise NotImplementedError
 
     @property
     def sort_key(self) -> tuple[bool, float]:
@@ -41,11 +47,27 @@ class GemmPlan:
 
 
 @record
+class Declined(GemmPlan):
+    rough_cycles: float
+
+    @property
+    def cycles(self) -> float:
+        return self.rough_cycles
+
+
+@record
 class TiledPlan(GemmPlan):
     """A main loop on a schedule, and then the fix-up kernel if tiles are split."""
 
     mainloop: Mainloop
     schedule: Schedule
+    chip: Chip
+
+    @cached_property
+    def cycles(self) -> float:
+        problem, schedule, chip = self.problem, self.schedule, self.chip
+        others = copying_cycles(problem, chip) + fixup_cycles(problem, schedule, chip)
+        return self.mainloop.estimate(problem, schedule, chip) + others
 
     @property
     def notes(self) -> list[str]:
@@ -75,12 +97,23 @@ def plan_gemm(
 ) -> GemmPlan:
     if reason := mainloop.unsupported_types_reason(problem, chip):
         steps = mainloop.schedule(problem, chip).busiest(chip.compute_units).steps
-        return GemmPlan(steps * math.prod(mainloop.cluster_tile) / NOMINAL_RATE, reason, problem)
+        return Declined(problem, reason, steps * math.prod(mainloop.cluster_tile) / NOMINAL_RATE)
     plans = []
     for form in mainloop.candidates(problem, chip):
-        whole, copying = mainloop.schedule(form, chip, group_m), copying_cycles(form, chip)
+        whole, reason = mainloop.schedule(form, chip, group_m), mainloop.unsupported_reason(form, chip)
         for schedule in whole.split(split_k, mainloop.workers(form, chip)) if split_k else [whole]:
-            cycles = copying + mainloop.estimate(form, schedule, chip) + fixup_cycles(form, schedule, chip)
-            reason = mainloop.unsupported_reason(form, chip) or schedule.unsupported_reason()
-            plans.append(TiledPlan(cycles, reason, form, mainloop, schedule))
-    return min(plans, key=lambda plan: plan.sort_key)
+            plans.append(TiledPlan(form, reason or schedule.unsupported_reason(), mainloop, schedule, chip))
+    return best(plans)
+
+
+class _Comparable(Protocol):
+    @property
+    def sort_key(self) -> tuple[bool, float]: ...
+
+
+AnyPlan = TypeVar("AnyPlan", bound=_Comparable)
+
+
+def best(plans: Sequence[AnyPlan]) -> AnyPlan:
+    """Returns the fastest of the plans that can run, or else of all. A single plan is not estimated."""
+    return plans[0] if len(plans) == 1 else min(plans, key=lambda plan: plan.sort_key)

@@ -42,12 +42,10 @@ class GemmProblem(Problem):
     def of(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
         """Takes tensors with the same batch axes. It merges those axes, and joins one that shares B to the rows."""
         (e,) = epilogue.outputs
-        if e.ndim == 2:  # the usual case, in which there is nothing to merge
-            matrices = [x.with_new_axis(0) for x in (a, b, e, *epilogue.arrays)]
-        else:
-            matrices = _with_merged_batches([a, b, e, *epilogue.arrays])
-        ab = Operand.of(matrices[0]), Operand.of(matrices[1])
-        problem = cls(*ab, (ab_dtype, ab_dtype), acc_dtype, epilogue.with_arrays(map(Matrix.of, matrices[2:])))
+        if e.ndim > 2:
+            a, b, *arrays = _with_merged_batches([a, b, e, *epilogue.arrays])
+            epilogue = epilogue.with_arrays(arrays)
+        problem = cls(Operand.of(a), Operand.of(b), (ab_dtype, ab_dtype), acc_dtype, epilogue.map(Matrix.of))
         return problem if problem.e.is_row_major else problem.transposed
 
     @cached_property

@@ -43,11 +43,11 @@ def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem |
 
 
 def copying_cycles(problem: GemmProblem, chip: Chip) -> float:
-    return sum([_copy_cycles(copy, chip) for copy in problem.copies]) if problem.copies else 0
+    return sum([copy_cycles(copy, chip) for copy in problem.copies]) if problem.copies else 0
 
 
 @functools.lru_cache(64)
-def _copy_cycles(copy: Problem, chip: Chip) -> float:
+def copy_cycles(copy: Problem, chip: Chip) -> float:
     if not copy.has_results:
         return 0
     costs = RepackCosts.of(chip)

@@ -37,7 +37,7 @@ def norm_launch(problem: NormProblem, thread_map: ThreadMap, step: int, partials
     reach = max(count(dims.unvectorized.kept), count(dims.unvectorized.reduced) + thread_map.split_items)
     grid = Grid.of(thread_map.tiles * thread_map.splits, thread_map.threads, reach)
     shared_bytes = 2 * thread_map.threads * dims.vector_state_bytes  # for the tree, and for broadcasting its result
-    if is_staged := step == ONLY and not problem.is_small and _can_stage(problem, thread_map):
+    if is_staged := step == ONLY and _can_stage(problem, thread_map):
         staged_bytes = thread_map.threads * thread_map.batch * dims.vector.length * problem.writes[0].dtype.itemsize
         shared_bytes = max(shared_bytes, staged_bytes)
     aligned, all_axes = (_aligned_by_peeling(problem, dims), [*axes, dims.vector]) if dims.is_peeled else ([], axes)

@@ -1,106 +1,121 @@
 """The cost model of the Hopper kernel."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ckcupy.ops.costs import Costs, soft_maximum
-from ckcupy.ops.gemm.hopper.epilogue import TmaEpilogue
+from ckcupy.ops.gemm.hopper.epilogue import epilogue_access
+from ckcupy.ops.gemm.instructions.nvidia import WGMMA_M
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
-from ckcupy.ops.gemm.schedule import Schedule
-from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.ops.gemm.schedule import WorkerLoad
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
 
 if TYPE_CHECKING:
     from ckcupy.ops.gemm.hopper.mainloop import HopperMainloop
 
 L2_BYTES = 40e6  # the part of the L2 cache that can be counted on
+PANEL_ROWS = 64  # of an operand that is not K-major, which lie in one line
 
 
 @dataclass(frozen=True)
 class HopperCosts(Costs):
-    """The fields are in cycles, unless their comments call them fractions, rows or columns."""
+    """The fields are in cycles, unless their comments call them fractions, counts, rows, columns or a power."""
 
-    start: float = 4700.0
-    cluster_start: float = 780.0  # added for a cluster
-    multiply: float = 1.13  # for 2,048 multiply-adds of 16 bits
-    extra_columns: float = 11.0  # a step costs as much as if its tile had this many more columns
-    extra_rows: float = 7.5  # and this many more rows
-    least_step: float = 250.0
-    line: float = 1.13  # for one SM to receive 128 bytes
-    l2_line: float = 2.03  # for L2 to deliver 128 bytes to every SM
-    straddling: float = 1.46  # the fraction added to a line that straddles two cache lines
-    narrow_panel: float = 1.01  # the fraction added for each further piece in which a line arrives
-    im2col: float = 0.523  # the fraction added to a line that TMA gathers
-    cluster_step: float = 0.012  # the fraction added to each step of a cluster
-    cluster_im2col: float = 0.0329  # the further fraction added if that cluster gathers A
-    cluster_panels: float = 0.00865  # the further fraction added if that cluster's B is not K-major
-    idle_gain: float = 0.375  # the fraction of the idle SMs' time that the others gain in clock rate
-    instruction: float = 4.23  # for one epilogue instruction on one accumulator in each thread
-    epi_tile: float = 270.0
-    partial: float = 0.00925  # for each accumulator that goes to the workspace
-    memory_byte: float = 0.0574  # for each byte that an SM moves from or to global memory
-    written_byte: float = 0.0129  # added for each of those that it writes
-    stream_k_misses: float = (
-        0.12  # the fraction of stream-K's loads that miss L2, as its workers are at different steps
-    )
-    reloaded_byte: float = 0.012  # for each byte of a split tile's operands that L2 delivers again
-
-
-def hopper_cycles(
-    mainloop: "HopperMainloop", epilogue: TmaEpilogue, problem: GemmProblem, schedule: Schedule, chip: Chip
-) -> float:
-    costs, (m, n, k), (cluster_m, cluster_n) = HopperCosts.of(chip), mainloop.tile, mainloop.cluster_shape
-    load, row_lines = schedule.busiest(mainloop.workers(problem, chip)), k * mainloop.element_bytes / LINE_BYTES
-    a = _step_lines(problem.a, min(m, problem.m), m, row_lines, costs)
-    b = _step_lines(problem.b, min(n, problem.n), n, row_lines, costs)
-    busy = schedule.tiles * schedule.steps * mainloop.cluster / chip.compute_units / max(load.steps, 1)
-
-    loading = soft_maximum(costs.line * (a + b), costs.l2_line * (a / cluster_n + b / cluster_m) * busy)
-    step = soft_maximum(_multiplying(m, n, row_lines, busy, costs), loading, costs.least_step)
-    steps = load.steps * step * (1 + (_cluster_overhead(problem, costs) if mainloop.cluster > 1 else 0))
-    whole_epilogue = costs.instruction * mainloop.accumulators * epilogue.instructions
-    whole_epilogue += costs.epi_tile * epilogue.epi_tiles / mainloop.warpgroups_per_tile
-    partial_epilogue = costs.partial * m * n
-    epilogues = load.tiles * whole_epilogue + load.partials * partial_epilogue
-    last_epilogue = whole_epilogue if load.tiles else partial_epilogue
-    computing = max(steps + last_epilogue, (steps + epilogues) / mainloop.concurrent_tiles)
-
-    moved, split_steps = float(problem.distinct_bytes), schedule.split_tiles * schedule.steps
-    if schedule.stream_k and schedule.stream_k.tiles > 1 and moved > L2_BYTES:
-        moved += costs.stream_k_misses * split_steps * (a + b) * LINE_BYTES
-    reloaded = max(0, split_steps * (a * cluster_m + b * cluster_n) * LINE_BYTES - moved)
-    memory = moved * costs.memory_byte + reloaded * costs.reloaded_byte + problem.e.distinct_bytes * costs.written_byte
-    start = costs.start + (costs.cluster_start if mainloop.cluster > 1 else 0)
-    return start + soft_maximum(computing, memory / chip.compute_units)
+    start: float = 4650.0
+    cluster_start: float = 240.0  # added for a cluster
+    multiply: float = 1.02  # for 2,048 multiply-adds of 16 bits
+    extra_columns: float = 14.0  # a step costs as much as if its tile had this many more columns
+    extra_rows: float = 4.4  # and this many more rows
+    idle_gain: float = 0.21  # the fraction of the idle SMs' time that the others gain in clock rate
+    least_step: float = 280.0
+    cluster_step: float = 0.01  # the fraction added to each step of a cluster
+    line: float = 1.1  # for one SM to receive 128 bytes
+    l2_line: float = 2.3  # for L2 to deliver 128 bytes to every SM
+    straddling: float = 0.2  # the fraction added to a line that straddles two cache lines
+    split_sector: float = 0.66  # the further fraction added if it may start inside a sector
+    narrow_panel: float = 0.6  # the fraction added for each further piece in which a line arrives
+    im2col: float = 0.18  # the fraction added to a line that TMA gathers
+    past_k: float = 1.7  # the count of lines that it costs TMA to fill one with zeros, in lines that end with K
+    past_rows: float = 3.3  # the same in lines that end with the operand's rows
+    edge_tile: float = 0.16  # the fraction of that which counts if only the last of several tiles has such lines
+    instruction: float = 1.8  # for one epilogue instruction on one accumulator in each thread
+    store_instructions: float = 24.0  # the count for each store that is not TMA's
+    epi_tile: float = 340.0
+    partial: float = 0.03  # for each accumulator that goes to the workspace
+    memory_byte: float = 0.045  # for each byte that an SM moves from or to global memory
+    written_byte: float = 0.027  # added for each of those that it writes
+    split_sector_byte: float = 0.027  # added to that if rows may start inside a sector
+    lane_byte: float = 0.059  # added to that if TMA does not store them
+    stream_k_misses: float = 0.065  # the fraction of loads that miss L2, as stream-K's workers are at different steps
+    overlap: float = 2.1  # the power with which computing and global memory overlap
 
 
-def least_hopper_cycles(mainloop: "HopperMainloop", problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
-    """Returns a lower bound on the cycles, which assumes aligned loads, an empty epilogue and an even split of K."""
-    costs, (m, n, k) = HopperCosts.of(chip), mainloop.tile
-    share = mainloop.tiles(problem) / mainloop.workers(problem, chip)
-    rounds, row_lines = share if is_split else math.ceil(share), k * mainloop.element_bytes / LINE_BYTES
-    loading = costs.line * (min(m, problem.m) + min(n, problem.n)) * row_lines
-    step = soft_maximum(_multiplying(m, n, row_lines, share / rounds, costs), loading, costs.least_step)
-    memory = problem.distinct_bytes * costs.memory_byte + problem.e.distinct_bytes * costs.written_byte
-    start = costs.start + (costs.cluster_start if mainloop.cluster > 1 else 0)
-    return start + soft_maximum(rounds * mainloop.steps(problem) * step + costs.epi_tile, memory / chip.compute_units)
+class HopperModel:
+    """The model for one problem. What does not depend on the instance is worked out once, as each is ranked by it."""
+
+    def __init__(self, problem: GemmProblem, chip: Chip) -> None:
+        self._problem, self._units, self._costs = problem, chip.compute_units, HopperCosts.of(chip)
+        costs, access, e = self._costs, epilogue_access(problem), problem.e
+        self._a, self._b = _Loads(problem.a, problem.m, costs), _Loads(problem.b, problem.n, costs)
+        storing = 0 if access.tma_result else costs.store_instructions / access.store_vector
+        self._accumulator, self._epi_columns = costs.instruction * (access.instructions + storing), access.most_columns
+        written_byte = costs.written_byte + (0 if access.tma_result else costs.lane_byte)
+        written_byte += costs.split_sector_byte if e.line_alignment < SECTOR_BYTES else 0
+        self._memory = problem.distinct_bytes * costs.memory_byte + e.distinct_bytes * written_byte
+
+    def cycles(self, mainloop: "HopperMainloop", load: WorkerLoad, all_steps: int, staggered_steps: int = 0) -> float:
+        """Returns the time of the busiest worker.
+
+        Args:
+            all_steps: The K steps of all the workers.
+            staggered_steps: Those of them that stream-K cuts across tiles.
+        """
+        costs, (m, n, k), (cluster_m, cluster_n) = self._costs, mainloop.tile, mainloop.cluster_shape
+        row_lines, past_k = k * mainloop.element_bytes / LINE_BYTES, -self._problem.a.columns % k
+        past_k_fraction, is_one_round = past_k / (self._problem.a.columns + past_k), load.tiles <= 1
+        a = self._a.step_lines(m, row_lines, past_k_fraction, is_one_round)
+        b = self._b.step_lines(n, row_lines, past_k_fraction, is_one_round)
+        busy = all_steps * mainloop.cluster / self._units / max(load.steps, 1)
+
+        multiplying = m * n * row_lines / 32 * costs.multiply * (1 + costs.extra_columns / n + costs.extra_rows / m)
+        multiplying *= 1 - costs.idle_gain * (1 - busy)
+        receiving, delivering = costs.line * (a + b), costs.l2_line * (a / cluster_n + b / cluster_m) * busy
+        steps = load.steps * soft_maximum(multiplying, receiving, delivering, costs.least_step)
+        start = costs.start
+        if mainloop.cluster > 1:
+            start, steps = start + costs.cluster_start, steps * (1 + costs.cluster_step)
+
+        epi_tiles = m * n / (WGMMA_M * math.gcd(n, self._epi_columns) * mainloop.warpgroups_per_tile)
+        whole, partial = self._accumulator * mainloop.accumulators + costs.epi_tile * epi_tiles, costs.partial * m * n
+        with_epilogues = (steps + load.tiles * whole + load.partials * partial) / mainloop.concurrent_tiles
+        computing, memory = max(steps + (whole if load.tiles else partial), with_epilogues), self._memory
+        if staggered_steps and self._problem.distinct_bytes > L2_BYTES:
+            memory += costs.stream_k_misses * staggered_steps * (a + b) * LINE_BYTES * costs.memory_byte
+        return start + soft_maximum(computing, memory / self._units, power=costs.overlap)
 
 
-def _multiplying(m: int, n: int, row_lines: float, busy: float, costs: HopperCosts) -> float:
-    """Returns the tensor cores' time for one step, when that fraction of the SMs is busy."""
-    cycles = m * n * row_lines / 32 * costs.multiply * (1 + costs.extra_columns / n + costs.extra_rows / m)
-    return cycles * (1 - costs.idle_gain * (1 - busy))
+hopper_model = functools.lru_cache(32)(HopperModel)
 
 
-def _cluster_overhead(problem: GemmProblem, costs: HopperCosts) -> float:
-    gathering = costs.cluster_im2col if problem.a.row_rank > 1 else 0
-    return gathering + costs.cluster_step + (0 if problem.b.is_row_major else costs.cluster_panels)
+class _Loads:
+    """What TMA's loads of one operand cost, counted in whole and aligned cache lines."""
 
+    def __init__(self, operand: Matrix, rows: int, costs: HopperCosts) -> None:
+        self._rows, self._is_k_major, self._costs = rows, operand.is_row_major, costs
+        self._line = 1 + (costs.im2col if operand.row_rank > 1 else 0)
+        self._line += costs.straddling if operand.line_alignment < LINE_BYTES else 0
+        self._line += costs.split_sector if operand.line_alignment < SECTOR_BYTES else 0
 
-def _step_lines(operand: Matrix, rows: int, tile_rows: int, row_lines: float, costs: HopperCosts) -> float:
-    """Returns what one step's load of an operand costs, counted in whole and aligned cache lines."""
-    straddles = any(stride * operand.dtype.itemsize % LINE_BYTES for stride in operand.in_memory_order.row_strides)
-    panels = 1 if operand.is_row_major else 64 // min(tile_rows & -tile_rows, 64)
-    extra = (costs.straddling if straddles else 0) + costs.narrow_panel * (panels / row_lines - 1)
-    return rows * row_lines * (1 + extra + (costs.im2col if operand.row_rank > 1 else 0))
+    def step_lines(self, tile_rows: int, row_lines: float, past_k_fraction: float, is_one_round: bool) -> float:
+        """Returns the cost of one step. TMA is slow to fill the end of a line with zeros, but not a whole line."""
+        costs, rows = self._costs, min(tile_rows, self._rows)
+        if self._is_k_major:
+            extra = costs.narrow_panel * (1 / row_lines - 1) + costs.past_k * past_k_fraction
+            return rows * row_lines * (self._line + extra)
+        panel_rows, tiles = math.gcd(tile_rows, PANEL_ROWS), math.ceil(self._rows / tile_rows)
+        past_rows = -self._rows % panel_rows * (1 if tiles == 1 else costs.edge_tile / (1 if is_one_round else tiles))
+        extra = costs.narrow_panel * (PANEL_ROWS / panel_rows / row_lines - 1)
+        return row_lines * (rows * (self._line + extra) + costs.past_rows * past_rows)

@@ -4,7 +4,7 @@ import functools
 import math
 
 from ckcupy.ops.gemm.epilogue import tile_epilogue
-from ckcupy.ops.gemm.hopper.cost import hopper_cycles, least_hopper_cycles
+from ckcupy.ops.gemm.hopper.cost import hopper_model
 from ckcupy.ops.gemm.hopper.epilogue import CONSUMERS, MBARRIER_BYTES, TmaEpilogue
 from ckcupy.ops.gemm.instructions.mma import usual_accumulator
 from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, wgmma
@@ -12,7 +12,7 @@ from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Multicast, SwizzledTile
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles, repacked
-from ckcupy.ops.gemm.schedule import Schedule, Tile
+from ckcupy.ops.gemm.schedule import Schedule, Tile, WorkerLoad
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, SWIZZLE_BYTES
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
@@ -114,13 +114,23 @@ class HopperMainloop(Mainloop):
         return replace(whole, group_m=1) if goes_along_n else whole
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
-        return hopper_cycles(self, _epilogue(self, problem, chip), problem, schedule, chip)
+        is_staggered = schedule.stream_k and schedule.stream_k.tiles > 1
+        steps = schedule.tiles * schedule.steps, schedule.split_tiles * schedule.steps if is_staggered else 0
+        return hopper_model(problem, chip).cycles(self, schedule.busiest(self.workers(problem, chip)), *steps)
 
     def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
-        if _wgmma_bytes(problem) != self.element_bytes:
+        """Returns the time without split tiles, or with an even split, for which no schedule need be made."""
+        if _wgmma_bytes(problem) != self.element_bytes or not problem.k:
             return math.inf
-        forms = _candidates(problem, self.element_bytes)
-        return min([copying_cycles(x, chip) + least_hopper_cycles(self, x, chip, is_split=is_split) for x in forms])
+        least = math.inf
+        for form in _candidates(problem, self.element_bytes):
+            tiles, steps, workers = self.tiles(form), self.steps(form), self.workers(form, chip)
+            if is_split:
+                load = WorkerLoad(ceil_div(tiles * steps, workers), 1, tiles // workers)
+            else:
+                load = WorkerLoad(ceil_div(tiles, workers) * steps, 0, ceil_div(tiles, workers))
+            least = min(least, copying_cycles(form, chip) + hopper_model(form, chip).cycles(self, load, tiles * steps))
+        return least
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         (m, n, k), (cluster_m, cluster_n), output = self.tile, self.cluster_shape, _epilogue(self, problem, chip)

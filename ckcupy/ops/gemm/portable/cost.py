@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 from ckcupy.ops.costs import Costs, soft_maximum
+from ckcupy.ops.gemm.instructions.fma import MultiplyAdd
 from ckcupy.ops.gemm.portable.layout import AMD_WAVES, BlockLayout
 from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging, TransposingStaging
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule, Tile
-from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 SCHEDULERS = 4  # of a compute unit
@@ -21,6 +22,7 @@ class PortableCosts(Costs):
     launch: float = 3500.0
     multiply: float = 0.898  # the factor on the time that the instruction's rate promises
     fragment_byte: float = 0.00872  # for each byte that is read from shared memory
+    multiply_add_fragments: float = 1.0  # the factor on that without a matrix instruction
     tile_byte: float = 0.0108  # for each byte that is brought to shared memory
     # The next five factors are for AMD. They are guesses, which favour the tiles that published kernels use.
     through_registers: float = 4.0  # on `tile_byte`
@@ -30,11 +32,14 @@ class PortableCosts(Costs):
     lone_wave: float = 1.2  # on a step, if a SIMD has only one wave
     narrow_load: float = 0.0168  # added for each element, each time that the loads' width is halved
     scattered_load: float = 0.5  # added for each element, if neighbouring lanes load from different cache lines
+    l2_byte: float = 0.004  # for each byte that L2 delivers, which overlaps with the rest of a step
+    line_end: float = 0.45  # the fraction of a cache line that each line of a tile adds to those bytes
     narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
     instruction: float = 0.00452  # for one epilogue instruction on one accumulator
     element_instructions: float = 4.0  # the count of instructions that each result takes, beside the formula
     vector_instructions: float = 79.0  # the count that it takes to address and store a vector of results
     operand_instructions: float = 100.0  # the count that each of the formula's arrays adds, with the wait for its load
+    scattered_store: float = 0.2  # for each result, if a row's elements are not neighbours in memory
     load_latency: float = 7.97  # for each of a thread's loads in a step
     block: float = 56.0
     step_latency: float = 330.0
@@ -49,9 +54,10 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
     """Returns the time of whichever binds: a compute unit's throughput, one block's latency, or global memory."""
     costs, tile = PortableCosts.of(chip), layout.tile
     step, loads = costs.multiply * math.prod(tile) / layout.mma.rate, 0.0
+    fragment_byte = costs.fragment_byte * (costs.multiply_add_fragments if isinstance(layout.mma, MultiplyAdd) else 1)
     for staging, wave_rows in zip(layout.stagings, layout.wave_tile, strict=True):
         halvings = math.log2(staging.loads_in_chunk) + (costs.narrow_fragments if staging.has_narrow_fragments else 0)
-        step += costs.fragment_byte * layout.waves * wave_rows * staging.row_bytes
+        step += fragment_byte * layout.waves * wave_rows * staging.row_bytes
         tile_byte = costs.tile_byte * (_amd_load_factor(staging, costs) if chip.is_amd else 1)
         step += tile_byte * staging.tile_bytes + costs.narrow_load * staging.rows * tile.k * halvings
         step += costs.scattered_load * staging.rows * tile.k if staging.operand.is_scattered else 0
@@ -61,9 +67,11 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
     vector_instructions = costs.vector_instructions + costs.operand_instructions * len(problem.epilogue.arrays)
     instructions = costs.element_instructions + vector_instructions / layout.epilogue_vector
     epilogue = costs.instruction * tile.m * tile.n * (problem.epilogue.formula.cost + instructions)
+    epilogue += costs.scattered_store * tile.m * tile.n if abs(problem.e.strides[-1]) > 1 else 0
+    delivering = costs.l2_byte * sum([_delivered_bytes(x, costs) for x in layout.stagings])
 
     unit = schedule.busiest(chip.compute_units)
-    throughput = unit.steps * step + (unit.tiles + unit.partials) * (epilogue + costs.block)
+    throughput = unit.steps * max(step, delivering) + (unit.tiles + unit.partials) * (epilogue + costs.block)
     block, exposed = schedule.busiest(chip.compute_units * layout.occupancy), costs.exposed_work
     exposed *= max(1, SCHEDULERS / layout.waves)
     latency = block.steps * (costs.step_latency + costs.load_latency * loads + exposed * step)
@@ -91,6 +99,13 @@ def least_portable_cycles(
     )
     memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
     return costs.launch + soft_maximum(throughput, latency, memory, power=3)
+
+
+def _delivered_bytes(staging: Staging, costs: PortableCosts) -> float:
+    """Returns a tile's bytes, and more for each of its lines. A line that may start inside a sector counts twice."""
+    lines = staging.rows if staging.operand.is_row_major else staging.k
+    ends = 2 * lines if staging.operand.line_alignment < SECTOR_BYTES else lines
+    return staging.tile_bytes + ends * costs.line_end * LINE_BYTES
 
 
 def _amd_load_factor(staging: Staging, costs: PortableCosts) -> float:

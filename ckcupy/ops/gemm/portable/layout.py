@@ -21,6 +21,7 @@ SPARE_ACCUMULATORS = 4  # without which ROCm 5.0's compiler spills an MFMA's res
 AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
 STAGGERED_STARTS = 4  # steps
 USUAL_LDS_BYTES = 2**16
+MAX_EPILOGUE_VECTOR = 8
 MAX_STEP_WORDS = 64  # that one thread loads
 MAX_FMA_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
 
@@ -58,7 +59,9 @@ class BlockLayout:
             for x, fragment, rows in zip(problem.ab, (mma.a, mma.b), tile, strict=False)
         ]
         # The lanes' vector is as wide as the result allows. Their stores are coalesced only if each is one access.
-        self.epilogue_vector = problem.e.vector_width(8 if problem.e.dtype.itemsize <= 2 else 4)
+        self.epilogue_vector = problem.e.vector_width(
+            min(MAX_EPILOGUE_VECTOR, WIDEST_ACCESS // problem.e.dtype.itemsize)
+        )
 
         pipeline_bytes = stages * sum(x.tile_bytes for x in self.stagings)
         shuffle_bytes = self.waves * mma.m * (wave_n * problem.acc_dtype.itemsize + WIDEST_ACCESS)

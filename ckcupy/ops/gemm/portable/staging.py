@@ -8,7 +8,7 @@ from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Swizzle
 from ckcupy.ops.gemm.operand import SWIZZLE_ROWS, LoadConfig, Operand
 from ckcupy.runtime.chips import WORD, Chip
 from ckcupy.runtime.program import Part, template
-from ckcupy.runtime.records import record
+from ckcupy.runtime.records import cached_property, record
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 MAX_PACK_BYTES = 8
@@ -58,7 +58,7 @@ class Staging:
         """Returns the registers in which a thread's loads wait, on a chip without cp.async."""
         return self.thread_words
 
-    @property
+    @cached_property
     def loads_in_chunk(self) -> int:
         """Returns into how many loads the operand's alignment cuts 16 bytes."""
         return self.chunk // self.operand.load_width(self.chunk)

@@ -1,0 +1,45 @@
+"""Passes a strided gradient's arrays through channels-last copies in the workspace.
+
+Such a gradient is several GEMMs. Each would otherwise repack the same inputs again, and would store only every second
+pixel of a channels-first row, which is a small part of each sector.
+"""
+
+from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.copy.problem import lower_copy
+from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.problem import Problem
+from ckcupy.runtime.records import replace
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
+
+CHANNEL = 4  # the last axis of images and of taps
+LEAST_CHANNELS = 16
+
+
+def with_aligned_inputs(problem: ConvProblem) -> tuple[ConvProblem, list[Problem]]:
+    """Returns the problem with images and taps that a main loop can load in vectors, and the copies that make them."""
+    if problem.taps.shape[0] > 1 or problem.images.shape[CHANNEL] < LEAST_CHANNELS:
+        return problem, []
+    copies: list[Problem] = []
+
+    def aligned(x: Tensor, lines: Matrix) -> Tensor:
+        if x.dtype == problem.ab_dtype and lines.has_aligned_rows(WIDEST_ACCESS):
+            return x
+        pitch = round_up(x.shape[CHANNEL], WIDEST_ACCESS // problem.ab_dtype.itemsize)
+        padded = Tensor.packed(x.name, f"{x.name}, channels last", problem.ab_dtype, (*x.shape[:CHANNEL], pitch))
+        copies.append(lower_copy(x, copy := replace(padded, shape=x.shape)))
+        return copy
+
+    images = aligned(problem.images, Matrix.of(problem.images))
+    return replace(problem, images=images, taps=aligned(problem.taps, Matrix.of(problem.taps).in_memory_order)), copies
+
+
+def with_channels_last_result(problem: ConvProblem) -> tuple[ConvProblem, list[Problem]]:
+    """Returns the problem with a result whose channels are contiguous, and the copy from there to the caller's."""
+    (result,), (h, w) = problem.writes, problem.window_dims
+    groups, *_, channels = result.shape
+    reaches_all_pixels = h.taps >= h.stride and w.taps >= w.stride > 1  # if not, most of the work is filling them
+    is_channels_first = abs(result.strides[CHANNEL - 1]) < abs(result.strides[CHANNEL])
+    if groups > 1 or channels < LEAST_CHANNELS or problem.accumulates or not (reaches_all_pixels and is_channels_first):
+        return problem, []
+    copy = Tensor.packed(result.name, "the result, channels last", result.dtype, result.shape)
+    return replace(problem, epilogue=problem.epilogue._replace(values=copy)), [lower_copy(copy, result)]

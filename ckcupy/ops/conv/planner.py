@@ -1,0 +1,130 @@
+"""Plans a convolution for one instance: which decomposition to take, and how to run each of its GEMMs."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ckcupy.ops.conv.decomposition import Decomposition, decompositions
+from ckcupy.ops.conv.depthwise import DepthwisePlan
+from ckcupy.ops.conv.grouped import plan_grouped
+from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
+from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.gemm.base import GemmOperation
+from ckcupy.ops.gemm.fixup import least_fixup_cycles
+from ckcupy.ops.gemm.planner import Declined, GemmPlan, TiledPlan, best
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.repack import copy_cycles
+from ckcupy.ops.gemm.schedule import SplitKConfig
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import default_instance
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.records import cached_property, replace
+
+SAMPLED_REDUCTIONS = 4  # that the cost model looks at
+
+
+class Planner:
+    """The planning of one decomposition, and the part of its cost that is the same for every instance."""
+
+    def __init__(self, problem: ConvProblem, decomposition: Decomposition, chip: Chip) -> None:
+        self.decomposition, self._chip = decomposition, chip
+        self._max_partials_bytes = problem.bytes - sum(x.writes[0].distinct_bytes for x in decomposition.copies_out)
+        self._sampled = list(map(_simplified, decomposition.sampled_gemms))
+        self._least_fixup = least_fixup_cycles(chip)
+        reductions = decomposition.reductions[:SAMPLED_REDUCTIONS]
+        self._other_cycles = sum(default_instance(x, chip).estimate(x, chip) for x in reductions)
+        self._other_cycles += sum(copy_cycles(x, chip) for x in (*decomposition.copies_in, *decomposition.copies_out))
+
+    def total_cycles(self, sampled: Sequence[float]) -> float:
+        """Returns the whole time, given that of each sampled GEMM."""
+        return self._other_cycles + sum(sampled) * len(self.decomposition.makers) / max(len(sampled), 1)
+
+    def least_cycles(self, op: GemmOperation[Any]) -> float:
+        return self.total_cycles([self._least_gemm_cycles(op, gemm) for gemm in self._sampled])
+
+    def plan_gemm(self, op: GemmOperation[Any], gemm: GemmProblem) -> GemmPlan:
+        """Returns the instance's best plan. If the tiles would not fill the chip, splitting K is considered too."""
+        chip, simplified = self._chip, _simplified(gemm)
+        if op.method == "direct":
+            return _plan_direct(gemm, chip)
+        whole = op.plan_tiled(simplified, chip, op.split_k)
+        plans = [whole] if op.method else [whole, _plan_direct(gemm, chip)]
+        may_split = (
+            not op.split_k and isinstance(whole, TiledPlan) and self._may_gain(whole.schedule.tiles, whole.cycles)
+        )
+        if may_split and op.least_tiled_cycles(simplified, chip, is_split=True) < whole.cycles:
+            split = op.plan_tiled(simplified, chip, SplitKConfig())
+            if isinstance(split, TiledPlan) and split.schedule.workspace_bytes <= self._max_partials_bytes:
+                plans.append(split)
+        return best(plans)
+
+    def _least_gemm_cycles(self, op: GemmOperation[Any], gemm: GemmProblem) -> float:
+        chip, whole = self._chip, op.least_tiled_cycles(gemm, self._chip, is_split=False)
+        may_split = op.split_k or (op.mainloop and whole < math.inf and self._may_gain(op.mainloop.tiles(gemm), whole))
+        return min(whole, op.least_tiled_cycles(gemm, chip, is_split=True)) if may_split else whole
+
+    def _may_gain(self, tiles: int, cycles: float) -> bool:
+        """Tells whether the idle compute units could save more than a fix-up takes. A launch takes as long again."""
+        return (1 - tiles / self._chip.compute_units) * max(0, cycles - 2 * self._least_fixup) > self._least_fixup
+
+
+class ConvPlan:
+    """One instance's way through one decomposition."""
+
+    def __init__(self, op: GemmOperation[Any], planner: Planner, is_atomic: bool) -> None:
+        self._planner, self._decomposition = planner, planner.decomposition
+        self._plan_gemm = lambda x: planner.plan_gemm(op, replace(x, updates_atomically=True) if is_atomic else x)
+        self._sampled: list[GemmPlan] = list(map(self._plan_gemm, self._decomposition.sampled_gemms))
+
+    @property
+    def cycles(self) -> float:
+        return self._planner.total_cycles([x.cycles for x in self._sampled])
+
+    @property
+    def sort_key(self) -> tuple[bool, float]:
+        return any(x.unsupported_reason for x in self._sampled), self.cycles
+
+    @cached_property
+    def gemm_plans(self) -> list[GemmPlan]:
+        return [*self._sampled[:1], *map(self._plan_gemm, self._decomposition.gemms[1:-1]), *self._sampled[1:]]
+
+    @property
+    def notes(self) -> list[str]:
+        plans, decomposition = self.gemm_plans, self._decomposition
+        return [
+            *([f"it is {len(plans)} dense convolutions"] if len(plans) > 1 else []),
+            *(f"{copy.writes[0].name} is first copied to a workspace" for copy in decomposition.copies_in),
+            *dict.fromkeys(note for plan in plans for note in plan.notes),
+            *(f"{copy.writes[0].name} is copied from a channels-last workspace" for copy in decomposition.copies_out),
+        ]
+
+    def build(self, plan: PlanBuilder) -> None:
+        for copy in self._decomposition.copies_in:
+            plan.add(copy)
+        for gemm_plan in self.gemm_plans:
+            gemm_plan.build(plan)
+        for problem in (*self._decomposition.reductions, *self._decomposition.copies_out):
+            plan.add(problem)
+
+
+@functools.lru_cache(16)
+def planners(problem: ConvProblem, chip: Chip) -> list[Planner]:
+    return [Planner(problem, decomposition, chip) for decomposition in decompositions(problem)]
+
+
+@functools.lru_cache(128)
+def plan_conv(op: GemmOperation[Any], problem: ConvProblem, chip: Chip, *, is_atomic: bool) -> ConvPlan:
+    return best([ConvPlan(op, planner, is_atomic) for planner in planners(problem, chip)])
+
+
+@functools.lru_cache(64)
+def _simplified(gemm: GemmProblem) -> GemmProblem:
+    return gemm.simplified() if isinstance(gemm, ImplicitGemm) else gemm
+
+
+def _plan_direct(gemm: GemmProblem, chip: Chip) -> GemmPlan:
+    if not isinstance(gemm, ImplicitGemm):
+        return Declined(gemm, "it slides a window, and this is a plain GEMM", gemm.work)
+    plan = DepthwisePlan(gemm, None, chip) if gemm.a.columns == 1 else plan_grouped(gemm, chip)
+    return Declined(gemm, "it does not add atomically", plan.cycles) if gemm.updates_atomically else plan
