@@ -72,6 +72,7 @@ class DeviceOperation(ABC, Generic[P]):
     problem_type: ClassVar[type]
     name_format: ClassVar[names.NameFormat]  # of the tuning parameters, which are attributes
     is_repeatable = True  # if not, its last bits may vary from run to run, and it runs only when named
+    margin = 1.0  # the factor by which it must seem faster than another instance, to be chosen
 
     @functools.cached_property
     def name(self) -> str:

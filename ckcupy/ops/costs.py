@@ -30,9 +30,9 @@ class Costs:
         return fitted
 
 
-def soft_maximum(first: float, second: float, third: float = 0.0, fourth: float = 0.0, *, power: float = 6.0) -> float:
+def soft_maximum(first: float, second: float, third: float = 0.0, *, power: float = 6.0) -> float:
     """Returns the time of things that overlap, but never perfectly. A higher power means a closer overlap."""
-    return math.pow(first**power + second**power + third**power + fourth**power, 1 / power)
+    return math.pow(first**power + second**power + third**power, 1 / power)
 
 
 @functools.cache

@@ -51,14 +51,13 @@ def default_instance(problem: Problem, chip: Chip, only: type[Instance] | None =
 def fastest(instances: Sequence[Instance], problem: Problem, chip: Chip) -> "Instance | None":
     """Returns the fastest that does not decline, by branch and bound: few instances need a full estimate."""
     best, least = None, math.inf
-    bounds = [op.least_cycles(problem, chip) + op.penalty(problem) for op in instances]
+    bounds = [op.least_cycles(problem, chip) * op.margin + op.penalty(problem) for op in instances]
     for bound, number in sorted(zip(bounds, itertools.count())):
         if bound >= least:
             break
         op = instances[number]
-        if (cycles := op.estimate(problem, chip) + op.penalty(problem)) < least and not op.unsupported_reason(
-            problem, chip
-        ):
+        cycles = op.estimate(problem, chip) * op.margin + op.penalty(problem)
+        if cycles < least and not op.unsupported_reason(problem, chip):
             best, least = op, cycles
     return best
 

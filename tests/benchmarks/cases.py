@@ -136,6 +136,10 @@ SINGLE_FIGURES = {
             "sum; softmax; layer_norm; copyto; max_pool2d; conv2d",
             "{sum:.0f}; {softmax:.0f}; {layer_norm:.0f}; {copyto:.0f}; {max_pool2d:.0f}; {conv2d:,.0f} µs",
         ),
+        "new_shapes_that_take_several_kernels": (
+            "At random sizes: matmul of unaligned operands; sum along a middle axis. A gradient at stride 2",
+            "{unaligned:,.0f}; {sum:,.0f}. {gradient:,.0f} µs",
+        ),
         "planning_a_gradient": ("The gradient of a 32×32 filter at stride 32", "{milliseconds:.1f} ms"),
     },
     "Start-up": {

@@ -139,6 +139,28 @@ def test_new_shapes_of_other_functions(record):
     record(**figures)
 
 
+def test_new_shapes_that_take_several_kernels(record):
+    """These rank more choices, and plan more launches, than the calls above."""
+    draw = random.Random(0)
+
+    def lengths(most, count=3):
+        return [round(most ** draw.random()) + 1 for _ in range(count)]
+
+    def gradient(dy, w):
+        return ck.conv2d_backward_data(dy, w, (len(dy), 56, 56, 128), stride=2, padding=1)
+
+    cases = {
+        "unaligned": (ck.matmul, [operands(*lengths(4000)) for _ in range(LENGTHS)]),
+        "sum": (functools.partial(ck.sum, axis=1), [(normal(lengths(400)),) for _ in range(LENGTHS)]),
+        "gradient": (gradient, [(normal((n, 28, 28, 128)), normal((128, 3, 3, 128))) for n in range(1, LENGTHS)]),
+    }
+    figures = {}
+    for name, (function, calls) in cases.items():
+        load_kernels(function, calls)
+        figures[name] = first_call_microseconds(function, calls)
+    record(**figures)
+
+
 def test_planning_a_gradient_of_large_patches(record):
     """The bar is 50 ms."""
     w = normal((768, 32, 32, 3))

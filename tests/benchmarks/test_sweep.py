@@ -75,6 +75,18 @@ def microseconds(problem):
     return list(medians.values())
 
 
+def has_peer(problem, report):
+    """Tells whether PyTorch takes the problem. cuBLAS refuses some products of int8 with a short K."""
+    if "int8 matmul" not in problem.name:
+        return True
+    try:
+        on_torch(problem.in_torch, [problem.arrays(lambda x: cupy.empty(x.shape, x.dtype))]).calls[0]()
+    except RuntimeError:
+        report(f"PyTorch refuses {problem.name}, which is left out")
+        return False
+    return True
+
+
 def summary(ratios):
     under = ", ".join(f"{sum(x < limit for x in ratios)} under {limit}" for limit in (0.8, 0.6))
     return f"geometric mean {statistics.geometric_mean(ratios):.2f} of {len(ratios)}, {under}"
@@ -85,7 +97,7 @@ def test_sweep(benchmark, report, request):
     seed, families = request.config.getoption("sweep_seed"), {}
     for family, problems in sweep(seed).items():
         compile_kernels(problems)
-        timed = {problem.name: microseconds(problem) for problem in problems}
+        timed = {problem.name: microseconds(problem) for problem in problems if has_peer(problem, report)}
         families[family] = {name: times for name, times in timed.items() if max(times) >= LEAST_MICROSECONDS}
         report(f"{family}: {summary([theirs / ours for ours, theirs in families[family].values()])}")
     benchmark.pedantic(lambda: None)  # only a benchmark that has run is saved

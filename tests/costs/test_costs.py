@@ -31,9 +31,7 @@ def test_every_case_lowers_to_a_problem_that_has_a_choice(family):
 
 def test_fitting_learns_a_card_that_differs(tmp_path, monkeypatch, capsys):
     chip, path = named_chip("gfx90c"), tmp_path / "card.csv"
-    card = dataclasses.replace(
-        chip, costs=(PermuteCosts(tile_bytes=12.0, element_bytes=12.0, transpose_latency=6000.0),)
-    )
+    card = dataclasses.replace(chip, costs=(PermuteCosts(tile_bytes=12.0, element_bytes=12.0, scattered_bytes=8.0),))
     for case in random_cases("permute", 40, seed=1):
         problem = timings.problem_of(case)
         able = [op for op in ranked(problem, chip) if not op.unsupported_reason(problem, chip)]

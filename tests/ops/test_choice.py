@@ -24,7 +24,7 @@ def empty(*shape):
 def test_the_bounds_never_hide_a_faster_instance(chip, family):
     for problem in map(problem_of, random_cases(family, 12, seed=2)):
         able = [op for op in ranked(problem, chip) if not op.unsupported_reason(problem, chip)]
-        cycles = {op: op.estimate(problem, chip) + op.penalty(problem) for op in able}
+        cycles = {op: op.estimate(problem, chip) * op.margin + op.penalty(problem) for op in able}
         assert cycles[fastest(able, problem, chip)] <= 1.02 * min(cycles.values()), problem.summary
 
 

@@ -7,9 +7,10 @@ pixel of a channels-first row, which is a small part of each sector.
 from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.repack import aligned_pitch
 from ckcupy.ops.problem import Problem
 from ckcupy.runtime.records import replace
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 
 CHANNEL = 4  # the last axis of images and of taps
 LEAST_CHANNELS = 16
@@ -24,7 +25,7 @@ def with_aligned_inputs(problem: ConvProblem) -> tuple[ConvProblem, list[Problem
     def aligned(x: Tensor, lines: Matrix) -> Tensor:
         if x.dtype == problem.ab_dtype and lines.has_aligned_rows(WIDEST_ACCESS):
             return x
-        pitch = round_up(x.shape[CHANNEL], WIDEST_ACCESS // problem.ab_dtype.itemsize)
+        pitch = aligned_pitch(x.shape[CHANNEL], problem.ab_dtype)
         padded = Tensor.packed(x.name, f"{x.name}, channels last", problem.ab_dtype, (*x.shape[:CHANNEL], pitch))
         copies.append(lower_copy(x, copy := replace(padded, shape=x.shape)))
         return copy

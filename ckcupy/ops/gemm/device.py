@@ -12,6 +12,7 @@ from ckcupy.ops.costs import UNCOMMON_CYCLES
 from ckcupy.ops.gemm.base import GemmOperation, optional_count
 from ckcupy.ops.gemm.buffers import from_flat_buffers
 from ckcupy.ops.gemm.gemv import plan_gemv
+from ckcupy.ops.gemm.hopper import HopperMainloop
 from ckcupy.ops.gemm.instances import COMMON, stream_k_instances
 from ckcupy.ops.gemm.lowering import MatmulOptions
 from ckcupy.ops.gemm.planner import GemmPlan
@@ -22,6 +23,7 @@ from ckcupy.ops.registry import register
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.target import Array
 
+HOPPER_SPLIT_MARGIN = 1.05  # the model is least sure of these, and they take a workspace and a second launch
 AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
 
 
@@ -64,7 +66,11 @@ class _Gemm(GemmOperation[GemmProblem]):
         return self.least_tiled_cycles(problem.generic, chip, is_split=self.split_k is not None)
 
     def penalty(self, problem: GemmProblem) -> float:
-        return UNCOMMON_CYCLES if problem.is_small and self.name.partition("_")[2] not in COMMON else 0
+        """Spares a small problem uncommon instances, and the kernel that would repack an operand for TMA."""
+        if not problem.is_small:
+            return 0
+        repacks = isinstance(self.mainloop, HopperMainloop) and problem.has_unaligned_operand
+        return UNCOMMON_CYCLES * (repacks + (self.name.partition("_")[2] not in COMMON))
 
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
         return self.gemm_plan(problem, chip).notes
@@ -152,6 +158,7 @@ class DeviceGemmStreamK(_Gemm):
             raise ValueError("k_batch and num_sk_blocks are both given, and each says how K is cut; give one")
         self.split_k = SplitKConfig(self.k_batch, self.num_sk_blocks, self.strategy, self.cache_policy)
         self.is_repeatable = self.strategy != "atomic"
+        self.margin = HOPPER_SPLIT_MARGIN if isinstance(self.mainloop, HopperMainloop) else 1
 
     @classmethod
     @functools.cache

@@ -3,7 +3,7 @@
 import math
 from typing import TypeVar
 
-from ckcupy.runtime.chips import LINE_BYTES
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, round_up
 
@@ -86,6 +86,11 @@ class Matrix(Tensor):
     def line_alignment(self) -> int:
         """Returns the bytes, up to a cache line, of which the strides between its contiguous lines are multiples."""
         return math.gcd(LINE_BYTES, math.gcd(*self.in_memory_order.row_strides) * self.dtype.itemsize)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Tells whether the length of its contiguous lines is no whole number of sectors."""
+        return self.in_memory_order.columns * self.dtype.itemsize % SECTOR_BYTES > 0
 
     def has_aligned_rows(self, elements: int) -> bool:
         """Returns whether each row is contiguous, and aligned for loads of that many elements."""

@@ -12,7 +12,7 @@ from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
 from ckcupy.runtime.records import cached_property, record, replace
-from ckcupy.runtime.tensors import Scalar, Tensor, format_sizes, round_up
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Tensor, format_sizes, round_up
 
 SMALL_WORK, SMALL_BYTES = 2**28, 2**23 + 2**22
 BUCKET = 32  # the larger tiles' sides are multiples of this
@@ -107,6 +107,10 @@ class GemmProblem(Problem):
     def is_small(self) -> bool:
         """Tells whether it takes little longer than a launch. Sharing a kernel then matters more than speed."""
         return self.work <= SMALL_WORK and self.distinct_bytes <= SMALL_BYTES
+
+    @cached_property
+    def has_unaligned_operand(self) -> bool:
+        return not all(x.in_memory_order.has_aligned_rows(WIDEST_ACCESS) for x in self.ab)
 
     @cached_property
     def generic(self) -> "GemmProblem":

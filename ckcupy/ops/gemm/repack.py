@@ -8,7 +8,8 @@ from ckcupy.ops.costs import Costs
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.registry import default_instance
-from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
+from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
@@ -32,14 +33,20 @@ def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem |
     lines = operand if k_major else operand.in_memory_order
     counts = (n if stride else 1 for n, stride in zip(lines.batches, lines.batch_strides, strict=True))
     source = replace(lines, shape=(*counts, *lines.row_lengths, lines.columns))
-    line_bytes = lines.columns * dtype.itemsize
-    pitch = round_up(line_bytes, LINE_BYTES if line_bytes > 4 * LINE_BYTES else WIDEST_ACCESS) // dtype.itemsize
+    pitch = aligned_pitch(lines.columns, dtype)
     padded = Tensor.packed(lines.name, f"{lines.name}, repacked", dtype, (*source.shape[:-1], pitch))
     if not operand.size or padded.size > max(SMALL_COPY, 2 * min(source.size, source.span[1] - source.span[0])):
         return None
     destination = replace(padded, shape=source.shape)
     copy = replace(lines, **vars(destination.broadcast_to(lines.shape)))
     return problem.with_operand(side, copy if lines is operand else copy.transposed, lower_copy(source, destination))
+
+
+def aligned_pitch(length: int, dtype: DType) -> int:
+    """Returns the elements between a copy's lines. The longer the lines are, the more padding they can afford."""
+    size = length * dtype.itemsize
+    alignment = LINE_BYTES if size > 4 * LINE_BYTES else SECTOR_BYTES if size > 2 * SECTOR_BYTES else WIDEST_ACCESS
+    return round_up(size, alignment) // dtype.itemsize
 
 
 def copying_cycles(problem: GemmProblem, chip: Chip) -> float:

@@ -4,7 +4,7 @@ import functools
 import math
 
 from ckcupy.ops.gemm.epilogue import tile_epilogue
-from ckcupy.ops.gemm.hopper.cost import hopper_model
+from ckcupy.ops.gemm.hopper.cost import Steps, hopper_model
 from ckcupy.ops.gemm.hopper.epilogue import CONSUMERS, MBARRIER_BYTES, TmaEpilogue
 from ckcupy.ops.gemm.instructions.mma import usual_accumulator
 from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, wgmma
@@ -14,13 +14,14 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles, repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile, WorkerLoad
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, SWIZZLE_BYTES
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import SECTOR_BYTES, Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import ceil_div
 
 THREADS = (1 + CONSUMERS) * WARPGROUP_THREADS
+LEAST_REUSE = 1024  # rows of the other operand, from which an operand may be worth repacking
 MAX_ACCUMULATORS = 208  # in one thread's registers
 CLUSTERS = {1: (1, 1), 2: (2, 1), 4: (2, 2)}  # the tiles along M and N that so many blocks take
 # A cluster lies within one GPC, so large clusters leave some SMs idle: they can fill 120 of an H200's 132.
@@ -114,9 +115,9 @@ class HopperMainloop(Mainloop):
         return replace(whole, group_m=1) if goes_along_n else whole
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
-        is_staggered = schedule.stream_k and schedule.stream_k.tiles > 1
-        steps = schedule.tiles * schedule.steps, schedule.split_tiles * schedule.steps if is_staggered else 0
-        return hopper_model(problem, chip).cycles(self, schedule.busiest(self.workers(problem, chip)), *steps)
+        are_staggered = schedule.stream_k is not None and schedule.stream_k.tiles > 1
+        steps = Steps(schedule.tiles * schedule.steps, schedule.split_tiles * schedule.steps, are_staggered)
+        return hopper_model(problem, chip).cycles(self, schedule.busiest(self.workers(problem, chip)), steps)
 
     def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
         """Returns the time without split tiles, or with an even split, for which no schedule need be made."""
@@ -129,7 +130,8 @@ class HopperMainloop(Mainloop):
                 load = WorkerLoad(ceil_div(tiles * steps, workers), 1, tiles // workers)
             else:
                 load = WorkerLoad(ceil_div(tiles, workers) * steps, 0, ceil_div(tiles, workers))
-            least = min(least, copying_cycles(form, chip) + hopper_model(form, chip).cycles(self, load, tiles * steps))
+            cycles = hopper_model(form, chip).cycles(self, load, Steps(tiles * steps))
+            least = min(least, cycles + copying_cycles(form, chip))
         return least
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
@@ -190,13 +192,30 @@ def _wgmma_bytes(problem: GemmProblem) -> int | None:
 
 @functools.lru_cache(16)
 def _candidates(problem: GemmProblem, element_bytes: int) -> list[GemmProblem]:
+    """Returns each form with the operands repacked that TMA cannot load, and then those that it loads slowly too."""
     forms = []
     for form in problem.forms():
         for side in range(2):
             if _unsupported_operand_reason(form, side):
-                form = repacked(form, side, k_major=element_bytes == 1) or form
+                form = _repacked(form, side, element_bytes) or form
         forms.append(form)
+        for side in sorted(range(2), key=lambda side: problem.ab[side].distinct_bytes):
+            if _may_gain_from_repacking(form, side) and (aligned := _repacked(form, side, element_bytes)):
+                forms.append(form := aligned)
     return forms
+
+
+def _repacked(problem: GemmProblem, side: int, element_bytes: int) -> GemmProblem | None:
+    """Repacks an operand. A thin one becomes K-major, because each of its lines would otherwise end early."""
+    is_thin = (problem.m, problem.n)[side] <= MAX_TILE_SIDE <= problem.a.columns
+    return repacked(problem, side, k_major=is_thin or element_bytes == 1)
+
+
+def _may_gain_from_repacking(problem: GemmProblem, side: int) -> bool:
+    """Tells whether many tiles load an operand whose lines may start inside a sector."""
+    operand, is_reused = problem.ab[side], (problem.n, problem.m)[side] >= LEAST_REUSE
+    is_plain = operand.row_rank == 1 and not operand.is_in_workspace
+    return is_plain and is_reused and not problem.is_small and operand.line_alignment < SECTOR_BYTES
 
 
 @functools.lru_cache(32)

@@ -34,6 +34,7 @@ class PortableCosts(Costs):
     scattered_load: float = 0.5  # added for each element, if neighbouring lanes load from different cache lines
     l2_byte: float = 0.004  # for each byte that L2 delivers, which overlaps with the rest of a step
     line_end: float = 0.45  # the fraction of a cache line that each line of a tile adds to those bytes
+    split_sector: float = 2.0  # the factor on that if the line may start inside a sector
     narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
     instruction: float = 0.00452  # for one epilogue instruction on one accumulator
     element_instructions: float = 4.0  # the count of instructions that each result takes, beside the formula
@@ -43,11 +44,11 @@ class PortableCosts(Costs):
     load_latency: float = 7.97  # for each of a thread's loads in a step
     block: float = 56.0
     step_latency: float = 330.0
-    exposed_work: float = (
-        0.74  # the factor of a block's work that no other block hides, with one wave for each scheduler
-    )
+    short_pipeline: float = 1.0  # added to that if at most one further step's loads are in flight
+    exposed_work: float = 0.74  # the factor of a block's work that nothing hides, with one wave for each scheduler
     tile_latency: float = 320.0  # for filling the pipeline, and draining the accumulators
     memory_byte: float = 0.0693  # for each byte that a compute unit moves from or to global memory
+    narrow_memory: float = 0.01  # the fraction added to an operand's bytes, each time that the loads' width is halved
 
 
 def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
@@ -74,9 +75,11 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
     throughput = unit.steps * max(step, delivering) + (unit.tiles + unit.partials) * (epilogue + costs.block)
     block, exposed = schedule.busiest(chip.compute_units * layout.occupancy), costs.exposed_work
     exposed *= max(1, SCHEDULERS / layout.waves)
-    latency = block.steps * (costs.step_latency + costs.load_latency * loads + exposed * step)
+    step_latency = costs.step_latency + (costs.short_pipeline if layout.stages <= 2 else 0)
+    latency = block.steps * (step_latency + costs.load_latency * loads + exposed * step)
     latency += (block.tiles + block.partials) * (costs.tile_latency + exposed * epilogue)
-    memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
+    narrow_bytes = sum([x.operand.distinct_bytes * math.log2(x.loads_in_chunk) for x in layout.stagings])
+    memory = (problem.distinct_bytes + costs.narrow_memory * narrow_bytes) / chip.compute_units * costs.memory_byte
     return costs.launch + soft_maximum(throughput, latency, memory, power=3)
 
 
@@ -102,9 +105,9 @@ def least_portable_cycles(
 
 
 def _delivered_bytes(staging: Staging, costs: PortableCosts) -> float:
-    """Returns a tile's bytes, and more for each of its lines. A line that may start inside a sector counts twice."""
+    """Returns a tile's bytes, and more for each of its lines."""
     lines = staging.rows if staging.operand.is_row_major else staging.k
-    ends = 2 * lines if staging.operand.line_alignment < SECTOR_BYTES else lines
+    ends = costs.split_sector * lines if staging.operand.line_alignment < SECTOR_BYTES else lines
     return staging.tile_bytes + ends * costs.line_end * LINE_BYTES
 
 

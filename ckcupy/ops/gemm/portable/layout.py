@@ -48,7 +48,7 @@ class BlockLayout:
     def __init__(
         self, tile: Tile, stages: int, waves: tuple[int, int], mma: Instruction, problem: GemmProblem, chip: Chip
     ) -> None:
-        self.tile, self.mma, self._chip = tile, mma, chip
+        self.tile, self.stages, self.mma, self._chip = tile, stages, mma, chip
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
