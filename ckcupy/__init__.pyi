@@ -3,11 +3,12 @@ from . import epilogues
 from .epilogues import activations
 from .formula.binding import epilogue
 from .formula.operations import TraceError
+from .functions.contractions import dot, einsum, tensordot
 from .functions.convolution import conv2d, conv2d_backward_data
 from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain
 from .functions.int4 import pack_int4
-from .functions.matmul import dot, matmul
+from .functions.matmul import matmul
 from .functions.norms import layer_norm, log_softmax, rms_norm, softmax
 from .functions.pooling import avg_pool2d, max_pool2d
 from .functions.reductions import (
@@ -70,6 +71,7 @@ __all__ = [
     "conv2d_backward_data",
     "copyto",
     "dot",
+    "einsum",
     "emulate",
     "epilogue",
     "epilogues",
@@ -93,6 +95,7 @@ __all__ = [
     "softmax",
     "std",
     "sum",
+    "tensordot",
     "time",
     "tune",
     "var",

@@ -8,14 +8,29 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ckcupy
-from ckcupy.cli import cache, compile, conv, demo, gemm, info, pool, reduce, report, rows, selftest, tile_copy, tune
+from ckcupy.cli import (
+    cache,
+    compile,
+    contraction,
+    conv,
+    demo,
+    gemm,
+    info,
+    pool,
+    reduce,
+    report,
+    rows,
+    selftest,
+    tile_copy,
+    tune,
+)
 from ckcupy.cli.command import Command
 from ckcupy.runtime.current import DEFAULT_EMULATED_CHIP, current_target, emulate
 from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 
 COMMANDS = [
     *(module.COMMAND for module in (demo, info, selftest, report, compile, tune, cache)),
-    *(command for module in (gemm, conv, reduce, rows) for command in module.PROFILERS),
+    *(command for module in (gemm, contraction, conv, reduce, rows) for command in module.PROFILERS),
 ]
 EXAMPLES = [*gemm.EXAMPLES, *reduce.EXAMPLES, *tile_copy.EXAMPLES, *pool.EXAMPLES]
 

@@ -54,7 +54,7 @@ def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Param
 
     @functools.wraps(make_call)
     def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        target = (target_if_array(args[0]) or _target_of_parts(args[0])) if args else None
+        target = (target_if_array(args[0]) or _target_of_parts(args)) if args else None
         try:
             arguments = Arguments(target, make_call, args, kwargs) if target and target.is_active() else None
         except NoGuardError:
@@ -91,8 +91,11 @@ def forget_choices() -> None:
     forget_fast_paths()
 
 
-def _target_of_parts(value: Any) -> Target | None:
-    return target_if_array(value.parts[0]) if isinstance(value, CompoundArgument) else None
+def _target_of_parts(args: Sequence[Any]) -> Target | None:
+    """Returns the target of a call whose first argument holds an array, or is the subscripts of those that follow."""
+    if isinstance(args[0], str) and len(args) > 1:
+        return target_if_array(args[1])
+    return target_if_array(args[0].parts[0]) if isinstance(args[0], CompoundArgument) else None
 
 
 def _execute(call: Call, instance: Any, remember: Remember = None) -> Any:

@@ -40,3 +40,8 @@ def normalised_axes(axis: int | tuple[int, ...] | None, rank: int, *, allows_no_
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis is {axis}, which has a duplicate value; name each axis once")
     return tuple(axes)
+
+
+def axis_numbers(axes: Any) -> tuple[int, ...]:
+    """Reads one axis, or a sequence of them."""
+    return tuple(map(operator.index, axes)) if np.iterable(axes) else (operator.index(axes),)

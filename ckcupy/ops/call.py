@@ -94,9 +94,12 @@ class Fallback(NamedTuple):
     reason: str
     keywords: dict[str, Any]
     arrange: Callable[..., tuple[Any, ...]] | None = None  # makes the positional arguments from the call's values
+    copies_to_out: bool = False  # whether the result is to be copied to `out`, which CuPy's function lacks
 
     def run(self, target: Target, call: "Call") -> Any:
         function = operator.attrgetter(self.function)(target.xp)
+        if self.copies_to_out and call.outs:
+            return _copied(target, call.outs[0], self.run(target, call._replace(outs=())))
         if self.arrange:
             return function(*self.arrange(*call.values()), **self.keywords)
         return function(*call.inputs, **({"out": call.outs[0]} if call.outs else {}), **self.keywords)
@@ -198,6 +201,13 @@ def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, .
     if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
         raise TypeError(f"out is a {type(out).__name__}, but with return_indices it must be a pair: (values, indices)")
     return tuple(out or ()), ("out[0]", "out[1]")
+
+
+def _copied(target: Target, out: Array, result: Array) -> Array:
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}; pass such an array")
+    target.xp.copyto(out, result)
+    return out
 
 
 def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:

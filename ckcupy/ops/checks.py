@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from ckcupy.runtime.dtypes import BOOL
+from ckcupy.runtime.dtypes import BOOL, CASTINGS, DType, can_cast
 from ckcupy.runtime.tensors import Scalar, Tensor
 
 T = TypeVar("T")
@@ -47,3 +47,8 @@ def as_mask(where: Mask) -> Mask:
     if where.dtype != BOOL:
         raise TypeError(f"{where.name} is {where.dtype}, but it must be bool; pass a comparison, such as where != 0")
     return where
+
+
+def require_casting(x: Tensor, dtype: DType, casting: Any) -> None:
+    if not can_cast(x.dtype, dtype, one_of("casting", casting, CASTINGS)):
+        raise TypeError(f"{x.name} is {x.dtype}, and casting={casting!r} forbids its conversion to {dtype}")

@@ -19,7 +19,7 @@ from ckcupy.runtime.host import host_copy, is_cupy_array
 def expected_results(argument: Argument[Any]) -> list[Expected]:
     """Returns the reference for each output, from what the arrays hold now."""
     on_host = argument.call._replace(outs=()).map(lambda x: host_copy(x) if is_cupy_array(x) else x)
-    package = type(argument.problem).__module__.rpartition(".")[0]
+    package = type(argument.call.options).__module__.rpartition(".")[0]
     with np.errstate(all="ignore"):
         expected = importlib.import_module(f"{package}.expected").expected
         return list(expected(argument.problem, on_host._replace(outs=argument.call.outs)))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,19 +24,30 @@ def matmul(
 
 
 def bilinear(product: Callable[..., Any], a: NDArray[Any], b: NDArray[Any], depth: int, result_type: Any) -> Estimate:
-    """Returns `product(a, b)`, whose sums of `depth` terms may err by 4 sqrt(depth) eps product(|a|, |b|).
+    """Returns `product(a, b)`, whose sums of `depth` terms may err by 4 sqrt(depth) eps product(|a|, |b|)."""
+    return multilinear(product, (a, b), [depth], result_type)
 
-    Integers are exact, modulo 2**64. float64 holds the sums of 8-bit products exactly, and is far quicker.
+
+def multilinear(
+    product: Callable[..., Any],
+    factors: Sequence[NDArray[Any]],
+    depths: Sequence[int],
+    result_type: Any,
+    stored_types: Sequence[Any] = (),
+) -> Estimate:
+    """Returns `product(*factors)`. It may be summed in steps of those depths, and rounded to those types between them.
+
+    Integers are exact, modulo 2**64. float64 holds the sums of two 8-bit factors' products exactly, and is far quicker.
     """
-    has_float64 = np.dtype(np.float64) in (a.dtype, b.dtype, np.dtype(result_type))
+    has_float64 = np.dtype(np.float64) in (*(x.dtype for x in factors), np.dtype(result_type))
     epsilon = float(np.finfo(np.float64 if has_float64 else np.float32).eps)
-    if a.dtype.kind in "biu" and b.dtype.kind in "biu" and np.result_type(a, b).kind != "f":
-        via = np.float64 if a.itemsize == b.itemsize == 1 else np.int64
-        exact = np.asarray(product(a.astype(via), b.astype(via))).astype(np.int64)
-        return Estimate(exact, 0.0, epsilon)
-    a, b = a.astype(np.float64), b.astype(np.float64)
+    if all(x.dtype.kind in "biu" for x in factors) and np.result_type(*factors).kind != "f":
+        via = np.float64 if sum(x.itemsize for x in factors) == len(factors) <= 2 else np.int64
+        return Estimate(np.asarray(product(*(x.astype(via) for x in factors))).astype(np.int64), 0.0, epsilon)
+    factors = [x.astype(np.float64) for x in factors]
+    error = 4 * sum(map(math.sqrt, depths)) * epsilon + sum(float(ml_dtypes.finfo(x).eps) / 2 for x in stored_types)
     with np.errstate(all="ignore"):
-        return Estimate(np.asarray(product(a, b)), 4 * math.sqrt(depth) * epsilon * product(abs(a), abs(b)), epsilon)
+        return Estimate(np.asarray(product(*factors)), error * product(*map(np.abs, factors)), epsilon)
 
 
 def finished(

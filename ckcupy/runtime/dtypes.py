@@ -26,6 +26,7 @@ CPP_NAMES: dict[DType, str] = {
     F64: "double",
     **{np.dtype(f"{sign}{size}"): f"{sign}{8 * size}" for sign in "iu" for size in (1, 2, 4, 8)},
 }
+CASTINGS = "no", "equiv", "safe", "same_kind", "unsafe"
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -51,12 +52,21 @@ def is_same_kind(source: DType, destination: DType) -> bool:
     return is_float(destination) or (not is_float(source) and bool(np.can_cast(source, destination, "same_kind")))
 
 
-def promote(first: DType, second: DType) -> DType:
-    """Returns NumPy's promotion of two types, extended to bfloat16.
+def promote(*dtypes: DType) -> DType:
+    """Returns NumPy's promotion of some types, extended to bfloat16.
 
     bfloat16 stays itself beside the types that it holds exactly, and counts as float32 beside the others.
     """
-    if BF16 not in (first, second):
-        return np.promote_types(first, second)
-    other = second if first == BF16 else first
-    return BF16 if other == BF16 or other.itemsize == 1 else np.promote_types(F32, other)
+    if BF16 not in dtypes:
+        return np.result_type(*dtypes)
+    others = [x for x in dtypes if x != BF16]
+    return BF16 if all(x.itemsize == 1 for x in others) else np.result_type(F32, *others)
+
+
+def can_cast(source: DType, destination: DType, casting: Any) -> bool:
+    """Applies NumPy's casting rules. bfloat16 holds the same integer types as float16, and float32 holds it."""
+    if source == destination or casting in ("no", "equiv"):
+        return source == destination
+    if casting == "safe" and destination == BF16:
+        return source.itemsize == 1
+    return bool(np.can_cast(F32 if source == BF16 else source, F16 if destination == BF16 else destination, casting))

@@ -202,7 +202,6 @@ def test_results_are_new_contiguous_arrays(either):
 BAD_CALLS = [
     (lambda a, b, e: ck.matmul(a, b.T, e), ValueError, r"a is \(4, 6\), so b needs 6 rows.*did you mean b.T"),
     (lambda a, b, e: ck.matmul(a[0, 0, ...], b, e), ValueError, "a has no dimensions"),
-    (lambda a, b, e: ck.dot(a[None], b, e), ValueError, "at most two dimensions"),
     (lambda a, b, e: ck.dot(a[0], a[0], e[0]), ValueError, r"out has shape \(5,\), but the result has 0 dimensions"),
     (lambda a, b, e: ck.matmul(a.view("i2"), b.view("i2"), e.view("u2")), TypeError, "uint16"),
     (lambda a, b, e: ck.matmul(a, b, e[:3]), ValueError, r"out has shape \(3, 5\), but the result has shape \(4, 5\)"),

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ckcupy.formula.codegen import identity
 from ckcupy.ops.conv.channels_last import with_aligned_inputs, with_channels_last_result
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
@@ -17,7 +16,6 @@ from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
@@ -129,7 +127,9 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
         terms = row.taps(terms, 4).permuted((0, 1, 2, 3, 5, 4))
         diagonal = terms.strides[-1] + row.dim.dilation * partials.strides[ROW]
         terms = replace(terms, strides=(*terms.strides[:-1], diagonal))
-        return _sum(problem, terms, problem.epilogue.map(partial(row.pixels, axis=ROW)))
+        return ReduceProblem.sum_of_last_axes(
+            terms, 1, problem.acc_dtype, problem.epilogue.map(partial(row.pixels, axis=ROW))
+        )
 
     return [Decomposition([partial(along_w, column) for column in phases(w)], list(map(along_h, rows)))]
 
@@ -150,14 +150,8 @@ def _sum_of_nothing(problem: ConvProblem, part: Callable[[Tensor], Tensor]) -> R
     """
     epilogue = problem.epilogue.map(part)
     (e,) = epilogue.outputs
-    return _sum(problem, replace(e, shape=(*e.shape, 0), strides=(*e.strides, 0)), epilogue)
-
-
-def _sum(problem: ConvProblem, terms: Tensor, epilogue: Epilogue) -> ReduceProblem:
-    """Returns the sum over the last axis of `terms`."""
-    last, acc_dtype = terms.ndim - 1, problem.acc_dtype
-    spread = epilogue.map(lambda x: x.with_new_axis(last).broadcast_to(terms.shape))
-    return ReduceProblem(terms.shape, (last,), (terms,), identity(acc_dtype), ReduceOp("Sum", acc_dtype), spread)
+    nothing = replace(e, shape=(*e.shape, 0), strides=(*e.strides, 0))
+    return ReduceProblem.sum_of_last_axes(nothing, 1, problem.acc_dtype, epilogue)
 
 
 def _rectangle(rows: Pixels, columns: Pixels, x: Tensor) -> Tensor:

@@ -2,16 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ckcupy.ops.call import CallSpec, Fallback, Lowered
 from ckcupy.ops.checks import as_mask, one_of
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.formulas import chained
-from ckcupy.runtime.dtypes import BF16, F16, F32, DType
+from ckcupy.runtime.dtypes import CASTINGS, can_cast
 from ckcupy.runtime.tensors import Tensor
 
-CASTINGS = "no", "equiv", "safe", "same_kind", "unsafe"
 _COMPLEX = "no kernel has complex numbers"
 
 
@@ -25,7 +22,7 @@ class CopyOptions(NamedTuple):
         _check_mask(spec)
         if "c" in (source.dtype.kind, out.dtype.kind) and formula is None:
             return Fallback("copyto", _COMPLEX, {}, lambda src, *rest: (rest[-1], src, self.casting, *rest[:-2]))
-        if not _can_cast(source.dtype, out.dtype, one_of("casting", self.casting, CASTINGS)) and formula is None:
+        if not can_cast(source.dtype, out.dtype, one_of("casting", self.casting, CASTINGS)) and formula is None:
             raise TypeError(
                 f"{source.name} is {source.dtype} and {out.name} is {out.dtype}, and casting={self.casting!r} forbids "
                 "that; pass casting='unsafe', or an epilogue"
@@ -59,12 +56,3 @@ class ContiguousOptions(NamedTuple):
 def _check_mask(spec: CallSpec) -> None:
     if selection := spec.formulas[-1]:
         as_mask(selection.operands[0])
-
-
-def _can_cast(source: DType, destination: DType, casting: Any) -> bool:
-    """Applies NumPy's casting rules. bfloat16 holds the same integer types as float16, and float32 holds it."""
-    if source == destination or casting in ("no", "equiv"):
-        return source == destination
-    if casting == "safe" and destination == BF16:
-        return source.itemsize == 1
-    return bool(np.can_cast(F32 if source == BF16 else source, F16 if destination == BF16 else destination, casting))

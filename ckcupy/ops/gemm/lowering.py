@@ -1,74 +1,139 @@
-"""NumPy's rules for `matmul` and `dot`: vectors, batches and their broadcasting, and types."""
+"""NumPy's rules for `matmul`: vectors, batches and their broadcasting, and the types of all products."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.exceptions import AxisError
 
 from ckcupy.formula.binding import BoundFormula
 from ckcupy.ops.call import Call, CallSpec, Fallback, Lowered
+from ckcupy.ops.checks import one_of, require_casting
 from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
 from ckcupy.ops.gemm.problem import GemmProblem, accumulator_dtype
-from ckcupy.runtime.dtypes import promote
+from ckcupy.runtime.dtypes import DType, can_cast, promote
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
+
+COMPLEX = "no kernel has complex numbers"
 
 
 class MatmulOptions(NamedTuple):
     dtype: Any
     packings: tuple[Packing | None, Packing | None]  # of A and B, where they are int4
+    axes: tuple[Shape, Shape, Shape] | None = None
+    order: str = "K"
+    casting: str = "same_kind"
 
     @classmethod
-    def call(cls, a: Any, b: Any, out: Array, formula: BoundFormula | None, dtype: Any, out_name: str = "out") -> Call:
+    def call(
+        cls, a: Any, b: Any, out: Array, formula: BoundFormula | None, dtype: Any, out_name: str = "out", **more: Any
+    ) -> Call:
         a, a_packing = (a.data, a.packing) if isinstance(a, PackedInt4) else (a, None)
         b, b_packing = (b.data, b.packing) if isinstance(b, PackedInt4) else (b, None)
         outs = () if out is None else (out,)
-        return Call(cls(dtype, (a_packing, b_packing)), ("a", "b"), (a, b), (formula,), outs, (out_name,))
+        return Call(cls(dtype, (a_packing, b_packing), **more), ("a", "b"), (a, b), (formula,), outs, (out_name,))
 
     def lower(self, spec: CallSpec) -> Lowered | Fallback:
         if any(x.dtype.kind == "c" for x in spec.inputs) and self.is_plain(spec):
-            return Fallback("matmul", "no kernel has complex numbers", {"dtype": self.dtype})
+            return Fallback("matmul", COMPLEX, {"dtype": self.dtype, **self.keywords})
         ab, copies = list(spec.inputs), []
         for side, packing in enumerate(self.packings):
             if packing:
                 copy, ab[side] = packing.unpacked(ab[side])
                 copies.append(copy)
-        problem, result = _lower_matmul(*ab, spec=spec, dtype=self.dtype)
+        problem, result = _lower_matmul(ab[0], ab[1], spec, self)
         if (is_batched := ab[0].ndim > 2 or ab[1].ndim > 2) or copies:
             problem = replace(problem, copies=tuple(copies), is_batched=is_batched)
         return Lowered(problem, (result,))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Returns NumPy's keywords that do not have their default values."""
+        given = {"axes": self.axes and list(self.axes), "order": self.order, "casting": self.casting}
+        return {name: value for name, value in given.items() if value != self._field_defaults[name]}
 
     def is_plain(self, spec: CallSpec) -> bool:
         """Returns whether CuPy's own function could serve the call."""
         return spec.formulas[0] is None and not any(self.packings)
 
 
-class DotOptions(MatmulOptions):
-    def lower(self, spec: CallSpec) -> Lowered | Fallback:
-        a, b = spec.inputs
-        if 0 in (a.ndim, b.ndim) and self.is_plain(spec):
-            spec.output(a.shape + b.shape, a.dtype)
-            reason = "an operand has no dimensions, so this is no matrix product"
-            return Fallback("multiply", reason, {"dtype": self.dtype})
-        for x in spec.inputs:
-            if x.ndim > 2:
-                raise ValueError(
-                    f"{x.name} has shape {x.shape}, but ck.dot takes at most two dimensions; use ck.matmul"
-                )
-        for out in spec.outs:  # which `matmul` would fill with copies of the result
-            if out.ndim > a.ndim + b.ndim - 2 >= 0:
-                raise ValueError(f"out has shape {out.shape}, but the result has {a.ndim + b.ndim - 2} dimensions")
-        return super().lower(spec)
+class ProductTypes(NamedTuple):
+    """The types of a sum of products, and its result as it is if it is the caller's or in C's order."""
+
+    ab_dtype: DType
+    acc_dtype: DType
+    result: Tensor
+    spec: CallSpec
+    is_type_given: bool
+    is_unchecked: bool  # whether the sums are converted as `astype` does, whatever the result's type
+
+    @classmethod
+    def of(
+        cls, spec: CallSpec, factors: Sequence[Tensor], shape: Shape, depth: int, dtype: Any, casting: str
+    ) -> "ProductTypes":
+        """Applies NumPy's rules. `depth` is the number of products in each sum."""
+        ab_dtype, has_formula = promote(*[x.dtype for x in factors]), spec.formulas[0] is not None
+        result = spec.output(shape, spec.result_type(dtype, ab_dtype))
+        if casting != "same_kind" and not has_formula:
+            for x in factors:
+                require_casting(x, ab_dtype if dtype is None else result.dtype, casting)
+            require_casting(replace(result, name="the product", dtype=ab_dtype), result.dtype, casting)
+        is_unchecked = casting == "unsafe" and not has_formula and not can_cast(ab_dtype, result.dtype, "same_kind")
+        if is_unchecked and dtype is not None:
+            ab_dtype = result.dtype
+        sums = replace(result, dtype=ab_dtype) if is_unchecked else result
+        acc_dtype = accumulator_dtype(factors, ab_dtype, sums, depth, has_formula=has_formula)
+        return cls(ab_dtype, acc_dtype, result, spec, dtype is not None or bool(spec.outs), is_unchecked)
+
+    def result_in(self, order: Shape | None) -> Tensor:
+        """Returns the result. If it is to be allocated, its axes lie in memory in that order, or else in C's."""
+        x = self.result
+        return x if self.spec.outs or not order else Tensor.packed_in_order(x.name, x.buffer, x.dtype, x.shape, order)
+
+    def epilogue(self, result: Tensor) -> Epilogue:
+        if self.is_unchecked:
+            return Epilogue.plain(self.acc_dtype, result)
+        accumulator = Accumulator(self.acc_dtype, is_product=True)
+        return Epilogue.of(self.spec.formulas[0], accumulator, result, is_type_given=self.is_type_given)
 
 
-def _lower_matmul(a: Tensor, b: Tensor, *, spec: CallSpec, dtype: Any) -> tuple[GemmProblem, Tensor]:
-    (formula,), batches, ab_dtype = spec.formulas, _batches(a, b, spec.outs), promote(a.dtype, b.dtype)
+def memory_order(order: Any, operands: Sequence[Tensor], ndim: int) -> Shape | None:
+    """Reads NumPy's `order`, and returns the result's axes, the outermost first. It returns None for C's order."""
+    if one_of("order", order, ("K", "C", "F", "A")) == "A":
+        order = "F" if all(map(_is_fortran, operands)) else "C"
+    return tuple(reversed(range(ndim))) if order == "F" else None
+
+
+def _is_fortran(x: Tensor) -> bool:
+    packed = Tensor.packed_in_order(x.name, x.buffer, x.dtype, x.shape, tuple(reversed(range(x.ndim))))
+    return x.moving_strides == packed.moving_strides
+
+
+def _lower_matmul(a: Tensor, b: Tensor, spec: CallSpec, options: MatmulOptions) -> tuple[GemmProblem, Tensor]:
+    outs, last_axes = spec.outs, None  # which is the order that puts the result's matrix axes last
+    if options.axes is not None:
+        a, b = (
+            x.permuted(_ending_with(x.name, x.ndim, min(x.ndim, 2), axes))
+            for x, axes in zip((a, b), options.axes[:2], strict=True)
+        )
+        rank = (a.ndim > 1) + (b.ndim > 1)
+        ndim = outs[0].ndim if outs else max(a.ndim, b.ndim, 2) - 2 + rank
+        last_axes = _ending_with("the result", ndim, rank, options.axes[2])
+        outs = tuple(x.permuted(last_axes) for x in outs)
+    batches = _batches(a, b, outs)
     shape = (*batches, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    result = spec.output(shape, spec.result_type(dtype, ab_dtype))
-    acc_dtype = accumulator_dtype((a, b), ab_dtype, result, a.shape[-1], has_formula=formula is not None)
-    is_type_given = dtype is not None or bool(spec.outs)
-    epilogue = Epilogue.of(formula, Accumulator(acc_dtype, is_product=True), result, is_type_given=is_type_given)
+    if last_axes and len(last_axes) == len(shape):
+        shape = tuple(shape[last_axes.index(axis)] for axis in range(len(shape)))
+    types = ProductTypes.of(spec, (a, b), shape, a.shape[-1], options.dtype, options.casting)
+    result = types.result_in(
+        last_axes if options.order == "K" else memory_order(options.order, spec.inputs, len(shape))
+    )
+    epilogue = types.epilogue(result)
+    if last_axes:
+        epilogue = epilogue.map(lambda x: x.permuted(last_axes))
 
     def with_both_axes(x: Tensor) -> Tensor:
         x = x.with_new_axis(len(batches)) if a.ndim == 1 else x
@@ -80,7 +145,17 @@ def _lower_matmul(a: Tensor, b: Tensor, *, spec: CallSpec, dtype: Any) -> tuple[
     a_rows = a.with_new_axis(0) if a.ndim == 1 else a
     b_rows = b.with_new_axis(0) if b.ndim == 1 else b.permuted((*range(b.ndim - 2), b.ndim - 1, b.ndim - 2))
     epilogue = epilogue.map(with_both_axes) if 1 in (a.ndim, b.ndim) else epilogue
-    return GemmProblem.of(in_batches(a_rows), in_batches(b_rows), ab_dtype, acc_dtype, epilogue), result
+    return GemmProblem.of(in_batches(a_rows), in_batches(b_rows), types.ab_dtype, types.acc_dtype, epilogue), result
+
+
+def _ending_with(name: str, ndim: int, count: int, axes: Shape) -> Shape:
+    """Returns an array's axes with those ones last, after checking that they are so many different ones."""
+    if len(axes) != count or not all(-ndim <= axis < ndim for axis in axes):
+        raise AxisError(f"axes gives {axes} for {name}, which needs {count} of its {ndim} axes")
+    last = tuple(axis % ndim for axis in axes)
+    if len(set(last)) < count:
+        raise ValueError(f"axes gives {axes} for {name}, which is one axis twice")
+    return *(axis for axis in range(ndim) if axis not in last), *last
 
 
 def _batches(a: Tensor, b: Tensor, outs: tuple[Tensor, ...]) -> Shape:

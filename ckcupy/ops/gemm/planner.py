@@ -11,6 +11,8 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles
 from ckcupy.ops.gemm.schedule import PARTIALS, Schedule, SplitKConfig
 from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.problem import Problem
+from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.records import cached_property, record
 
@@ -38,7 +40,7 @@ class GemmPlan:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{copy.writes[0].name} is first copied to a workspace" for copy in self.problem.copies]
+        return list(map(_step_note, self.problem.copies))
 
     def build(self, plan: PlanBuilder) -> None:
         plan.reserve(*self.problem.ab, self.problem.e)
@@ -104,6 +106,13 @@ def plan_gemm(
         for schedule in whole.split(split_k, mainloop.workers(form, chip)) if split_k else [whole]:
             plans.append(TiledPlan(form, reason or schedule.unsupported_reason(), mainloop, schedule, chip))
     return best(plans)
+
+
+def _step_note(step: Problem) -> str:
+    is_computed = isinstance(step, GemmProblem | ReduceProblem)
+    return (
+        f"{step.writes[0].name} is first {f'computed, as a {step.summary}' if is_computed else 'copied to a workspace'}"
+    )
 
 
 class _Comparable(Protocol):

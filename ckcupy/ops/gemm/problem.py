@@ -24,7 +24,7 @@ class GemmProblem(Problem):
 
     Attributes:
         ab_dtypes: The types to which A and B are converted, and in which they are multiplied.
-        copies: The problems that run first, and leave A or B in the workspace.
+        copies: The problems that run first, and leave A or B in the workspace. For `einsum` they may compute them.
         updates_atomically: Whether the epilogue's last input is E, whose elements are then replaced atomically.
         is_batched: Whether the caller's arrays have batch axes, even if they have been merged into the rows.
     """

@@ -2,11 +2,12 @@
 
 import math
 
-from ckcupy.formula.codegen import TypedFormula
+from ckcupy.formula.codegen import TypedFormula, identity
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import TensorOrScalar
+from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
@@ -34,6 +35,13 @@ class ReduceProblem(Problem):
     is_linear: bool = False
     mask: Tensor | None = None
     plainest_form: "ReduceProblem | None" = None
+
+    @classmethod
+    def sum_of_last_axes(cls, terms: Tensor, count: int, acc_dtype: DType, epilogue: Epilogue) -> "ReduceProblem":
+        """Returns the sum over so many of the last axes. The epilogue's arrays have only the other axes."""
+        spread = epilogue.map(lambda x: replace(x, shape=terms.shape, strides=(*x.moving_strides, *(0,) * count)))
+        axes = tuple(range(terms.ndim - count, terms.ndim))
+        return cls(terms.shape, axes, (terms,), identity(acc_dtype), ReduceOp("Sum", acc_dtype), spread)
 
     @property
     def stored_as(self) -> "ReduceProblem":
