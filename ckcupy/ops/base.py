@@ -72,7 +72,7 @@ class DeviceOperation(ABC, Generic[P]):
     problem_type: ClassVar[type]
     name_format: ClassVar[names.NameFormat]  # of the tuning parameters, which are attributes
     is_repeatable = True  # if not, its last bits may vary from run to run, and it runs only when named
-    margin = 1.0  # the factor by which it must seem faster than another instance, to be chosen
+    margin = 1.0  # the factor on its estimate when instances are compared, which allows for the risk in that
 
     @functools.cached_property
     def name(self) -> str:

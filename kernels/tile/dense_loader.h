@@ -6,7 +6,7 @@
 //   store_shared(tile)     writes those registers to shared memory
 //   load_k_residue(...)    loads the last step, which the end of K may cut short; the other two check no bounds
 //
-// Rows past the matrix's edge repeat its last row. Their accumulators are never stored.
+// Rows past the matrix's edge repeat its last row, or hold anything with SKIP. Their accumulators are never stored.
 #pragma once
 #include "tile/tile_copy.h"
 #include "tile/coordinates.h"
@@ -14,7 +14,10 @@
 namespace ck {
 
 // NEAR says that lines are contiguous, and that a tile spans less than 2^31 elements. LOAD_VEC above 1 needs that.
-template <class Stored, class Tile_, int THREADS, int LOAD_VEC, bool NEAR, int BATCH_RANK>
+//
+// With SKIP, cp.async leaves out the rows past the edge. It bypasses L1, so all blocks would queue in L2 for the one
+// row that they repeat (H200, 16 x 9104 x 296 in tiles of 64 rows: 30 us, where 7 are due).
+template <class Stored, class Tile_, int THREADS, int LOAD_VEC, bool NEAR, int BATCH_RANK, bool SKIP = false>
 class DenseLoader {
  public:
   using Tile = Tile_;
@@ -28,6 +31,7 @@ class DenseLoader {
   CK_DEVICE DenseLoader(const Params& params, Batch<BATCH_RANK> batch, i64 first_row, int first_step) : params(params) {
     next = params.data + params.batches.offset(batch) + first_row * params.row_stride + first_step * step_stride();
     const int last_row = int(min<i64>(params.rows - first_row, Tile::ROWS)) - 1;
+    rows_after = last_row - (Tile::K_MAJOR ? copy.line(0) : copy.along(0));
     const Offset row_stride = params.row_stride, k_stride = params.k_stride;
     CK_UNROLL
     for (int i = 0; i < Copy::CHUNKS; ++i) {
@@ -64,7 +68,8 @@ class DenseLoader {
     CK_UNROLL
     for (int i = 0; i < Copy::CHUNKS; ++i) {
       if constexpr (Copy::ASYNC) {
-        cp_async(tile + copy.place(i), address(next, i, 0));
+        const bool is_inside = rows_after >= (Tile::K_MAJOR ? i * Copy::LINES_AT_ONCE : 0);
+        if (!SKIP || is_inside) cp_async(tile + copy.place(i), address(next, i, 0));
       } else {
         CK_UNROLL
         for (int j = 0; j < Copy::LOADS; ++j) copy.registers[i][j] = ck::load_global<Load>(address(next, i, j));
@@ -99,6 +104,7 @@ class DenseLoader {
 
   const Params& params;
   const Stored* next;  // the corner of the next step's tile
+  int rows_after;      // that the matrix has in this tile, after the thread's first
   Offset line_offsets[Copy::CHUNKS], load_offsets[Copy::LOADS];
   Copy copy;
 };

@@ -76,14 +76,21 @@ class Sides:
         return Tiling(down, across, rows.length, self.columns.length, axes)
 
     def _in_gathered_vectors(self, across: Axis, vectors: Axis, height: int) -> Tiling:
-        """Gives a thread the same vector of several matrices, so that the lanes' stores are still neighbours."""
-        matrices = max(self.rest, key=lambda axis: axis.length, default=None)
-        if not matrices or not 1 < height <= matrices.length:
+        """Gives a thread the same vector of several matrices, in such a way that the lanes' stores are neighbours."""
+        line_bytes = self.columns.length * self.sizes[0]
+        following = min([self._uncounted_rows, *self.rest], key=lambda axis: abs(axis.strides[DESTINATION]))
+        is_interleaved = following is not self._uncounted_rows and line_bytes < LINE_BYTES
+        matrices = following if is_interleaved else max(self.rest, key=lambda axis: axis.length, default=None)
+        if not matrices or not (is_interleaved or 1 < height <= matrices.length):
             down, rows = self.rows.split(1)
             return Tiling(down, across, rows.length, self.columns.length, [vectors, rows, *self.rest])
-        down, patches = _counting(matrices, ROW).split(height)
-        rest = (patches if axis is matrices else axis for axis in self.rest)
-        return Tiling(down, across, matrices.length, self.columns.length, [vectors, self._uncounted_rows, *rest])
+        down, patches = _counting(matrices, ROW).split(height if height <= matrices.length else 1)
+        axes = [vectors]
+        if is_interleaved:  # the destination's short lines are continued by the next matrix, and not by the next row
+            near, patches = _cut(patches, max(1, LINE_BYTES // (line_bytes * down.length)))
+            axes.append(near)
+        axes += [self._uncounted_rows, *(patches if axis is matrices else axis for axis in self.rest)]
+        return Tiling(down, across, matrices.length, self.columns.length, axes)
 
     def in_patches(self) -> Tiling:
         """Cuts the copy into patches that a thread transposes in registers. A wave takes a rectangle of them."""

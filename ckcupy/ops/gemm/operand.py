@@ -18,6 +18,7 @@ MAX_TILE_SIDE = 256
 MAX_ROW_BYTES = 2**30 // MAX_TILE_SIDE  # between rows, if offsets within a tile are to have 31 bits
 CHANNEL_PERIOD = 512  # bytes; AMD's guides warn of strides that are a multiple of this
 SWIZZLE_ROWS = 8
+MANY_ROWS = 1024  # with fewer, operands share one kernel whether or not their last tile is whole
 
 
 class LoadConfig(NamedTuple):
@@ -93,7 +94,8 @@ class Operand(Matrix):
         return abs(lines.strides[-1]) * self.dtype.itemsize >= LINE_BYTES
 
     def loader(self, config: LoadConfig) -> Part:
-        sizes = config.threads, config.vector, self._is_near, len(self.batches)
+        may_overhang = self.rows % config.rows > 0 or self.rows < MANY_ROWS
+        sizes = config.threads, config.vector, self._is_near, len(self.batches), may_overhang
         definition = template("DenseLoader", self.dtype, config.tile, *sizes)
         return Part(definition, self._loader_fields(config.vector), "tile/dense_loader.h")
 

@@ -15,6 +15,7 @@ from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Tensor, format_sizes, round_up
 
 SMALL_WORK, SMALL_BYTES = 2**28, 2**23 + 2**22
+THIN = 256  # rows of an operand
 BUCKET = 32  # the larger tiles' sides are multiples of this
 
 
@@ -100,6 +101,8 @@ class GemmProblem(Problem):
         if self.copies or self.e.row_rank > 1:
             return self
         m, n, k = (size if size <= BUCKET else round_up(size, BUCKET) for size in (self.m, self.n, self.k))
+        if not self.is_small:  # it matters where the lines of a thin operand end
+            m, n = (x.rows if x.rows <= THIN and not x.is_row_major else size for x, size in ((self.a, m), (self.b, n)))
         epilogue = self.epilogue.map(lambda x: cast(Matrix, x).enlarged(m, n))
         return replace(self, a=self.a.enlarged(m, k), b=self.b.enlarged(n, k), epilogue=epilogue)
 

@@ -10,6 +10,7 @@ from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging, Transposing
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
+from ckcupy.runtime.dtypes import F64
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 SCHEDULERS = 4  # of a compute unit
@@ -23,6 +24,7 @@ class PortableCosts(Costs):
     multiply: float = 0.898  # the factor on the time that the instruction's rate promises
     fragment_byte: float = 0.00872  # for each byte that is read from shared memory
     multiply_add_fragments: float = 1.0  # the factor on that without a matrix instruction
+    wide_fragments: float = 1.0  # the factor on it if a matrix instruction's float64 operand is not K-major
     tile_byte: float = 0.0108  # for each byte that is brought to shared memory
     # The next five factors are for AMD. They are guesses, which favour the tiles that published kernels use.
     through_registers: float = 4.0  # on `tile_byte`
@@ -55,10 +57,9 @@ def portable_cycles(layout: BlockLayout, problem: GemmProblem, schedule: Schedul
     """Returns the time of whichever binds: a compute unit's throughput, one block's latency, or global memory."""
     costs, tile = PortableCosts.of(chip), layout.tile
     step, loads = costs.multiply * math.prod(tile) / layout.mma.rate, 0.0
-    fragment_byte = costs.fragment_byte * (costs.multiply_add_fragments if isinstance(layout.mma, MultiplyAdd) else 1)
     for staging, wave_rows in zip(layout.stagings, layout.wave_tile, strict=True):
         halvings = math.log2(staging.loads_in_chunk) + (costs.narrow_fragments if staging.has_narrow_fragments else 0)
-        step += fragment_byte * layout.waves * wave_rows * staging.row_bytes
+        step += _fragment_byte(layout, staging, costs) * layout.waves * wave_rows * staging.row_bytes
         tile_byte = costs.tile_byte * (_amd_load_factor(staging, costs) if chip.is_amd else 1)
         step += tile_byte * staging.tile_bytes + costs.narrow_load * staging.rows * tile.k * halvings
         step += costs.scattered_load * staging.rows * tile.k if staging.operand.is_scattered else 0
@@ -102,6 +103,13 @@ def least_portable_cycles(
     )
     memory = problem.distinct_bytes / chip.compute_units * costs.memory_byte
     return costs.launch + soft_maximum(throughput, latency, memory, power=3)
+
+
+def _fragment_byte(layout: BlockLayout, staging: Staging, costs: PortableCosts) -> float:
+    if isinstance(layout.mma, MultiplyAdd):
+        return costs.fragment_byte * costs.multiply_add_fragments
+    is_wide = staging.fragment.dtype == F64 and not staging.operand.is_row_major
+    return costs.fragment_byte * (costs.wide_fragments if is_wide else 1)
 
 
 def _delivered_bytes(staging: Staging, costs: PortableCosts) -> float:
