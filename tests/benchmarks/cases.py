@@ -42,6 +42,16 @@ AGAINST_LIBRARIES = {
         "product[3840x4096x4096-f8": f"f64 {SQUARE}",
         "product[100x": "f64 100×100×100000",
     },
+    "einsum": {
+        f"einsum[{case}-{dtype}": f"{name} {label}"
+        for case, label in {
+            "merged": "`abcd,cdef->abef`",
+            "interleaved": "`abcd,aebf->dfce`",
+            "scores": "`bhqd,bhkd->bhqk`, b=h=16, q=k=1024",
+            "mttkrp": "`ijk,jr,kr->ir`, i=j=k=512",
+        }.items()
+        for dtype, name in (("f2", "f16"), ("f4", "f32"), ("f8", "f64"))
+    },
     "Convolution": {
         **{
             f"layer[128x{sizes}x1-{kind}": f"{label}, {kind}"
