@@ -28,7 +28,7 @@ def test_any_layouts_and_types(target, shape, types, converts, data):
         assert out.get().tobytes() == expected.tobytes()
 
 
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     ("shape", "order"),
     [
@@ -40,6 +40,8 @@ def test_any_layouts_and_types(target, shape, types, converts, data):
         ((21, 9, 11), (0, 2, 1)),
         ((3, 13, 10, 27), (1, 0, 3, 2)),
         ((5, 161, 4), (0, 2, 1)),
+        ((2, 11, 131), (1, 0, 2)),
+        ((3, 2, 131), (1, 0, 2)),
         ((45, 5, 2, 16), (1, 3, 0, 2)),
         ((3, 5, 3, 7), (1, 3, 0, 2)),
         ((2,) * 10, (9, 3, 0, 7, 1, 8, 2, 6, 4, 5)),

@@ -69,6 +69,13 @@ def test_hopper_stores_rows_of_any_alignment(hopper, as_if_large, dtype, columns
     check_matmul(sample((75, 64)), sample((64, columns)), dtype=dtype, instance=instance)
 
 
+@pytest.mark.parametrize(("rows", "skips"), [(32, "false"), (24, "true")])
+def test_only_a_tile_that_overhangs_pays_for_skipping_rows(rows, skips):
+    problem = problem_of(f"matmul f4 500000 {rows} 512 mk,nk 1 none")
+    [launch] = ck.DeviceGemm(method="fma", tile=(32, 32, 32)).launches(problem, named_chip("sm_90"))
+    assert launch.program.definitions["LoaderB"].endswith(f"{skips}>")
+
+
 def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
     both, met = threading.Barrier(2, timeout=20), []
     monkeypatch.setattr("os.cpu_count", lambda: 2)

@@ -6,6 +6,7 @@ import pytest
 import ckcupy as ck
 from ckcupy.ops.conv import decomposition, implicit_gemm, planner
 from ckcupy.reference.conv import Convolution
+from ckcupy.runtime.chips import named_chip
 from tests.support import check_conv, place, planned_launches, sample
 
 SHARES = 6
@@ -153,10 +154,12 @@ def test_a_strided_gradient_through_channels_last_copies(target, window, padding
     check_conv((2, 11, 10, 18), (filters, window, window, 18), options, backward=True, fused=fused, layout=layout)
 
 
-def test_the_phases_of_a_gradient_share_one_copy_of_each_array(hopper):
-    dy, w = hopper.empty((8, 96, 20, 20), "f2"), hopper.empty((96, 128, 3, 3), "f2")
+def test_the_phases_of_a_gradient_share_one_copy_of_each_array():
+    dy, w = np.empty((8, 96, 20, 20), "f2"), np.empty((96, 128, 3, 3), "f2")
     call = ck.conv2d_backward_data, dy, w, (8, 128, 40, 40)
-    entries = [x.program.entry for x in planned_launches(hopper.chip, *call, stride=2, padding=1, layout="NCHW")]
+    entries = [
+        x.program.entry for x in planned_launches(named_chip("sm_90"), *call, stride=2, padding=1, layout="NCHW")
+    ]
     assert [entry.startswith("permute") for entry in entries] == [True] * 2 + [False] * 4 + [True]
 
 

@@ -66,7 +66,9 @@ class Sides:
         if self.is_transposing:
             return self._in_gathered_vectors(across, vectors, height)
         if height > 1 and rows.length == 1 and rest:
-            rows, rest = _counting(rest[0], ROW), rest[1:]
+            first_long = max(rest, key=lambda axis: min(axis.length, height))
+            rows, rest = _counting(first_long, ROW), [axis for axis in rest if axis is not first_long]
+            height = min(height, rows.length)
         down, patches = rows.split(height if rows.length >= height else 1)
         axes = [vectors, *([patches] if rows.length > 1 else []), *rest]
         if self._is_shuffling and rest:

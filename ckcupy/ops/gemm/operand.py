@@ -18,7 +18,6 @@ MAX_TILE_SIDE = 256
 MAX_ROW_BYTES = 2**30 // MAX_TILE_SIDE  # between rows, if offsets within a tile are to have 31 bits
 CHANNEL_PERIOD = 512  # bytes; AMD's guides warn of strides that are a multiple of this
 SWIZZLE_ROWS = 8
-MANY_ROWS = 1024  # with fewer, operands share one kernel whether or not their last tile is whole
 
 
 class LoadConfig(NamedTuple):
@@ -28,6 +27,7 @@ class LoadConfig(NamedTuple):
     threads: int
     rows: int
     vector: int  # the elements that one load moves
+    is_generic: bool = False  # whether the kernel is to serve any number of rows, as that of a small problem does
 
 
 class Multicast(NamedTuple):
@@ -94,7 +94,7 @@ class Operand(Matrix):
         return abs(lines.strides[-1]) * self.dtype.itemsize >= LINE_BYTES
 
     def loader(self, config: LoadConfig) -> Part:
-        may_overhang = self.rows % config.rows > 0 or self.rows < MANY_ROWS
+        may_overhang = config.is_generic or self.rows % config.rows > 0
         sizes = config.threads, config.vector, self._is_near, len(self.batches), may_overhang
         definition = template("DenseLoader", self.dtype, config.tile, *sizes)
         return Part(definition, self._loader_fields(config.vector), "tile/dense_loader.h")

@@ -52,12 +52,13 @@ class BlockLayout:
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
-        self.stagings = [
-            Staging(x, fragment, mma.swizzle(fragment, k_major=x.is_row_major), rows, tile.k, self.threads).best_on(
-                chip, stages
+        stagings = (
+            Staging(
+                x, fragment, mma.swizzle(fragment, k_major=x.is_row_major), rows, tile.k, self.threads, problem.is_small
             )
             for x, fragment, rows in zip(problem.ab, (mma.a, mma.b), tile, strict=False)
-        ]
+        )
+        self.stagings = [staging.best_on(chip, stages) for staging in stagings]
         # The lanes' vector is as wide as the result allows. Their stores are coalesced only if each is one access.
         self.epilogue_vector = problem.e.vector_width(
             min(MAX_EPILOGUE_VECTOR, WIDEST_ACCESS // problem.e.dtype.itemsize)

@@ -22,6 +22,7 @@ class Staging:
     rows: int
     k: int
     threads: int
+    is_generic: bool
 
     def best_on(self, chip: Chip, stages: int) -> "Staging":
         """Returns the fastest way that this chip has for the same tiles."""
@@ -70,7 +71,8 @@ class Staging:
         return self.fragment.dtype.itemsize < (2 if is_transposed_by_read else WORD) and not self.operand.is_row_major
 
     def loader(self) -> Part:
-        return self.operand.loader(LoadConfig(self._tile, self.threads, self.rows, self.operand.load_width(self.chunk)))
+        vector = self.operand.load_width(self.chunk)
+        return self.operand.loader(LoadConfig(self._tile, self.threads, self.rows, vector, self.is_generic))
 
     @property
     def _tile(self) -> str:
