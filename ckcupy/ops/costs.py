@@ -1,7 +1,7 @@
 """The coefficients of the cost models, which estimate an instance's time in clock cycles.
 
-Each model has one dataclass, whose defaults are fitted to times on an H200. `python -m tests.costs` times and fits them
-on another card. If it has saved a file for a chip in `fitted/`, that chip uses the coefficients there.
+Each model has one dataclass, whose defaults come from times on an H200. `python -m tests.costs` times and fits them
+for one card. If it has saved a file for a chip in `fitted/`, that chip uses the coefficients there.
 """
 
 import functools
