@@ -5,8 +5,11 @@ import pytest
 
 import ckcupy as ck
 from ckcupy.ops.conv import decomposition, implicit_gemm, planner
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import default_instance
 from ckcupy.reference.conv import Convolution
 from ckcupy.runtime.chips import named_chip
+from tests.costs.timings import problem_of
 from tests.support import check_conv, place, planned_launches, sample
 
 SHARES = 6
@@ -196,3 +199,17 @@ def test_workspace_stays_under_twice_the_operands(either, x_shape, w_shape, stri
         problem = operation.make_argument(*arrays, stride=stride, padding="same").problem
         plan = operation.choose(problem, either.chip).plan(problem, either)
         assert plan.workspace_bytes < 2 * (x.nbytes + w.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize(
+    ("chip", "case"),
+    [
+        ("sm_90", "2 63 20 258 64 5 2 1 NCHW forward"),
+        ("gfx942", "4 114 76 16 64 3 1 1 NCHW backward"),
+        ("gfx942", "84 70 12 16 115 3 2 1 NCHW backward"),
+    ],
+)
+def test_copies_count_towards_the_workspaces_limit(chip, case):
+    problem, plan = problem_of(f"conv2d f2 {case}"), PlanBuilder(named_chip(chip))
+    default_instance(problem, plan.chip).build(problem, plan)
+    assert sum(plan.workspace_bytes.values()) <= 2 * problem.bytes

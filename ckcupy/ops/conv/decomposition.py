@@ -108,7 +108,10 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
     pitch = round_up(tap_rows * channels, WIDEST_ACCESS // problem.acc_dtype.itemsize)
     shape = groups, problem.images.shape[1], height, w.length, pitch
     partials = Tensor.packed("the workspace", "sums along W", problem.acc_dtype, shape)
-    if tap_rows == 1 or pitch > MAX_THIN_COLUMNS or partials.span[1] > MAX_WORKSPACE_GROWTH * problem.bytes:
+    copied = [x for x in problem.writes if x.is_in_workspace]
+    copied += [] if Matrix.of(problem.images).has_aligned_rows(WIDEST_ACCESS) else [problem.images]
+    workspace_bytes = sum(x.distinct_bytes for x in (partials, *copied))
+    if tap_rows == 1 or pitch > MAX_THIN_COLUMNS or workspace_bytes > MAX_WORKSPACE_GROWTH * problem.bytes:
         return []
 
     def along_w(column: Phase) -> ImplicitGemm:

@@ -29,7 +29,7 @@ class Planner:
 
     def __init__(self, problem: ConvProblem, decomposition: Decomposition, chip: Chip) -> None:
         self.decomposition, self._chip = decomposition, chip
-        self._max_partials_bytes = problem.bytes - sum(x.writes[0].distinct_bytes for x in decomposition.copies_out)
+        self._problem_bytes = problem.bytes
         self._sampled = list(map(_simplified, decomposition.sampled_gemms))
         self._least_fixup = least_fixup_cycles(chip)
         reductions = decomposition.reductions[:SAMPLED_REDUCTIONS]
@@ -55,7 +55,7 @@ class Planner:
         )
         if may_split and op.least_tiled_cycles(simplified, chip, is_split=True) < whole.cycles:
             split = op.plan_tiled(simplified, chip, SplitKConfig())
-            if isinstance(split, TiledPlan) and split.schedule.workspace_bytes <= self._max_partials_bytes:
+            if isinstance(split, TiledPlan) and self._has_room_for(split):
                 plans.append(split)
         return best(plans)
 
@@ -63,6 +63,12 @@ class Planner:
         chip, whole = self._chip, op.least_tiled_cycles(gemm, self._chip, is_split=False)
         may_split = op.split_k or (op.mainloop and whole < math.inf and self._may_gain(op.mainloop.tiles(gemm), whole))
         return min(whole, op.least_tiled_cycles(gemm, chip, is_split=True)) if may_split else whole
+
+    def _has_room_for(self, split: TiledPlan) -> bool:
+        """Tells whether its partial tiles fit in the problem's bytes, and with all the copies in twice as many."""
+        copies = *self.decomposition.copies_in, *split.problem.copies, *self.decomposition.copies_out
+        copied = sum(x.span[1] for copy in copies for x in copy.tensors if x.is_in_workspace)
+        return split.schedule.workspace_bytes <= min(self._problem_bytes, 2 * self._problem_bytes - copied)
 
     def _may_gain(self, tiles: int, cycles: float) -> bool:
         """Tells whether the idle compute units could save more than a fix-up takes. A launch takes as long again."""
