@@ -19,6 +19,7 @@ from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
 MAX_DIMENSIONS = 32
+COMPLEX = "no kernel has complex numbers"  # the reason for most fallbacks
 SCALAR_TYPES: dict[type, DType] = {  # as they reach a kernel
     bool: BOOL,
     int: I64,
@@ -65,8 +66,7 @@ class CallSpec:
         if not self.outs:
             return Tensor.packed("the result", self.first_out_index + index, dtype, shape)
         out = self.outs[index]
-        if out.shape != shape:
-            raise ValueError(f"{out.name} has shape {out.shape}, but the result has shape {shape}; pass such an array")
+        _check_shape(out.name, out.shape, shape)
         if out.overlaps_itself():
             raise ValueError(
                 f"{out.name} has strides {out.strides}, so some of its elements share memory; pass a copy of it"
@@ -99,7 +99,10 @@ class Fallback(NamedTuple):
     def run(self, target: Target, call: "Call") -> Any:
         function = operator.attrgetter(self.function)(target.xp)
         if self.copies_to_out and call.outs:
-            return _copied(target, call.outs[0], self.run(target, call._replace(outs=())))
+            out, result = call.outs[0], self.run(target, call._replace(outs=()))
+            _check_shape(call.out_names[0], out.shape, result.shape)
+            target.xp.copyto(out, result)
+            return out
         if self.arrange:
             return function(*self.arrange(*call.values()), **self.keywords)
         return function(*call.inputs, **({"out": call.outs[0]} if call.outs else {}), **self.keywords)
@@ -203,11 +206,9 @@ def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, .
     return tuple(out or ()), ("out[0]", "out[1]")
 
 
-def _copied(target: Target, out: Array, result: Array) -> Array:
-    if out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}; pass such an array")
-    target.xp.copyto(out, result)
-    return out
+def _check_shape(name: str, shape: Shape, result_shape: Shape) -> None:
+    if shape != result_shape:
+        raise ValueError(f"{name} has shape {shape}, but the result has shape {result_shape}; pass such an array")
 
 
 def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:

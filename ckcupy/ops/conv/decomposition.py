@@ -45,10 +45,6 @@ class Decomposition:
         """Returns the GEMMs with the most taps and with the fewest, which stand for all in the cost model."""
         return [make() for make in dict.fromkeys([*self.makers[:1], *self.makers[-1:]])]
 
-    @cached_property
-    def gemms(self) -> list[GemmProblem]:
-        return [*self.sampled_gemms[:1], *(make() for make in self.makers[1:-1]), *self.sampled_gemms[1:]]
-
 
 def decompositions(problem: ConvProblem) -> list[Decomposition]:
     if not problem.taps.size or not problem.has_results:

@@ -9,9 +9,8 @@ from ckcupy.ops.checks import integers
 from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.formulas import chained
-from ckcupy.ops.gemm.problem import accumulator_dtype
+from ckcupy.ops.gemm.lowering import ProductTypes
 from ckcupy.ops.windows import IMAGE_RANK, Window, image_axes, in_batch, require_channel_axis
-from ckcupy.runtime.dtypes import promote
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
 
@@ -87,16 +86,14 @@ def _lower(spec: CallSpec, options: ConvOptions) -> Lowered:
     taps = filters.split(0, groups, filters.shape[0] // groups).permuted(
         (0, 2, 3, 4, 1) if options.input_shape else (0, 2, 3, 1, 4)
     )
-    ab_dtype = promote(given.dtype, w.dtype)
-    result = spec.output(options.input_shape or output_shape, spec.result_type(options.dtype, ab_dtype))
     k = taps.shape[1] * taps.shape[2] * taps.shape[4]
-    acc_dtype = accumulator_dtype(spec.inputs, ab_dtype, result, k, has_formula=formula is not None)
-    accumulator = Accumulator(acc_dtype, is_product=True)
-    epilogue = Epilogue.of(formula, accumulator, result, is_type_given=options.dtype is not None or bool(spec.outs))
+    types = ProductTypes.of(spec, spec.inputs, options.input_shape or output_shape, k, options.dtype, "same_kind")
+    ab_dtype, acc_dtype, result = types.ab_dtype, types.acc_dtype, types.result
+    epilogue = types.epilogue(result)
     if accumulation:
         wraps = result.dtype.kind in "iu" and not formula  # as a plain result does
         whole = chained(formula, accumulation, (lambda total: total.astype(result.dtype)) if wraps else None)
-        epilogue = Epilogue.of(whole, accumulator, result, is_type_given=True)
+        epilogue = Epilogue.of(whole, Accumulator(acc_dtype, is_product=True), result, is_type_given=True)
 
     def in_groups(x: Tensor) -> Tensor:
         x = in_batch(x).permuted(order)

@@ -12,7 +12,7 @@ from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.problem import ConvProblem
 from ckcupy.ops.gemm.base import GemmOperation
 from ckcupy.ops.gemm.fixup import least_fixup_cycles
-from ckcupy.ops.gemm.planner import Declined, GemmPlan, TiledPlan, best
+from ckcupy.ops.gemm.planner import Declined, GemmPlan, TiledPlan, best, step_note
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copy_cycles
 from ckcupy.ops.gemm.schedule import SplitKConfig
@@ -71,16 +71,19 @@ class Planner:
         return split.schedule.workspace_bytes <= min(self._problem_bytes, 2 * self._problem_bytes - copied)
 
     def _may_gain(self, tiles: int, cycles: float) -> bool:
-        """Tells whether the idle compute units could save more than a fix-up takes. A launch takes as long again."""
+        """Tells whether splitting K over the idle compute units could save more time than the fix-up kernel takes.
+
+        The main loop's start and its epilogue cannot be split, and count as twice that kernel's time.
+        """
         return (1 - tiles / self._chip.compute_units) * max(0, cycles - 2 * self._least_fixup) > self._least_fixup
 
 
 class ConvPlan:
-    """One instance's way through one decomposition."""
+    """The plans of one decomposition's GEMMs for one instance, with the copies and reductions around them."""
 
     def __init__(self, op: GemmOperation[Any], planner: Planner, is_atomic: bool) -> None:
         self._planner, self._decomposition = planner, planner.decomposition
-        self._plan_gemm = lambda x: planner.plan_gemm(op, replace(x, updates_atomically=True) if is_atomic else x)
+        self._op, self._is_atomic = op, is_atomic
         self._sampled: list[GemmPlan] = list(map(self._plan_gemm, self._decomposition.sampled_gemms))
 
     @property
@@ -93,14 +96,15 @@ class ConvPlan:
 
     @cached_property
     def gemm_plans(self) -> list[GemmPlan]:
-        return [*self._sampled[:1], *map(self._plan_gemm, self._decomposition.gemms[1:-1]), *self._sampled[1:]]
+        between = (self._plan_gemm(make()) for make in self._decomposition.makers[1:-1])
+        return [*self._sampled[:1], *between, *self._sampled[1:]]
 
     @property
     def notes(self) -> list[str]:
         plans, decomposition = self.gemm_plans, self._decomposition
         return [
             *([f"it is {len(plans)} dense convolutions"] if len(plans) > 1 else []),
-            *(f"{copy.writes[0].name} is first copied to a workspace" for copy in decomposition.copies_in),
+            *map(step_note, decomposition.copies_in),
             *dict.fromkeys(note for plan in plans for note in plan.notes),
             *(f"{copy.writes[0].name} is copied from a channels-last workspace" for copy in decomposition.copies_out),
         ]
@@ -112,6 +116,9 @@ class ConvPlan:
             gemm_plan.build(plan)
         for problem in (*self._decomposition.reductions, *self._decomposition.copies_out):
             plan.add(problem)
+
+    def _plan_gemm(self, gemm: GemmProblem) -> GemmPlan:
+        return self._planner.plan_gemm(self._op, replace(gemm, updates_atomically=True) if self._is_atomic else gemm)
 
 
 @functools.lru_cache(16)

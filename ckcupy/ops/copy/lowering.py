@@ -2,14 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from ckcupy.ops.call import CallSpec, Fallback, Lowered
+from ckcupy.ops.call import COMPLEX, CallSpec, Fallback, Lowered
 from ckcupy.ops.checks import as_mask, one_of
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.formulas import chained
 from ckcupy.runtime.dtypes import CASTINGS, can_cast
 from ckcupy.runtime.tensors import Tensor
-
-_COMPLEX = "no kernel has complex numbers"
 
 
 class CopyOptions(NamedTuple):
@@ -21,7 +19,7 @@ class CopyOptions(NamedTuple):
         (source,), (formula, _), (out,) = spec.inputs, spec.formulas, spec.outs
         _check_mask(spec)
         if "c" in (source.dtype.kind, out.dtype.kind) and formula is None:
-            return Fallback("copyto", _COMPLEX, {}, lambda src, *rest: (rest[-1], src, self.casting, *rest[:-2]))
+            return Fallback("copyto", COMPLEX, {}, lambda src, *rest: (rest[-1], src, self.casting, *rest[:-2]))
         if not can_cast(source.dtype, out.dtype, one_of("casting", self.casting, CASTINGS)) and formula is None:
             raise TypeError(
                 f"{source.name} is {source.dtype} and {out.name} is {out.dtype}, and casting={self.casting!r} forbids "
@@ -46,7 +44,7 @@ class ContiguousOptions(NamedTuple):
         (x,) = spec.inputs
         result = spec.output(x.shape or (1,), spec.result_type(self.dtype, x.dtype))
         if "c" in (x.dtype.kind, result.dtype.kind):
-            return Fallback("ascontiguousarray", _COMPLEX, {"dtype": self.dtype})
+            return Fallback("ascontiguousarray", COMPLEX, {"dtype": self.dtype})
         packed = Tensor.packed(x.name, x.buffer, result.dtype, x.shape).broadcast_to(x.shape)
         if (x.dtype, x.strides) == (packed.dtype, packed.strides):
             return Fallback("ascontiguousarray", "the array is contiguous already, so nothing is copied", {})

@@ -66,7 +66,7 @@ class _Gemm(GemmOperation[GemmProblem]):
         return self.least_tiled_cycles(problem.generic, chip, is_split=self.split_k is not None)
 
     def penalty(self, problem: GemmProblem) -> float:
-        """Spares a small problem uncommon instances, and the kernel that would repack an operand for TMA."""
+        """On a small problem, this charges for an uncommon instance, and for repacking an operand for TMA."""
         if not problem.is_small:
             return 0
         repacks = isinstance(self.mainloop, HopperMainloop) and problem.has_unaligned_operand

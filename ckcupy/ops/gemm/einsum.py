@@ -10,10 +10,10 @@ import numpy as np
 from opt_einsum import contract_path, get_symbol
 from opt_einsum.parser import parse_einsum_input
 
-from ckcupy.ops.call import CallSpec, Fallback, Lowered
+from ckcupy.ops.call import COMPLEX, CallSpec, Fallback, Lowered
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.gemm.contraction import Contraction, Term, natural_order
-from ckcupy.ops.gemm.lowering import COMPLEX, MatmulOptions, ProductTypes, memory_order
+from ckcupy.ops.gemm.lowering import MatmulOptions, ProductTypes, memory_order
 from ckcupy.runtime.dtypes import F32, I64, U64, DType, is_float
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import Shape, Tensor

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from ckcupy.formula.binding import BoundFormula
-from ckcupy.ops.call import Call, CallSpec, Fallback, Lowered
+from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered
 from ckcupy.ops.checks import one_of, require_casting
 from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
@@ -16,8 +16,6 @@ from ckcupy.runtime.dtypes import DType, can_cast, promote
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
-
-COMPLEX = "no kernel has complex numbers"
 
 
 class MatmulOptions(NamedTuple):
@@ -61,7 +59,7 @@ class MatmulOptions(NamedTuple):
 
 
 class ProductTypes(NamedTuple):
-    """The types of a sum of products, and its result as it is if it is the caller's or in C's order."""
+    """The types of a sum of products. `result` is the caller's array, or else a C-contiguous one to be allocated."""
 
     ab_dtype: DType
     acc_dtype: DType
@@ -149,7 +147,7 @@ def _lower_matmul(a: Tensor, b: Tensor, spec: CallSpec, options: MatmulOptions) 
 
 
 def _ending_with(name: str, ndim: int, count: int, axes: Shape) -> Shape:
-    """Returns an array's axes with those ones last, after checking that they are so many different ones."""
+    """Returns the order of an array's axes that puts `axes` last. There must be `count` of them, all different."""
     if len(axes) != count or not all(-ndim <= axis < ndim for axis in axes):
         raise AxisError(f"axes gives {axes} for {name}, which needs {count} of its {ndim} axes")
     last = tuple(axis % ndim for axis in axes)

@@ -40,7 +40,7 @@ class GemmPlan:
 
     @property
     def notes(self) -> list[str]:
-        return list(map(_step_note, self.problem.copies))
+        return list(map(step_note, self.problem.copies))
 
     def build(self, plan: PlanBuilder) -> None:
         plan.reserve(*self.problem.ab, self.problem.e)
@@ -108,7 +108,7 @@ def plan_gemm(
     return best(plans)
 
 
-def _step_note(step: Problem) -> str:
+def step_note(step: Problem) -> str:
     is_computed = isinstance(step, GemmProblem | ReduceProblem)
     return (
         f"{step.writes[0].name} is first {f'computed, as a {step.summary}' if is_computed else 'copied to a workspace'}"

@@ -7,7 +7,7 @@ from typing import cast
 
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
-from ckcupy.ops.gemm.operand import Operand
+from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Operand
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import Axis, axes_of, merged
 from ckcupy.runtime.dtypes import BOOL, F32, F64, I32, I64, U64, DType, is_float, require_kernel_type
@@ -15,7 +15,6 @@ from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Tensor, format_sizes, round_up
 
 SMALL_WORK, SMALL_BYTES = 2**28, 2**23 + 2**22
-THIN = 256  # rows of an operand
 BUCKET = 32  # the larger tiles' sides are multiples of this
 
 
@@ -102,7 +101,10 @@ class GemmProblem(Problem):
             return self
         m, n, k = (size if size <= BUCKET else round_up(size, BUCKET) for size in (self.m, self.n, self.k))
         if not self.is_small:  # it matters where the lines of a thin operand end
-            m, n = (x.rows if x.rows <= THIN and not x.is_row_major else size for x, size in ((self.a, m), (self.b, n)))
+            m, n = (
+                x.rows if x.rows <= MAX_TILE_SIDE and not x.is_row_major else size
+                for x, size in ((self.a, m), (self.b, n))
+            )
         epilogue = self.epilogue.map(lambda x: cast(Matrix, x).enlarged(m, n))
         return replace(self, a=self.a.enlarged(m, k), b=self.b.enlarged(n, k), epilogue=epilogue)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ckcupy.formula.binding import BoundFormula, BuiltIn, bind
 from ckcupy.formula.codegen import identity
 from ckcupy.ops.axes import common_shape, normalised_axes, read_axis
-from ckcupy.ops.call import Call, CallSpec, Fallback, Lowered, outputs
+from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered, outputs
 from ckcupy.ops.checks import as_mask, one_of
 from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.formulas import chained
@@ -46,7 +46,7 @@ class ReduceOptions(NamedTuple):
             raise TypeError(COMPLEX_OPTIONS)
         given = {"axis": self.axis, "keepdims": self.keepdims, "dtype": self.dtype, "ddof": self.ddof or None}
         keywords = {key: value for key, value in given.items() if value is not None}
-        return Fallback(self.numpy_name, "no kernel has complex numbers", keywords)
+        return Fallback(self.numpy_name, COMPLEX, keywords)
 
 
 @BuiltIn

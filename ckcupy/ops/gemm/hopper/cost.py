@@ -12,6 +12,7 @@ from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import WorkerLoad
 from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
+from ckcupy.runtime.tensors import ceil_div, round_up
 
 if TYPE_CHECKING:
     from ckcupy.ops.gemm.hopper.mainloop import HopperMainloop
@@ -45,9 +46,7 @@ class HopperCosts(Costs):
     ragged_k: float = 0.65  # the fraction added to a line that ends with K inside a sector
     ragged_rows: float = 0.5  # the same for a line that ends with the operand's rows
     contention: float = 2.0  # the fraction of those additions that each SM adds in L2, if all load that same line
-    edge_tile: float = (
-        0.16  # the fraction of the rows' two terms that counts, if only the last of several tiles has them
-    )
+    edge_tile: float = 0.16  # the fraction of `past_rows` and `ragged_rows` that counts if there are several tiles
     instruction: float = 1.8  # for one epilogue instruction on one accumulator in each thread
     store_instructions: float = 24.0  # the count for each store that is not TMA's
     tile: float = 120.0  # for each tile, which nothing overlaps
@@ -150,9 +149,9 @@ class _Loads:
 
         TMA is slow to fill the end of a line with zeros, but not a whole line.
         """
-        costs, rows, tiles = self._costs, min(tile_rows, self._rows), -(-self._rows // tile_rows)
+        costs, rows, tiles = self._costs, min(tile_rows, self._rows), ceil_div(self._rows, tile_rows)
         if self._is_k_major:
-            padded_k = self._k + -self._k % k
+            padded_k = round_up(self._k, k)
             extra = costs.narrow_panel * (1 / row_lines - 1) + costs.past_k * (1 - self._k / padded_k)
             ragged = costs.ragged_k * rows * k / padded_k if self._is_ragged else 0
             return rows * row_lines * (self._line + extra) + ragged, ragged, tiles

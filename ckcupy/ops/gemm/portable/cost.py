@@ -33,11 +33,11 @@ class PortableCosts(Costs):
     without_buffer: float = 1.5  # on that, if each thread works out addresses in each step
     lone_wave: float = 1.2  # on a step, if a SIMD has only one wave
     narrow_load: float = 0.0168  # added for each element, each time that the loads' width is halved
+    narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
     scattered_load: float = 0.5  # added for each element, if neighbouring lanes load from different cache lines
     l2_byte: float = 0.004  # for each byte that L2 delivers, which overlaps with the rest of a step
     line_end: float = 0.45  # the fraction of a cache line that each line of a tile adds to those bytes
     split_sector: float = 2.0  # the factor on that if the line may start inside a sector
-    narrow_fragments: float = 3.0  # the count of such halvings that narrow reads of fragments are worth
     instruction: float = 0.00452  # for one epilogue instruction on one accumulator
     element_instructions: float = 4.0  # the count of instructions that each result takes, beside the formula
     vector_instructions: float = 79.0  # the count that it takes to address and store a vector of results
