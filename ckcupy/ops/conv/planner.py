@@ -32,9 +32,12 @@ class Planner:
         self._problem_bytes = problem.bytes
         self._sampled = list(map(_simplified, decomposition.sampled_gemms))
         self._least_fixup = least_fixup_cycles(chip)
-        reductions = decomposition.reductions[:SAMPLED_REDUCTIONS]
-        self._other_cycles = sum(default_instance(x, chip).estimate(x, chip) for x in reductions)
-        self._other_cycles += sum(copy_cycles(x, chip) for x in (*decomposition.copies_in, *decomposition.copies_out))
+
+    @cached_property
+    def _other_cycles(self) -> float:
+        decomposition, chip = self.decomposition, self._chip
+        reducing = (default_instance(x, chip).estimate(x, chip) for x in decomposition.reductions[:SAMPLED_REDUCTIONS])
+        return sum(reducing) + sum(copy_cycles(x, chip) for x in (*decomposition.copies_in, *decomposition.copies_out))
 
     def total_cycles(self, sampled: Sequence[float]) -> float:
         """Returns the whole time, given that of each sampled GEMM."""

@@ -3,9 +3,13 @@
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.windows import WindowDim, window_summary
+from ckcupy.runtime.chips import LINE_BYTES
 from ckcupy.runtime.dtypes import DType
-from ckcupy.runtime.records import cached_property, record
-from ckcupy.runtime.tensors import Tensor, format_sizes
+from ckcupy.runtime.records import cached_property, record, replace
+from ckcupy.runtime.tensors import Tensor, format_sizes, round_up
+
+IMAGE, ROW = 1, 2
+BUCKET_BITS = 5  # the significant bits of a length in a bucket
 
 
 @record
@@ -34,6 +38,32 @@ class ConvProblem(Problem):
         h, w = self.window_dims
         return max(self.images.shape[1] * h.outputs * w.outputs * self.taps.size, self.writes[0].size)
 
+    @property
+    def bucket(self) -> "ConvProblem":
+        """Returns it with a few more images and rows. It keeps its rows where their number affects any alignment."""
+        (h, w), arrays = self.window_dims, (self.images, *self.writes, *self.epilogue.arrays)
+        has_whole_lines = all(x.strides[ROW] * x.dtype.itemsize % LINE_BYTES == 0 for x in arrays)
+        count, outputs = _rounded(self.images.shape[IMAGE]), _rounded(h.outputs) if has_whole_lines else h.outputs
+        if (count, outputs) == (self.images.shape[IMAGE], h.outputs):
+            return self
+        h = h._replace(length=h.length + (outputs - h.outputs) * h.stride, outputs=outputs)
+        given_rows, result_rows = (h.outputs, h.length) if self.is_backward else (h.length, h.outputs)
+        images = _enlarged(self.images, count, given_rows)
+        epilogue = self.epilogue.map(lambda x: _enlarged(x, count, result_rows))
+        return replace(self, images=images, window_dims=(h, w), epilogue=epilogue)
+
     @cached_property
     def bytes(self) -> int:
         return sum(x.size * x.dtype.itemsize for x in (*self.reads, *self.writes))
+
+
+def _rounded(length: int) -> int:
+    return round_up(length, 1 << max(0, length.bit_length() - BUCKET_BITS))
+
+
+def _enlarged(x: Tensor, images: int, rows: int) -> Tensor:
+    """Returns so many images of so many rows. Those that followed each other in memory still do."""
+    strides = list(x.strides)
+    if x.shape[ROW] and strides[IMAGE] % x.shape[ROW] == 0:
+        strides[IMAGE] = strides[IMAGE] // x.shape[ROW] * rows
+    return replace(x, shape=(x.shape[0], images, rows, *x.shape[ROW + 1 :]), strides=tuple(strides))
