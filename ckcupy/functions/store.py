@@ -86,7 +86,7 @@ def winner(problem: Problem, chip: Chip) -> DeviceOperation[Any] | None:
     except ValueError as error:
         _warn(f"{path} is outdated, and is skipped; tune {problem.summary} again ({error})")
         return None
-    return op
+    return None if op.is_switched_off else op
 
 
 def entries() -> list[Entry]:

@@ -79,6 +79,11 @@ class DeviceOperation(ABC, Generic[P]):
         """Spells out the tuning parameters. Any function's `instance=` takes this name."""
         return names.format_name(type(self).__name__, self.name_format, vars(self))
 
+    @property
+    def is_switched_off(self) -> bool:
+        """Tells whether a setting rules this instance out, unless a caller names it."""
+        return False
+
     @classmethod
     @abstractmethod
     def instances_for(cls: type[Self], chip: Chip) -> Sequence[Self]: ...

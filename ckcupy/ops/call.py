@@ -50,6 +50,7 @@ class CallSpec:
     formulas: tuple[UntypedFormula | None, ...]
     outs: tuple[Tensor, ...]  # empty if the results are to be allocated
     first_out_index: int
+    has_shared_start: bool = False  # whether there are two inputs, which start at the same address
 
     def result_type(self, dtype: Any, default: DType) -> DType:
         """Returns the result's type, which comes from `dtype=`, from `out`, or else from the operation."""
@@ -124,6 +125,7 @@ class Signature(NamedTuple):
     input_count: int
     operand_counts: tuple[int | None, ...]  # of each formula; None where there is no formula
     layouts: tuple[Any, ...]
+    has_shared_start: bool
 
     def lower(self, target: Target, tracer: CallTracer) -> Lowered | Fallback:
         """Checks the arguments, and has the options lower them to a problem."""
@@ -138,7 +140,7 @@ class Signature(NamedTuple):
             for index, count in enumerate(self.operand_counts)
         )
         outs: Any = tuple(values)
-        return self.options.lower(CallSpec(inputs, formulas, outs, out_index))
+        return self.options.lower(CallSpec(inputs, formulas, outs, out_index, self.has_shared_start))
 
 
 class Call(NamedTuple):
@@ -194,7 +196,8 @@ class Call(NamedTuple):
         if target.chip.emulated:
             _check_writable(self.out_names, self.outs)
         arrays = names + self.out_names, len(self.inputs), tuple(counts), tuple(layouts)
-        return Signature._make((type(self.options), self.options, *arrays)), args
+        has_shared_start = len(self.inputs) == 2 and type(args[0]) is type(args[1]) is int and args[0] == args[1]
+        return Signature._make((type(self.options), self.options, *arrays, has_shared_start)), args
 
 
 def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, ...]]:

@@ -72,7 +72,8 @@ def _choice_for(problem: Problem, chip: Chip, only: type[Instance] | None) -> In
 
 def _candidates(problem: Problem, chip: Chip, only: type[Instance] | None) -> list[Instance]:
     operations = [only] if only else [x for x in _operations[type(problem)] if x.is_candidate_for(problem)]
-    return [op for operation in operations for op in operation.instances_for(chip) if op.is_repeatable]
+    instances = (op for operation in operations for op in operation.instances_for(chip))
+    return [op for op in instances if op.is_repeatable and not op.is_switched_off]
 
 
 def named_instance(problem: Problem, chip: Chip, instance: Any) -> Instance:

@@ -195,8 +195,11 @@ CK_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// The compiler does not know that wgmma writes its accumulators late. This keeps their uses after the wait.
+// The compiler does not know that wgmma reads and writes its registers late. This keeps the uses of accumulators after
+// the wait, and the writes of a fragment before the fence.
 CK_DEVICE void fence_operand(float& acc) { asm volatile("" : "+f"(acc)::"memory"); }
 CK_DEVICE void fence_operand(i32& acc) { asm volatile("" : "+r"(acc)::"memory"); }
+CK_DEVICE void fence_operand(double&) {}  // which no wgmma writes
+CK_DEVICE void fence_operand(u32& fragment) { asm volatile("" : "+r"(fragment)::"memory"); }
 
 }  // namespace ck

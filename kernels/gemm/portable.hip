@@ -6,31 +6,14 @@
 // Who waits for whom: all waves meet once in each step, before its last slice, and with a single stage again in the
 // middle of that slice. The epilogue reuses the pipeline's memory.
 //
-// Python supplies TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, CHIPLETS, EPILOGUE_VEC and SHARED_BYTES, and the
-// types Mma, LoaderA, LoaderB, Stage (a pair of those two), Scheduler and Epilogue.
-#include "tile/pipeline.h"
-#include "tile/shuffle.h"
+// Python supplies TILE_M, TILE_N, TILE_K, WAVE_M, WAVE_N, STAGES, SUM_STEPS, CHIPLETS, EPILOGUE_VEC and SHARED_BYTES,
+// and the types Mma, LoaderA, LoaderB, Stage (a pair of those two), Scheduler and Epilogue.
+#include "gemm/portable_common.h"
 
 namespace ck {
 
-struct Params {
-  LoaderA::Params a;
-  LoaderB::Params b;
-  Scheduler::Params schedule;
-  Epilogue epilogue;
-};
-
-using Operands = Pipeline<Stage, STAGES>;
-using Accumulators = AccTile<Mma, WAVE_M, WAVE_N>;
-using Shuffle = AccShuffle<Accumulators, EPILOGUE_VEC>;
-
-constexpr int WAVES_M = TILE_M / WAVE_M, WAVES_N = TILE_N / WAVE_N, SLICES = TILE_K / Mma::K;
-constexpr int SLICE_MMAS = Accumulators::MMAS_M * Accumulators::MMAS_N;
+constexpr int SLICES = TILE_K / Mma::K, SLICE_MMAS = Accumulators::MMAS_M * Accumulators::MMAS_N;
 static_assert(SLICES % 2 == 0, "two sets of fragments take turns");
-static_assert(Operands::BYTES <= SHARED_BYTES && WAVES_M * WAVES_N * Shuffle::WAVE_BYTES <= SHARED_BYTES);
-
-CK_DEVICE int wave_row(u32 thread = thread_index()) { return thread / LANES / WAVES_N * WAVE_M; }
-CK_DEVICE int wave_column(u32 thread = thread_index()) { return thread / LANES % WAVES_N * WAVE_N; }
 
 // A wave's fragments of one slice.
 struct Slice {
@@ -86,10 +69,7 @@ CK_DEVICE void multiply_step(Operands& operands, Slice& even, Slice& odd, Accumu
 }
 
 CK_DEVICE void mainloop(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) {
-  Stage loaders = {{params.a, work.batch, i64(work.tile_row) * TILE_M, work.k_begin},
-                   {params.b, work.batch, i64(work.tile_column) * TILE_N, work.k_begin}};
-  loaders.start(work);
-  Operands operands(loaders, shared);
+  Operands operands(loaders_for(params, work), shared);
   Slice even, odd;
   operands.prologue(work);
   acc.clear();
@@ -101,32 +81,6 @@ CK_DEVICE void mainloop(const Params& params, char* shared, const Scheduler::Wor
   CK_NO_UNROLL
   for (; left > 0; --left) multiply_step<false>(operands, even, odd, acc, left == LAST_STEPS);
   wait_for_loads_to_lds();
-}
-
-// A whole tile goes through the epilogue, and a partial one to the scheduler's workspace.
-template <class Schedule = Scheduler>
-CK_DEVICE void store(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) {
-  const auto tile = params.epilogue.tile({work.batch, i64(work.tile_row) * TILE_M, i64(work.tile_column) * TILE_N});
-  const u32 thread = fresh_thread_index();
-  Shuffle::for_each_vector(shared, acc, [&](u32 row, u32 column, const Shuffle::Vector& vector) {
-    row += wave_row(thread), column += wave_column(thread);
-    if (!tile.contains(row, column)) return;
-    if constexpr (Schedule::SPLITS) {
-      if (!work.is_whole()) return Schedule::store_partial(params.schedule, work.partial, row, column, vector);
-    }
-    tile.store(row, column, vector);
-  });
-}
-
-CK_DEVICE void run(const Params& params) {
-  char* const shared = shared_memory<SHARED_BYTES>();
-  grid_dependency_wait();
-  Scheduler scheduler(params.schedule, xcd_remap<CHIPLETS>(block_index(), block_count()), block_count());
-  for (Scheduler::Work work; scheduler.next(work); sync_block()) {
-    Accumulators acc = {};
-    if (work.steps() > 0) mainloop(reloaded(params), shared, work, acc);
-    store(reloaded(params), shared, work, acc);
-  }
 }
 
 }  // namespace ck

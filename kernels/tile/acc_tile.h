@@ -24,14 +24,17 @@ struct AccTile {
 
   // Adds the product of A (M x Mma::K) and the transpose of B (N x Mma::K), or some rows of that product's
   // instructions.
-  template <int BEGIN = 0, int END = MMAS_M>
-  CK_DEVICE void multiply_add(const Fragments<typename Mma::A, MMAS_M>& a,
-                              const Fragments<typename Mma::B, MMAS_N>& b) {
+  template <int BEGIN = 0, int END = MMAS_M, class LayoutA, class LayoutB>
+  CK_DEVICE void multiply_add(const Fragments<LayoutA, MMAS_M>& a, const Fragments<LayoutB, MMAS_N>& b) {
     CK_UNROLL
     for (int m = BEGIN; m < END; ++m) {
       CK_UNROLL
       for (int n = 0; n < MMAS_N; ++n) Mma::multiply_add(items[m][n], a.items[m], b.items[n]);
     }
+  }
+
+  CK_DEVICE void add(const AccTile& other) {
+    for_each([](u32, u32, Acc& total, Acc term) { total += term; }, other);
   }
 
   // Calls visit(row, column, accumulator, ...) for each of this thread's elements, and for the same of `others`.

@@ -10,15 +10,40 @@ namespace ck {
 // flight together then share their operands in L2.
 template <int BATCH_RANK>
 struct TileOrder {
+  using Work = ck::Work<BATCH_RANK>;
+
   Axes<BATCH_RANK> batches;
   Divisor matrix_tiles, group_m_tiles, group_m, last_group_m;
   i64 tiles, steps, whole_groups;
 
-  CK_DEVICE Work<BATCH_RANK> locate(u32 tile) const {
+  CK_DEVICE u32 count() const { return u32(tiles); }
+
+  CK_DEVICE Work locate(u32 tile) const {
     const auto [in_matrix, matrix] = matrix_tiles.split(tile);
     const auto [in_group, groups] = group_m_tiles.split(in_matrix);
     const auto [row, column] = groups < u32(whole_groups) ? group_m.split(in_group) : last_group_m.split(in_group);
     return {batches.locate(matrix), int(groups * u32(group_m.value) + row), int(column), 0, int(steps)};
+  }
+};
+
+// The tiles on and below the diagonal of a square that has `side` rows of them. They are numbered as a rectangle, in
+// each row of which a short row of the triangle is followed by a long one.
+template <int BATCH_RANK>
+struct TriangleOrder {
+  using Work = ck::Work<BATCH_RANK>;
+
+  TileOrder<BATCH_RANK> rectangle;
+  i64 side;
+
+  CK_DEVICE u32 count() const { return rectangle.count(); }
+
+  CK_DEVICE Work locate(u32 tile) const {
+    Work work = rectangle.locate(tile);
+    const int short_row = work.tile_row - (int(side) & 1);
+    const bool is_in_short_row = work.tile_column <= short_row;
+    work.tile_row = is_in_short_row ? short_row : int(side) - 1 - work.tile_row;
+    work.tile_column -= is_in_short_row ? 0 : short_row + 1;
+    return work;
   }
 };
 
@@ -32,17 +57,17 @@ CK_DEVICE u32 xcd_remap(u32 block, u32 blocks) {
 }
 
 // Deals whole tiles to the workers in turn.
-template <int BATCH_RANK>
+template <class Order>
 class DataParallel {
  public:
   static constexpr bool SPLITS = false;
-  using Params = TileOrder<BATCH_RANK>;
-  using Work = ck::Work<BATCH_RANK>;
+  using Params = Order;
+  using Work = typename Order::Work;
 
   CK_DEVICE DataParallel(const Params& order, u32 worker, u32 workers) : order(order), tile(worker), workers(workers) {}
 
   CK_DEVICE bool next(Work& work) {
-    if (tile >= u32(order.tiles)) return false;
+    if (tile >= order.count()) return false;
     work = order.locate(tile);
     tile += workers;
     return true;
@@ -78,16 +103,16 @@ struct StreamKPartition {
 
 // Deals the stream-K units, and then the other tiles whole, to the workers in turn. Partials go to a workspace of
 // ROWS x COLUMNS tiles, from which gemm/fixup.hip adds them. If ATOMIC, all partials of a tile are added in one place.
-template <int BATCH_RANK, class Acc, int ROWS, int COLUMNS, bool ATOMIC, CachePolicy POLICY>
+template <class Order, class Acc, int ROWS, int COLUMNS, bool ATOMIC, CachePolicy POLICY>
 class StreamK {
  public:
   static constexpr bool SPLITS = true;
   static constexpr int TILE_M = ROWS, TILE_N = COLUMNS;
 
-  using Work = ck::Work<BATCH_RANK>;
+  using Work = typename Order::Work;
 
   struct Params {
-    TileOrder<BATCH_RANK> order;
+    Order order;
     StreamKPartition stream_k;
     char* workspace;
   };
@@ -98,7 +123,7 @@ class StreamK {
     const StreamKPartition& stream_k = params.stream_k;
     if (job < u32(stream_k.sk_units)) return next_partial(work), true;
     const u32 tile = job - u32(stream_k.sk_units) + u32(stream_k.tiles);
-    if (tile >= u32(params.order.tiles)) return false;
+    if (tile >= params.order.count()) return false;
     work = params.order.locate(tile);
     job += workers;
     return true;

@@ -34,9 +34,10 @@ class TmaPipeline {
     }
   };
 
-  // `consumer_waves` is the number of waves in one block that read each stage.
-  CK_DEVICE void init(int consumer_waves) {
-    init_all(full, 1);
+  // `consumer_waves` is the number of waves in one block that read each stage, and `producers` the number of
+  // threads that arrive when they have filled it.
+  CK_DEVICE void init(int consumer_waves, int producers = 1) {
+    init_all(full, producers);
     init_all(empty, CLUSTER * consumer_waves);
   }
 

@@ -1,6 +1,7 @@
 """Reads the tuning parameters that all operations on the GEMM main loops share."""
 
 import functools
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -8,16 +9,17 @@ from ckcupy.ops import names
 from ckcupy.ops.base import DeviceOperation, P
 from ckcupy.ops.checks import integers, one_of, positive_pair
 from ckcupy.ops.gemm.fixup import least_fixup_cycles
-from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop
+from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop, HopperSplitMainloop
 from ckcupy.ops.gemm.instances import data_parallel_instances
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.planner import GemmPlan, best, plan_gemm
-from ckcupy.ops.gemm.portable import PortableMainloop
+from ckcupy.ops.gemm.portable import PortableMainloop, PortableSplitMainloop
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import SplitKConfig, Tile
 from ckcupy.runtime.chips import Chip
 
-METHODS = "pingpong", "cooperative", "mma", "fma", "direct"
+METHODS = "pingpong", "cooperative", "mma", "fma", "direct", "mma_bf16x6", "wgmma_bf16x6"
+DEFAULT_TILES = {"pingpong": (128, 128, 64), "cooperative": (128, 128, 64), "mma_bf16x6": (64, 64, 32)}
 MAX_STAGES = 16
 
 Self = TypeVar("Self", bound="GemmOperation[Any]")
@@ -57,15 +59,19 @@ class GemmOperation(DeviceOperation[P]):
         if self.method == "direct":
             self._refuse(**given, swizzle=swizzle, k_batch=k_batch)
         elif self.method:
-            is_portable = self.method in ("mma", "fma")
-            self.tile = Tile(*integers("tile", tile or (128, 128, 32 if is_portable else 64), 3))
+            is_portable, splits_floats = self.method in ("mma", "fma", "mma_bf16x6"), self.method.endswith("bf16x6")
+            self.tile = Tile(*integers("tile", tile or DEFAULT_TILES.get(self.method, (128, 128, 32)), 3))
             self.stages = one_of(
                 "stages", stages or (2 if is_portable else 4), range(1 if is_portable else 2, MAX_STAGES + 1)
             )
             if is_portable:
                 self._refuse(cluster=cluster)
                 self.waves = positive_pair("waves", waves or (2, 2))
-                self.mainloop = PortableMainloop(self.tile, self.stages, self.waves, self.method == "mma")
+                kind = PortableSplitMainloop if splits_floats else PortableMainloop
+                self.mainloop = kind(self.tile, self.stages, self.waves, self.method != "fma")
+            elif splits_floats:
+                self._refuse(waves=waves, cluster=cluster)
+                self.mainloop = HopperSplitMainloop(self.tile, self.stages, 1, False)
             else:
                 self._refuse(waves=waves)
                 self.cluster = one_of("cluster", 1 if cluster is None else cluster, CLUSTERS)
@@ -81,11 +87,17 @@ class GemmOperation(DeviceOperation[P]):
         instances = (cls.named(f"{cls.__name__}_{suffix}", chip) for suffix in suffixes)
         return tuple(instance for instance in instances if not instance.mainloop or instance.mainloop.runs_on(chip))
 
+    @property
+    def is_switched_off(self) -> bool:
+        return bool(self.mainloop and self.mainloop.splits_floats) and os.environ.get("CKCUPY_SPLIT_FLOAT32") == "0"
+
     def plan_tiled(self, problem: GemmProblem, chip: Chip, split_k: SplitKConfig | None) -> GemmPlan:
         """Returns the best plan on this instance's main loop, or on any built-in one if it names none."""
         if self.mainloop:
             return plan_gemm(problem, chip, self.mainloop, split_k, self.swizzle)
-        mainloops = dict.fromkeys(op.mainloop for op in self.instances_for(chip) if op.mainloop)
+        mainloops = dict.fromkeys(
+            op.mainloop for op in self.instances_for(chip) if op.mainloop and not op.is_switched_off
+        )
         return best([plan_gemm(problem, chip, mainloop, split_k, self.swizzle) for mainloop in mainloops])
 
     def least_tiled_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:

@@ -15,6 +15,7 @@ from ckcupy.ops.gemm.gemv import plan_gemv
 from ckcupy.ops.gemm.hopper import HopperMainloop
 from ckcupy.ops.gemm.instances import COMMON, stream_k_instances
 from ckcupy.ops.gemm.lowering import MatmulOptions
+from ckcupy.ops.gemm.mirror import mirror_launch
 from ckcupy.ops.gemm.planner import GemmPlan
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import CACHE_POLICIES, STRATEGIES, SplitKConfig
@@ -73,10 +74,13 @@ class _Gemm(GemmOperation[GemmProblem]):
         return UNCOMMON_CYCLES * (repacks + (self.name.partition("_")[2] not in COMMON))
 
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
-        return self.gemm_plan(problem, chip).notes
+        mirroring = ["the lower triangle is copied to the upper one"] if problem.is_symmetric else []
+        return self.gemm_plan(problem, chip).notes + mirroring
 
     def build(self, problem: GemmProblem, plan: PlanBuilder) -> None:
         self.gemm_plan(problem, plan.chip).build(plan)
+        if problem.is_symmetric:
+            plan.launch(mirror_launch(problem.e))
 
 
 @register
@@ -90,8 +94,9 @@ class DeviceGemm(_Gemm):
         method: The kernel. "mma" is the portable kernel on matrix instructions (MFMA, WMMA, mma.sync, or AMD's dot
             products), and "fma" is the same kernel on plain multiply-adds. "pingpong" and "cooperative" are the Hopper
             kernel, whose two consumer warpgroups take tiles in turn or share each tile. "direct" is a GEMV kernel, for
-            vectors and the thinnest matrices.
-        waves: For "mma" and "fma", the grid of waves (warps) that covers the tile. The default is (2, 2).
+            vectors and the thinnest matrices. "mma_bf16x6" and "wgmma_bf16x6" are the portable and the Hopper kernel
+            for float32, which they multiply as pieces of bfloat16.
+        waves: For the portable kernel, the grid of waves (warps) that covers the tile. The default is (2, 2).
         cluster: For the Hopper kernel, the number of blocks that share their loads by TMA multicast. The default is 1;
             2 blocks share B; 4 blocks, in a square, share both A and B.
         swizzle: The rasterisation of tiles, which Triton calls GROUP_M: this many rows of tiles are computed column by

@@ -52,7 +52,8 @@ class EinsumOptions(NamedTuple):
             order = tuple(map(output.index, natural_order(terms[0], terms[1], output)))
         result = types.result_in(order)
         if len(terms) == 2:
-            return Lowered(contraction.last_product(terms[0], terms[1], types.epilogue(result), output), (result,))
+            problem = contraction.last_product(terms[0], terms[1], types.epilogue(result), output)
+            return Lowered(problem.with_shared_start() if spec.has_shared_start else problem, (result,))
         if terms[0].strides.keys() - set(output):
             return Lowered(contraction.last_alone(terms[0], types.epilogue(result), output), (result,))
         source = replace(terms[0].tensor, shape=shape, strides=tuple(terms[0].strides.get(i, 0) for i in output))

@@ -12,7 +12,15 @@ _HOPPER = """
     cooperative_128x128x64_stages6_cluster1  pingpong_128x192x128_stages4_cluster2
     pingpong_128x128x128_stages6_cluster1  pingpong_64x64x128_stages13_cluster1
 """
+_HOPPER_DOUBLE = """
+    pingpong_128x64x16_stages8_cluster1  pingpong_64x64x16_stages12_cluster1  cooperative_128x128x16_stages6_cluster1
+"""
+# Multicast halves what L2 delivers, which matters most with few tiles, and rows that start inside a sector.
+_HOPPER_SMALL_CLUSTERS = """
+    cooperative_128x64x64_stages8_cluster4  pingpong_64x192x64_stages6_cluster2  pingpong_64x128x64_stages8_cluster2
+"""
 _HOPPER_SPLIT = """
+    cooperative_128x128x16_stages6_cluster1  pingpong_64x64x16_stages12_cluster1
     cooperative_128x128x64_stages6_cluster2  cooperative_128x128x64_stages6_cluster1
     cooperative_128x64x64_stages8_cluster4  cooperative_128x64x64_stages8_cluster1
     pingpong_64x128x64_stages8_cluster2  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1
@@ -22,6 +30,18 @@ _HOPPER_CONV = """
     pingpong_256x64x32_stages8_cluster2  pingpong_128x32x64_stages10_cluster1  pingpong_128x192x32_stages8_cluster1
     pingpong_128x128x32_stages12_cluster1
 """
+_HOPPER_BF16X6 = """
+    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x96x32_stages5  wgmma_bf16x6_256x64x32_stages4
+    wgmma_bf16x6_128x64x32_stages6  wgmma_bf16x6_256x32x32_stages5  wgmma_bf16x6_128x32x32_stages8
+"""
+_HOPPER_BF16X6_SPLIT = """
+    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x64x32_stages6  wgmma_bf16x6_128x32x32_stages8
+"""
+_BF16X6 = """
+    mma_bf16x6_128x64x32_stages2_waves2x2  mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2
+    mma_bf16x6_128x32x32_stages2_waves4x1
+"""
+_BF16X6_SPLIT = "mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2"
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
@@ -72,10 +92,21 @@ COMMON = {
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
 
 
+# These multiply bfloat16 at least 16 times as fast as float32, which pays for six products and for the splitting.
+_CHIPS_FOR_BF16X6 = "sm_80", "sm_90", "sm_100", "sm_103", "gfx950"
+
+
+def _bf16x6_instances(chip: Chip) -> tuple[str, str]:
+    """Returns the data-parallel and the stream-K instances that split float32 into pieces."""
+    if chip.name not in _CHIPS_FOR_BF16X6:
+        return "", ""
+    return f"{_HOPPER_BF16X6} {_BF16X6}", f"{_HOPPER_BF16X6_SPLIT} {_BF16X6_SPLIT}"
+
+
 def _own_instances(chip: Chip) -> tuple[str, str]:
     """Returns the data-parallel and the stream-K instances of a chip's family."""
     if not chip.is_amd:
-        return f"{_HOPPER} {_NVIDIA}", f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}"
+        return f"{_HOPPER} {_HOPPER_SMALL_CLUSTERS} {_HOPPER_DOUBLE} {_NVIDIA}", f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}"
     if chip.lanes == 32:
         return _RDNA, _RDNA_SPLIT
     if chip.name == "gfx906":
@@ -84,12 +115,13 @@ def _own_instances(chip: Chip) -> tuple[str, str]:
 
 
 def data_parallel_instances(chip: Chip) -> list[str]:
-    return f"{_own_instances(chip)[0]} direct {_ANY_CHIP}".split()
+    return f"{_own_instances(chip)[0]} {_bf16x6_instances(chip)[0]} direct {_ANY_CHIP}".split()
 
 
 def stream_k_instances(chip: Chip) -> list[str]:
-    return f"{_own_instances(chip)[1]} {_ANY_CHIP_SPLIT}".split()
+    return f"{_own_instances(chip)[1]} {_bf16x6_instances(chip)[1]} {_ANY_CHIP_SPLIT}".split()
 
 
 def conv_instances(chip: Chip) -> list[str]:
-    return _HOPPER_CONV.split() + [name for name in data_parallel_instances(chip) if name not in _NOT_FOR_CONV.split()]
+    left_out = f"{_NOT_FOR_CONV} {_HOPPER_SMALL_CLUSTERS}".split()
+    return _HOPPER_CONV.split() + [name for name in data_parallel_instances(chip) if name not in left_out]

@@ -45,7 +45,7 @@ class MatmulOptions(NamedTuple):
         problem, result = _lower_matmul(ab[0], ab[1], spec, self)
         if (is_batched := ab[0].ndim > 2 or ab[1].ndim > 2) or copies:
             problem = replace(problem, copies=tuple(copies), is_batched=is_batched)
-        return Lowered(problem, (result,))
+        return Lowered(problem.with_shared_start() if spec.has_shared_start else problem, (result,))
 
     @property
     def keywords(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ckcupy.runtime.tensors import ceil_div
 
 class Mainloop(ABC):
     group_rows: ClassVar[int]  # the rows of the result in one group of the default rasterisation
+    splits_floats: ClassVar[bool] = False  # whether it multiplies float32 as pieces of bfloat16
 
     @property
     @abstractmethod
@@ -51,12 +52,19 @@ class Mainloop(ABC):
         return ceil_div(problem.k, self.cluster_tile.k)
 
     def tiles(self, problem: GemmProblem) -> int:
-        m, n, _ = self.cluster_tile
-        return problem.batch_count * ceil_div(problem.m, m) * ceil_div(problem.n, n)
+        rows, columns, _ = self._grid(problem)
+        return problem.batch_count * rows * columns
 
     def schedule(self, problem: GemmProblem, chip: Chip, group_m: int | None = None) -> Schedule:
         """Returns the data-parallel schedule, in which no tile is split."""
-        tile = self.cluster_tile
-        rows, columns = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
-        group_m = max(1, min(group_m or self.group_rows // tile.m, rows))
-        return Schedule(tile, problem.acc_dtype, problem.e.batches, rows, columns, group_m, self.steps(problem))
+        tile, (rows, columns, triangle_side) = self.cluster_tile, self._grid(problem)
+        group_m, steps = max(1, min(group_m or self.group_rows // tile.m, rows)), self.steps(problem)
+        return Schedule(tile, problem.acc_dtype, problem.e.batches, rows, columns, group_m, steps, None, triangle_side)
+
+    def _grid(self, problem: GemmProblem) -> tuple[int, int, int]:
+        """Returns the rows and columns of tiles, and the side of the triangle that is folded into them, or else 0."""
+        m, n, _ = self.cluster_tile
+        rows, columns = ceil_div(problem.m, m), ceil_div(problem.n, n)
+        if problem.is_symmetric and m == n and rows > 1:
+            return ceil_div(rows, 2), rows | 1, rows
+        return rows, columns, 0

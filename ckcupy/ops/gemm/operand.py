@@ -27,7 +27,7 @@ class LoadConfig(NamedTuple):
     threads: int
     rows: int
     vector: int  # the elements that one load moves
-    is_generic: bool = False  # whether the kernel is to serve any number of rows, as that of a small problem does
+    skips_rows: bool = False  # whether rows past the operand's edge are left out, where they would be repeated
 
 
 class Multicast(NamedTuple):
@@ -45,6 +45,7 @@ class SwizzledTile(NamedTuple):
     rows: int
     k: int
     multicast: Multicast
+    is_filled: bool = False  # whether rows past the operand's edge must hold zeros
 
     @property
     def panel_rows(self) -> int:
@@ -59,7 +60,7 @@ class SwizzledTile(NamedTuple):
         """Returns its `OperandMaps`. By default they are tiled maps of the operand, for its own number of rows."""
         make_map = make_map or functools.partial(tiled_map, self.operand.in_memory_order)
         tiles, rest = divmod((rows or self.operand.rows) - 1, self.rows)
-        blocks = self.multicast.blocks
+        blocks, rest = self.multicast.blocks, self.rows - 1 if self.is_filled else rest
         if self.operand.is_row_major:
             edge_rows = round_up(rest + 1, SWIZZLE_ROWS * blocks if blocks > 1 else 1)
             whole, edge = ((self.k, count // blocks) for count in (self.rows if tiles else edge_rows, edge_rows))
@@ -94,8 +95,7 @@ class Operand(Matrix):
         return abs(lines.strides[-1]) * self.dtype.itemsize >= LINE_BYTES
 
     def loader(self, config: LoadConfig) -> Part:
-        may_overhang = config.is_generic or self.rows % config.rows > 0
-        sizes = config.threads, config.vector, self._is_near, len(self.batches), may_overhang
+        sizes = config.threads, config.vector, self._is_near, len(self.batches), config.skips_rows
         definition = template("DenseLoader", self.dtype, config.tile, *sizes)
         return Part(definition, self._loader_fields(config.vector), "tile/dense_loader.h")
 

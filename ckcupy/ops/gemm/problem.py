@@ -27,6 +27,7 @@ class GemmProblem(Problem):
         copies: The problems that run first, and leave A or B in the workspace. For `einsum` they may compute them.
         updates_atomically: Whether the epilogue's last input is E, whose elements are then replaced atomically.
         is_batched: Whether the caller's arrays have batch axes, even if they have been merged into the rows.
+        is_symmetric: Whether A and B are the same matrices, so that E's lower triangle gives the rest of it.
     """
 
     a: Operand
@@ -37,6 +38,7 @@ class GemmProblem(Problem):
     copies: tuple[Problem, ...] = ()
     updates_atomically: bool = False
     is_batched: bool = False
+    is_symmetric: bool = False
 
     @classmethod
     def of(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
@@ -125,6 +127,12 @@ class GemmProblem(Problem):
         a, b, *results = arrays = [x.without_partial_alignment() for x in (*self.ab, self.e, *self.epilogue.arrays)]
         is_same = all(map(operator.is_, arrays, (*self.ab, self.e, *self.epilogue.arrays)))
         return self if is_same else replace(self, a=a, b=b, epilogue=self.epilogue.with_arrays(results))  # type: ignore[arg-type]
+
+    def with_shared_start(self) -> "GemmProblem":
+        """Returns the problem for an A and a B that start at the same address. It is symmetric if they are the same."""
+        a, b = self.ab
+        is_same = (a.dtype, a.shape, a.strides, a.offset) == (b.dtype, b.shape, b.strides, b.offset)
+        return replace(self, is_symmetric=is_same and self.m > 1 and not (self.copies or self.epilogue.arrays))
 
     def forms(self) -> list["GemmProblem"]:
         """Returns the equivalent problems that a main loop should consider."""

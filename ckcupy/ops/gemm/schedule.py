@@ -65,6 +65,7 @@ class Schedule:
     group_m: int
     steps: int
     stream_k: StreamKPartition | None = None
+    triangle_side: int = 0  # if not 0, the rows and columns stand for the lower triangle of so many rows of tiles
 
     @property
     def tiles(self) -> int:
@@ -138,9 +139,9 @@ class Schedule:
         return None
 
     def scheduler(self) -> Part:
-        header, stream_k = "tile/scheduler.h", self.stream_k
+        header, stream_k, order = "tile/scheduler.h", self.stream_k, self._tile_order()
         if not stream_k:
-            return Part(template("DataParallel", len(self.batches)), self._tile_order(), header)
+            return Part(template("DataParallel", order.definition), order.fields, header)
         short_unit, long_units = divmod(stream_k.tiles * self.steps, stream_k.units)
         partition: Struct = {
             "group_tiles": divisor(stream_k.tiles),
@@ -153,14 +154,12 @@ class Schedule:
             "sk_units": self.sk_units,
         }
         options = stream_k.is_atomic, f"CachePolicy::{stream_k.cache_policy.upper()}"
-        definition = template("StreamK", len(self.batches), self.acc_dtype, self.tile.m, self.tile.n, *options)
-        return Part(
-            definition, {"order": self._tile_order(), "stream_k": partition, "workspace": Address(PARTIALS)}, header
-        )
+        definition = template("StreamK", order.definition, self.acc_dtype, self.tile.m, self.tile.n, *options)
+        return Part(definition, {"order": order.fields, "stream_k": partition, "workspace": Address(PARTIALS)}, header)
 
-    def _tile_order(self) -> Struct:
+    def _tile_order(self) -> Part:
         whole_groups, last_group_m = divmod(self.rows, self.group_m)
-        return {
+        rectangle: Struct = {
             "batches": divisors(self.batches[::-1]),
             "matrix_tiles": divisor(self.rows * self.columns),
             "group_m_tiles": divisor(self.group_m * self.columns),
@@ -170,3 +169,6 @@ class Schedule:
             "steps": self.steps,
             "whole_groups": whole_groups,
         }
+        if not self.triangle_side:
+            return Part(template("TileOrder", len(self.batches)), rectangle)
+        return Part(template("TriangleOrder", len(self.batches)), {"rectangle": rectangle, "side": self.triangle_side})

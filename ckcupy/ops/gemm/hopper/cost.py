@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ckcupy.ops.costs import Costs, soft_maximum
 from ckcupy.ops.gemm.hopper.epilogue import epilogue_access
-from ckcupy.ops.gemm.instructions.nvidia import WGMMA_M
+from ckcupy.ops.gemm.instructions.nvidia import WGMMA_M, WIDE_DOUBLE
+from ckcupy.ops.gemm.instructions.split import PIECE_PRODUCTS
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import WorkerLoad
 from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
+from ckcupy.runtime.dtypes import F64
 from ckcupy.runtime.tensors import ceil_div, round_up
 
 if TYPE_CHECKING:
     from ckcupy.ops.gemm.hopper.mainloop import HopperMainloop
 
+WGMMA_RATE = 2048  # multiply-adds of 16 bits in one cycle of an SM
 L2_BYTES = 40e6  # the part of the L2 cache that can be counted on
-PANEL_ROWS = 64  # of an operand that is not K-major, which lie in one line
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,28 @@ class HopperCosts(Costs):
     latency_overlap: float = 3.8  # the power with which both overlap with one SM's waiting for its loads
 
 
+@dataclass(frozen=True)
+class HopperSplitCosts(Costs):
+    """The cycles of one step of the kernel that splits float32. The rest of its time follows from `HopperCosts`."""
+
+    multiply: float = 1.1  # for 2,048 multiply-adds of pieces
+    row: float = 0.5  # added for each row of the tile
+    column: float = 0.5
+    least_step: float = 200.0  # that a consumer takes, whatever the other one does
+    least_row: float = 2.0  # added to that for each row of the tile
+    least_column: float = 6.0
+
+
+@dataclass(frozen=True)
+class HopperDoubleCosts(Costs):
+    """The cycles of one step in float64. The rest of the kernel's time follows from `HopperCosts`."""
+
+    multiply: float = 1.0  # for 128 multiply-adds
+    row: float = 0.2  # added for each row of the tile
+    column: float = 0.2
+    lone_wave: float = 40.0  # added with ping-pong, in which nothing hides the wait for a step's first fragments
+
+
 class Steps(NamedTuple):
     """The K steps of all the workers."""
 
@@ -75,6 +99,7 @@ class HopperModel:
 
     def __init__(self, problem: GemmProblem, chip: Chip) -> None:
         self._problem, self._units, self._costs = problem, chip.compute_units, HopperCosts.of(chip)
+        self._split_costs, self._double_costs = HopperSplitCosts.of(chip), HopperDoubleCosts.of(chip)
         costs, access, e = self._costs, epilogue_access(problem), problem.e
         self._a, self._b = _Loads(problem.a, problem.m, costs), _Loads(problem.b, problem.n, costs)
         is_gradient = problem.a.row_rank > 1 and not problem.b.is_row_major
@@ -97,10 +122,10 @@ class HopperModel:
             sharing_a, sharing_b = tiles_across / cluster_n / self._units, tiles_down / cluster_m / self._units
             delivered += costs.contention * (ragged_a * min(sharing_a, busy) + ragged_b * min(sharing_b, busy))
 
-        multiplying = m * n * row_lines / 32 * costs.multiply * (1 + costs.extra_columns / n + costs.extra_rows / m)
+        multiplying, least_step = self._step_cycles(mainloop, busy)
         multiplying *= 1 - costs.idle_gain * (1 - busy)
         throughput = soft_maximum(multiplying, costs.l2_line * delivered)
-        latency = soft_maximum(costs.line * (a + b), costs.least_step * (1 + costs.busy_step * busy))
+        latency = soft_maximum(costs.line * (a + b), least_step)
         start, own_steps = costs.start + costs.tile * (load.tiles + load.partials), float(load.steps)
         if mainloop.cluster > 1:
             start, own_steps = start + costs.cluster_start, own_steps * self._cluster_factor
@@ -114,6 +139,21 @@ class HopperModel:
             memory += self._splitting_cycles(steps, a + b, a * cluster_m + b * cluster_n)
         throughput = soft_maximum(throughput, memory / self._units, power=costs.overlap)
         return start + soft_maximum(throughput, latency, power=costs.latency_overlap)
+
+    def _step_cycles(self, mainloop: "HopperMainloop", busy: float) -> tuple[float, float]:
+        """Returns the time for which one step occupies the matrix cores, and the least that it can take in all."""
+        costs, (m, n, k) = self._costs, mainloop.tile
+        if mainloop.splits_floats:
+            own = self._split_costs
+            multiplying = own.multiply * PIECE_PRODUCTS * m * n * k / WGMMA_RATE + own.row * m + own.column * n
+            return multiplying, own.least_step + own.least_row * m + own.least_column * n
+        if mainloop.element_bytes == F64.itemsize:
+            wide = self._double_costs
+            multiplying = wide.multiply * m * n * k / WIDE_DOUBLE.rate + wide.row * m + wide.column * n
+            return multiplying + (wide.lone_wave if mainloop.is_pingpong else 0), costs.least_step
+        multiplying = costs.multiply * m * n * k * mainloop.element_bytes / 2 / WGMMA_RATE
+        least_step = costs.least_step * (1 + costs.busy_step * busy)
+        return multiplying * (1 + costs.extra_columns / n + costs.extra_rows / m), least_step
 
     def _epilogue_cycles(self, mainloop: "HopperMainloop", load: WorkerLoad) -> tuple[float, float]:
         """Returns the time of a worker's last epilogue, which no main loop hides, and that of all its epilogues."""
@@ -140,6 +180,7 @@ class _Loads:
     def __init__(self, operand: Matrix, rows: int, costs: HopperCosts) -> None:
         self._rows, self._is_k_major, self._costs = rows, operand.is_row_major, costs
         self._k, self._is_ragged = operand.columns, operand.is_ragged
+        self._line_rows = LINE_BYTES // max(2, operand.dtype.itemsize)  # that lie in one line, if it is not K-major
         self._line = 1 + (costs.im2col if operand.row_rank > 1 else 0)
         self._line += costs.straddling if operand.line_alignment < LINE_BYTES else 0
         self._line += costs.split_sector if operand.line_alignment < SECTOR_BYTES else 0
@@ -155,9 +196,9 @@ class _Loads:
             extra = costs.narrow_panel * (1 / row_lines - 1) + costs.past_k * (1 - self._k / padded_k)
             ragged = costs.ragged_k * rows * k / padded_k if self._is_ragged else 0
             return rows * row_lines * (self._line + extra) + ragged, ragged, tiles
-        panel_rows = math.gcd(tile_rows, PANEL_ROWS)
+        panel_rows = math.gcd(tile_rows, self._line_rows)
         at_edge = 1 if tiles == 1 else costs.edge_tile / (1 if is_one_round else tiles)
-        extra = costs.narrow_panel * (PANEL_ROWS / panel_rows / row_lines - 1)
+        extra = costs.narrow_panel * (self._line_rows / panel_rows / row_lines - 1)
         ragged = costs.ragged_rows * k * at_edge if self._is_ragged else 0
         past_rows = costs.past_rows * (-self._rows % panel_rows) * at_edge
         return row_lines * (rows * (self._line + extra) + past_rows) + ragged, ragged, tiles

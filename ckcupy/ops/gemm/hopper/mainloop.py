@@ -2,30 +2,42 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 from ckcupy.ops.gemm.epilogue import tile_epilogue
 from ckcupy.ops.gemm.hopper.cost import Steps, hopper_model
 from ckcupy.ops.gemm.hopper.epilogue import CONSUMERS, MBARRIER_BYTES, TmaEpilogue
 from ckcupy.ops.gemm.instructions.mma import usual_accumulator
-from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, wgmma
+from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, WIDE_DOUBLE, wgmma
 from ckcupy.ops.gemm.mainloop import Mainloop
-from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Multicast, SwizzledTile
+from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Multicast, Operand, SwizzledTile
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles, repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile, WorkerLoad
-from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, SWIZZLE_BYTES
+from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH
 from ckcupy.runtime.chips import SECTOR_BYTES, Chip
+from ckcupy.runtime.dtypes import F32, F64
 from ckcupy.runtime.launch import Launch
-from ckcupy.runtime.program import Program
+from ckcupy.runtime.program import Definition, Program, template
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import ceil_div
 
-THREADS = (1 + CONSUMERS) * WARPGROUP_THREADS
 LEAST_REUSE = 1024  # rows of the other operand, from which an operand may be worth repacking
-MAX_ACCUMULATORS = 208  # in one thread's registers
+MAX_ACCUMULATORS, MAX_DOUBLE_ACCUMULATORS = 208, 64  # in one thread's registers
+TYPES_BY_BYTES = {1: "int8 in int32", 2: "float16 or bfloat16 in float32", 4: "float32 alone", 8: "float64 alone"}
+BYTES_BY_K = {16: 8, 32: 2, 64: 2, 128: 1}  # the size of A's and B's elements, by the K of a tile
 CLUSTERS = {1: (1, 1), 2: (2, 1), 4: (2, 2)}  # the tiles along M and N that so many blocks take
 # A cluster lies within one GPC, so large clusters leave some SMs idle: they can fill 120 of an H200's 132.
 UNITS_IN_LARGE_CLUSTERS = 0.91
+
+
+class Kernel(NamedTuple):
+    """What sets one of the Hopper kernels apart."""
+
+    entry: str
+    file: str
+    mma: str  # the C++ that defines the instruction
+    definitions: dict[str, Definition]
 
 
 @record
@@ -36,15 +48,17 @@ class HopperMainloop(Mainloop):
     is_pingpong: bool
 
     group_rows = 2048
+    warpgroups = 1 + CONSUMERS
 
     def __post_init__(self) -> None:
         (m, n, k), least_m = self.tile, WGMMA_M * self.warpgroups_per_tile
+        most = MAX_DOUBLE_ACCUMULATORS if BYTES_BY_K.get(k) == F64.itemsize else MAX_ACCUMULATORS
         is_shaped = m % least_m == 0 and n % 16 == 0 and 0 < min(m, n) <= max(m, n) <= MAX_TILE_SIDE
-        if not is_shaped or k not in (32, 64, 128) or self.accumulators > MAX_ACCUMULATORS:
-            area = MAX_ACCUMULATORS * WARPGROUP_THREADS * self.warpgroups_per_tile
+        if not is_shaped or k not in BYTES_BY_K or self.accumulators > most:
+            area = most * WARPGROUP_THREADS * self.warpgroups_per_tile
             raise ValueError(
                 f"tile is {tuple(self.tile)}; this method needs multiples of {least_m} and 16, up to {MAX_TILE_SIDE}, "
-                f"with M * N at most {area}, and K of 32 or 64, or 128 for int8"
+                f"with M * N at most {area}, and K of 32 or 64, or 128 for int8, or 16 for float64"
             )
 
     @cached_property
@@ -62,8 +76,7 @@ class HopperMainloop(Mainloop):
 
     @cached_property
     def element_bytes(self) -> int:
-        """Returns the size of A's and B's elements, which is 1 if the tile's K is 128, and else 2."""
-        return 1 if self.tile.k == SWIZZLE_BYTES else 2
+        return BYTES_BY_K[self.tile.k]
 
     @cached_property
     def cluster_shape(self) -> tuple[int, int]:
@@ -74,6 +87,11 @@ class HopperMainloop(Mainloop):
         cluster_m, cluster_n = self.cluster_shape
         return Tile(self.tile.m * cluster_m, self.tile.n * cluster_n, self.tile.k)
 
+    @property
+    def pipeline_bytes(self) -> int:
+        """Returns the shared memory that the epilogue cannot have."""
+        return self.stages * ((self.tile.m + self.tile.n) * self.tile.k * self.element_bytes + 2 * MBARRIER_BYTES)
+
     def runs_on(self, chip: Chip) -> bool:
         return chip.sm == 90
 
@@ -82,8 +100,8 @@ class HopperMainloop(Mainloop):
             return f"it needs sm_90, not {chip.name}"
         if not chip.has_tensor_maps:
             return "it needs the cuda-bindings package, which is not installed"
-        if _wgmma_bytes(problem) != self.element_bytes:
-            own = "int8 in int32" if self.element_bytes == 1 else "float16 or bfloat16 in float32"
+        if _element_bytes(problem) != self.element_bytes:
+            own = TYPES_BY_BYTES[self.element_bytes]
             return f"it accumulates {own}, not {problem.ab_dtypes[0]} in {problem.acc_dtype}"
         if problem.updates_atomically:
             return "it stores whole epilogue tiles, and so cannot add atomically"
@@ -121,10 +139,10 @@ class HopperMainloop(Mainloop):
 
     def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
         """Returns the time without split tiles, or with an even split, for which no schedule need be made."""
-        if _wgmma_bytes(problem) != self.element_bytes or not problem.k:
+        if _element_bytes(problem) != self.element_bytes or not problem.k:
             return math.inf
         least = math.inf
-        for form in _candidates(problem, self.element_bytes):
+        for form in self.candidates(problem, chip):
             tiles, steps, workers = self.tiles(form), self.steps(form), self.workers(form, chip)
             if is_split:
                 load = WorkerLoad(ceil_div(tiles * steps, workers), 1, tiles // workers)
@@ -136,19 +154,19 @@ class HopperMainloop(Mainloop):
 
     def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
         (m, n, k), (cluster_m, cluster_n), output = self.tile, self.cluster_shape, _epilogue(self, problem, chip)
-        a = problem.a.tma_loader(SwizzledTile(problem.a, m, k, Multicast(cluster_n, cluster_m, self.cluster)))
-        b = problem.b.tma_loader(SwizzledTile(problem.b, n, k, Multicast(cluster_m, 1, self.cluster)))
+        a = problem.a.tma_loader(self._operand_tile(problem.a, m, Multicast(cluster_n, cluster_m, self.cluster)))
+        b = problem.b.tma_loader(self._operand_tile(problem.b, n, Multicast(cluster_m, 1, self.cluster)))
         scheduler, epilogue = schedule.scheduler(), tile_epilogue(problem, output.loads)
-        mma = wgmma(n, problem.ab_dtypes[0], a_k_major=problem.a.is_row_major, b_k_major=problem.b.is_row_major)
-        shared_bytes = chip.shared_bytes - output.unused_bytes
+        kernel, shared_bytes = self._kernel(problem, chip), chip.shared_bytes - output.unused_bytes
         program = Program(
-            entry="gemm_pingpong" if self.is_pingpong else "gemm_cooperative",
-            file="gemm/hopper.hip",
-            threads=THREADS,
+            entry=kernel.entry,
+            file=kernel.file,
+            threads=self.warpgroups * WARPGROUP_THREADS,
             cluster=self.cluster,
             uses_matrix_instructions=True,
-            headers=[part.header for part in (a, b, scheduler, epilogue)],
+            headers=["tile/warpgroup_product.h", *(part.header for part in (a, b, scheduler, epilogue))],
             definitions={
+                **kernel.definitions,
                 "TILE_M": m,
                 "TILE_N": n,
                 "TILE_K": k,
@@ -162,7 +180,7 @@ class HopperMainloop(Mainloop):
                 "Scheduler": scheduler.definition,
                 "Epilogue": epilogue.definition,
             },
-            code=[mma.definition(chip), output.config(), problem.epilogue.formula.definition("Formula")],
+            code=[kernel.mma, output.config(), problem.epilogue.formula.definition("Formula")],
         )
         parameters = {
             "a": a.fields,
@@ -174,19 +192,28 @@ class HopperMainloop(Mainloop):
         clusters = min(schedule.jobs, self.workers(problem, chip))
         return Launch(program, clusters * self.cluster, shared_bytes, parameters)
 
+    def _operand_tile(self, operand: Operand, rows: int, multicast: Multicast) -> SwizzledTile:
+        return SwizzledTile(operand, rows, self.tile.k, multicast)
+
+    def _kernel(self, problem: GemmProblem, chip: Chip) -> Kernel:
+        (a, b), entry, file = problem.ab, "gemm_pingpong" if self.is_pingpong else "gemm_cooperative", "gemm/hopper.hip"
+        if problem.acc_dtype == F64:
+            definitions: dict[str, Definition] = {"Mma": template("WarpgroupMma", "WaveMma", self.tile.n)}
+            return Kernel(entry, file, WIDE_DOUBLE.definition(chip, "WaveMma"), definitions)
+        mma = wgmma(self.tile.n, problem.ab_dtypes[0], a_k_major=a.is_row_major, b_k_major=b.is_row_major)
+        return Kernel(entry, file, mma.definition(chip), {})
+
 
 @functools.lru_cache(64)
 def _epilogue(mainloop: HopperMainloop, problem: GemmProblem, chip: Chip) -> TmaEpilogue:
-    tile = mainloop.tile
-    stage_bytes = (tile.m + tile.n) * tile.k * mainloop.element_bytes + 2 * MBARRIER_BYTES
-    return TmaEpilogue(problem, tile, mainloop.concurrent_tiles, chip.shared_bytes - mainloop.stages * stage_bytes)
+    return TmaEpilogue(problem, mainloop.tile, mainloop.concurrent_tiles, chip.shared_bytes - mainloop.pipeline_bytes)
 
 
 @functools.lru_cache(16)
-def _wgmma_bytes(problem: GemmProblem) -> int | None:
-    """Returns the size of the elements that wgmma would multiply, or None if it lacks the problem's types."""
+def _element_bytes(problem: GemmProblem) -> int | None:
+    """Returns the size of the elements that TMA would load, or None if no Hopper kernel has the problem's types."""
     dtype, b_dtype = problem.ab_dtypes
-    has_wgmma = dtype == b_dtype and dtype in WGMMA_TYPES and problem.acc_dtype == usual_accumulator(dtype)
+    has_wgmma = dtype == b_dtype and dtype in (*WGMMA_TYPES, F32, F64) and problem.acc_dtype == usual_accumulator(dtype)
     return dtype.itemsize if has_wgmma else None
 
 

@@ -1,5 +1,5 @@
 """The main loop that runs on every chip."""
 
-from ckcupy.ops.gemm.portable.mainloop import PortableMainloop
+from ckcupy.ops.gemm.portable.mainloop import PortableMainloop, PortableSplitMainloop
 
-__all__ = ["PortableMainloop"]
+__all__ = ["PortableMainloop", "PortableSplitMainloop"]

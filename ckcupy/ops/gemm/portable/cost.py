@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ckcupy.ops.costs import Costs, soft_maximum
 from ckcupy.ops.gemm.instructions.fma import MultiplyAdd
+from ckcupy.ops.gemm.instructions.split import SplitInstruction
 from ckcupy.ops.gemm.portable.layout import AMD_WAVES, BlockLayout
 from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging, TransposingStaging
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -24,6 +25,7 @@ class PortableCosts(Costs):
     multiply: float = 0.898  # the factor on the time that the instruction's rate promises
     fragment_byte: float = 0.00872  # for each byte that is read from shared memory
     multiply_add_fragments: float = 1.0  # the factor on that without a matrix instruction
+    split_fragments: float = 4.0  # the factor on it if they are split into pieces of bfloat16
     wide_fragments: float = 1.0  # the factor on it if a matrix instruction's float64 operand is not K-major
     tile_byte: float = 0.0108  # for each byte that is brought to shared memory
     # The next five factors are for AMD. They are guesses, which favour the tiles that published kernels use.
@@ -108,6 +110,8 @@ def least_portable_cycles(
 def _fragment_byte(layout: BlockLayout, staging: Staging, costs: PortableCosts) -> float:
     if isinstance(layout.mma, MultiplyAdd):
         return costs.fragment_byte * costs.multiply_add_fragments
+    if isinstance(layout.mma, SplitInstruction):
+        return costs.fragment_byte * costs.split_fragments
     is_wide = staging.fragment.dtype == F64 and not staging.operand.is_row_major
     return costs.fragment_byte * (costs.wide_fragments if is_wide else 1)
 

@@ -1,13 +1,16 @@
 """How an instance of the portable kernel lays one problem's types over a chip's threads, registers and LDS."""
 
-from ckcupy.ops.gemm.instructions import matrix_instructions_for
+from collections.abc import Sequence
+
 from ckcupy.ops.gemm.instructions.dot import DotProduct
-from ckcupy.ops.gemm.instructions.fma import MultiplyAdd, multiply_add
+from ckcupy.ops.gemm.instructions.fma import MultiplyAdd
 from ckcupy.ops.gemm.instructions.mma import Instruction
+from ckcupy.ops.gemm.instructions.split import SplitInstruction
 from ckcupy.ops.gemm.portable.staging import BufferStaging, Staging
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Tile
 from ckcupy.runtime.chips import MAX_REGISTERS, REGISTER_FILE, Chip
+from ckcupy.runtime.dtypes import F32
 from ckcupy.runtime.occupancy import SIMDS, resident_blocks, simd_of
 from ckcupy.runtime.program import template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
@@ -22,28 +25,27 @@ AMD_WAVES = 2  # for each SIMD, so that one multiplies while the other waits
 STAGGERED_STARTS = 4  # steps
 USUAL_LDS_BYTES = 2**16
 MAX_EPILOGUE_VECTOR = 8
+LONG_K, SUM_K = 4096, 1024  # a K beyond the first is summed in parts as long as the second
+MAX_TOTALS = 64  # in one thread, beside as many accumulators
 MAX_STEP_WORDS = 64  # that one thread loads
 MAX_FMA_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
 
 
 def block_layout(
-    tile: Tile, stages: int, waves: tuple[int, int], uses_mma: bool, problem: GemmProblem, chip: Chip
+    tile: Tile, stages: int, waves: tuple[int, int], mmas: Sequence[Instruction], problem: GemmProblem, chip: Chip
 ) -> "BlockLayout":
-    """Returns the layout with the chip's widest instruction for which the tile has room, or else its narrowest."""
-    wave_tile, k_major = (tile.m // waves[0], tile.n // waves[1]), (problem.a.is_row_major, problem.b.is_row_major)
-    *wider, narrowest = (
-        BlockLayout(tile, stages, waves, mma, problem, chip)
-        for mma in (
-            matrix_instructions_for(chip, problem.ab_dtypes)
-            if uses_mma
-            else [multiply_add(problem.acc_dtype, chip, wave_tile, k_major)]
-        )
-    )
+    """Returns the layout with the first instruction for which the tile has room, or else with the last."""
+    *wider, narrowest = (BlockLayout(tile, stages, waves, mma, problem, chip) for mma in mmas)
     return next((x for x in wider if not x.unsupported_reason() and x.live_registers <= MAX_DATA_REGISTERS), narrowest)
 
 
 class BlockLayout:
-    """`stagings` has one item for A and one for B, as has `wave_tile`."""
+    """`stagings` has one item for A and one for B, as has `wave_tile`.
+
+    Attributes:
+        is_long: Whether K is so long that one running sum of float32 would drift.
+        sum_steps: The steps after which the accumulators are added to a second set, or 0 if there is none.
+    """
 
     def __init__(
         self, tile: Tile, stages: int, waves: tuple[int, int], mma: Instruction, problem: GemmProblem, chip: Chip
@@ -52,9 +54,11 @@ class BlockLayout:
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
+        splits = isinstance(mma, SplitInstruction)
         stagings = (
             Staging(
-                x, fragment, mma.swizzle(fragment, k_major=x.is_row_major), rows, tile.k, self.threads, problem.is_small
+                *(x, fragment, mma.swizzle(fragment, k_major=x.is_row_major), rows, tile.k, self.threads),
+                skips_rows=not splits and (problem.is_small or x.rows % rows > 0),  # stale values could seem unsafe
             )
             for x, fragment, rows in zip(problem.ab, (mma.a, mma.b), tile, strict=False)
         )
@@ -70,6 +74,10 @@ class BlockLayout:
         fragment_bytes = wave_m // mma.m * mma.a.bytes + wave_n // mma.n * mma.b.bytes
         self._acc_registers = wave_m * wave_n // chip.lanes * problem.acc_dtype.itemsize // 4
         self._data_registers = self._acc_registers + 2 * fragment_bytes // 4
+        self.is_long = problem.k > LONG_K and mma.a.dtype == F32 and not splits
+        has_room = self._acc_registers <= MAX_TOTALS and self._has_registers_for(self._acc_registers)
+        self.sum_steps = ceil_div(SUM_K, tile.k) if self.is_long and has_room else 0
+        self._data_registers += self._acc_registers if self.sum_steps else 0
 
     @property
     def live_registers(self) -> int:
@@ -87,7 +95,11 @@ class BlockLayout:
     @property
     def promised_blocks(self) -> int:
         """Returns the blocks that the compiler must leave registers for. AMD's take all that they are allowed."""
-        return min(self.occupancy, ceil_div(AMD_WAVES * SIMDS, self.waves)) if self._chip.is_amd else 1
+        if self._chip.is_amd:
+            return min(self.occupancy, ceil_div(AMD_WAVES * SIMDS, self.waves))
+        return (
+            self.occupancy if isinstance(self.mma, SplitInstruction) else 1
+        )  # so do the multiply-adds of unsafe values
 
     @property
     def stage(self) -> str:
@@ -107,9 +119,7 @@ class BlockLayout:
             return f"its {self.threads} threads cannot share a tile of {dtype} evenly, at 16 bytes each"
         if self.shared_bytes > chip.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {chip.name} has {chip.shared_bytes}"
-        is_fma_on_rdna = chip.is_amd and chip.lanes == 32 and isinstance(self.mma, MultiplyAdd)
-        most_registers = MAX_FMA_RDNA_REGISTERS if is_fma_on_rdna else MAX_DATA_REGISTERS
-        if self._data_registers > min(most_registers, 2 * REGISTER_FILE // self.threads):
+        if not self._has_registers_for(0):
             return (
                 f"its accumulators and fragments of {dtype} alone would take {self._data_registers} registers a thread"
             )
@@ -138,6 +148,11 @@ class BlockLayout:
     def may_spill(self) -> bool:
         """Returns whether the loads and their addresses seem to need too many registers, on a chip without cp.async."""
         return self._chip.sm < 80 and self._registers > MAX_REGISTERS
+
+    def _has_registers_for(self, more: int) -> bool:
+        is_fma_on_rdna = self._chip.is_amd and self._chip.lanes == 32 and isinstance(self.mma, MultiplyAdd)
+        most = MAX_FMA_RDNA_REGISTERS if is_fma_on_rdna else MAX_DATA_REGISTERS
+        return self._data_registers + more <= min(most, 2 * REGISTER_FILE // self.threads)
 
     @property
     def _registers(self) -> int:

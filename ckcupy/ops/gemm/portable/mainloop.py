@@ -1,11 +1,13 @@
-"""Configures kernels/gemm/portable.hip."""
+"""Configures kernels/gemm/portable.hip and kernels/gemm/portable_split.hip."""
 
 import functools
 import math
 
 from ckcupy.ops.gemm.epilogue import aligned_epilogue, tile_epilogue
-from ckcupy.ops.gemm.instructions import matrix_instructions
+from ckcupy.ops.gemm.instructions import matrix_instructions, matrix_instructions_for
 from ckcupy.ops.gemm.instructions.fma import multiply_add
+from ckcupy.ops.gemm.instructions.mma import Instruction
+from ckcupy.ops.gemm.instructions.split import split_instructions
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE
 from ckcupy.ops.gemm.portable.cost import least_portable_cycles, least_step_cycles, portable_cycles
@@ -14,11 +16,12 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.dtypes import F32, DType
 from ckcupy.runtime.launch import SHORT_LAUNCH, Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.records import record
 
+DRIFT_MARGIN = 4  # on the estimate of a tile that has no room to sum a long K in two levels, so that another is chosen
 MAX_BLOCKS = 2**20  # beyond this a block takes several tiles, since AMD allows 2^32 threads in a grid
 
 
@@ -46,12 +49,17 @@ class PortableMainloop(Mainloop):
     def unsupported_types_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
         if self.stages == 1 and chip.sm >= 80:
             return f"{chip.name} loads with cp.async, which needs at least 2 stages"
-        mma = matrix_instructions(chip).get(problem.ab_dtypes)
-        if self.uses_mma and not (mma and mma.acc_dtype == problem.acc_dtype):
-            return (
-                f"{chip.name} has no matrix instruction that accumulates {problem.ab_dtypes[0]} in {problem.acc_dtype}"
-            )
+        if not self.instructions(problem.ab_dtypes, problem.acc_dtype, chip):
+            return self._lacking_reason(f"{problem.ab_dtypes[0]} in {problem.acc_dtype}", chip)
         return _layout(self, problem, chip).unsupported_reason()
+
+    def instructions(
+        self, ab: tuple[DType, DType], acc_dtype: DType, chip: Chip, k_major: tuple[bool, bool] = (True, True)
+    ) -> list[Instruction]:
+        """Returns the instructions with which it could multiply those types, the widest first."""
+        if self.uses_mma:
+            return [mma for mma in matrix_instructions_for(chip, ab) if mma.acc_dtype == acc_dtype]
+        return [multiply_add(acc_dtype, chip, (self.tile.m // self.waves[0], self.tile.n // self.waves[1]), k_major)]
 
     def candidates(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
         forms = []
@@ -71,7 +79,9 @@ class PortableMainloop(Mainloop):
         return chip.compute_units * _layout(self, problem, chip).occupancy
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
-        return portable_cycles(_layout(self, problem, chip), problem, schedule, chip)
+        layout = _layout(self, problem, chip)
+        margin = DRIFT_MARGIN if layout.is_long and not layout.sum_steps else 1
+        return margin * portable_cycles(layout, problem, schedule, chip)
 
     def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
         step = _least_step(self, problem.ab_dtypes, problem.acc_dtype, chip)
@@ -84,8 +94,7 @@ class PortableMainloop(Mainloop):
         (a, b), scheduler = (x.loader() for x in layout.stagings), schedule.scheduler()
         epilogue = (chip.is_amd and aligned_epilogue(problem, layout.epilogue_vector)) or tile_epilogue(problem)
         program = Program(
-            entry="gemm_mma" if self.uses_mma else "gemm_fma",
-            file="gemm/portable.hip",
+            *self._kernel,
             threads=layout.threads,
             blocks_per_unit=layout.promised_blocks,
             uses_matrix_instructions=self.uses_mma,
@@ -94,6 +103,7 @@ class PortableMainloop(Mainloop):
                 **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.tile, strict=True)),
                 **dict(zip(("WAVE_M", "WAVE_N"), layout.wave_tile, strict=True)),
                 "STAGES": self.stages,
+                "SUM_STEPS": layout.sum_steps,
                 "CHIPLETS": chip.chiplets,
                 "EPILOGUE_VEC": layout.epilogue_vector,
                 "SHARED_BYTES": layout.shared_bytes,
@@ -109,20 +119,48 @@ class PortableMainloop(Mainloop):
         use_pdl = self.estimate(problem, schedule, chip) < SHORT_LAUNCH
         return Launch(program, min(schedule.jobs, MAX_BLOCKS), layout.shared_bytes, parameters, use_pdl)
 
+    @property
+    def _kernel(self) -> tuple[str, str]:
+        """Returns the kernel's name and its file."""
+        return "gemm_mma" if self.uses_mma else "gemm_fma", "gemm/portable.hip"
+
+    def _lacking_reason(self, types: str, chip: Chip) -> str:
+        return f"{chip.name} has no matrix instruction that accumulates {types}"
+
+
+@record
+class PortableSplitMainloop(PortableMainloop):
+    """Multiplies float32 as pieces of bfloat16."""
+
+    splits_floats = True
+
+    def runs_on(self, chip: Chip) -> bool:
+        return bool(split_instructions(chip))
+
+    def instructions(
+        self, ab: tuple[DType, DType], acc_dtype: DType, chip: Chip, k_major: tuple[bool, bool] = (True, True)
+    ) -> list[Instruction]:
+        return split_instructions(chip) if (*ab, acc_dtype) == (F32, F32, F32) else []
+
+    @property
+    def _kernel(self) -> tuple[str, str]:
+        return "gemm_mma_bf16x6", "gemm/portable_split.hip"
+
+    def _lacking_reason(self, types: str, chip: Chip) -> str:
+        if not self.runs_on(chip):
+            return f"{chip.name} has no matrix instruction for bfloat16"
+        return f"it accumulates float32 in float32, not {types}"
+
 
 @functools.lru_cache(64)
 def _layout(mainloop: PortableMainloop, problem: GemmProblem, chip: Chip) -> BlockLayout:
-    return block_layout(mainloop.tile, mainloop.stages, mainloop.waves, mainloop.uses_mma, problem, chip)
+    k_major = problem.a.is_row_major, problem.b.is_row_major
+    mmas = mainloop.instructions(problem.ab_dtypes, problem.acc_dtype, chip, k_major)
+    return block_layout(mainloop.tile, mainloop.stages, mainloop.waves, mmas, problem, chip)
 
 
 @functools.lru_cache(1024)
 def _least_step(mainloop: PortableMainloop, ab: tuple[DType, DType], acc_dtype: DType, chip: Chip) -> float | None:
-    tile, waves = mainloop.tile, mainloop.waves
-    mma = (
-        matrix_instructions(chip).get(ab)
-        if mainloop.uses_mma
-        else multiply_add(acc_dtype, chip, tile[:2], (True, True))
-    )
-    if not mma or mma.acc_dtype != acc_dtype:
+    if not (mmas := mainloop.instructions(ab, acc_dtype, chip)):
         return None
-    return least_step_cycles(tile, waves, mma.rate, mma.a.dtype.itemsize, chip)
+    return least_step_cycles(mainloop.tile, mainloop.waves, mmas[0].rate, mmas[0].a.dtype.itemsize, chip)

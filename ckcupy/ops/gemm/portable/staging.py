@@ -22,7 +22,7 @@ class Staging:
     rows: int
     k: int
     threads: int
-    is_generic: bool
+    skips_rows: bool
 
     def best_on(self, chip: Chip, stages: int) -> "Staging":
         """Returns the fastest way that this chip has for the same tiles."""
@@ -72,7 +72,7 @@ class Staging:
 
     def loader(self) -> Part:
         vector = self.operand.load_width(self.chunk)
-        return self.operand.loader(LoadConfig(self._tile, self.threads, self.rows, vector, self.is_generic))
+        return self.operand.loader(LoadConfig(self._tile, self.threads, self.rows, vector, self.skips_rows))
 
     @property
     def _tile(self) -> str:

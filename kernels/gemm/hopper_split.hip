@@ -1,0 +1,181 @@
+// The Hopper GEMM for float32, which splits A and B into bfloat16 pieces (tile/split.h) after TMA has loaded them.
+//
+//   warp      job                                          waits for                     then tells
+//   0 to 3    as in gemm/hopper.hip: TMA's loads and stores
+//   4 to 11   two consumer warpgroups, which split A in    a full stage, and its pieces  the producer, the splitter
+//             registers, run wgmma and apply the formula   of B
+//   12 to 15  the splitter, which writes B's pieces to     a full stage, and an empty    the consumers
+//             a second ring in shared memory               stage of pieces
+//
+// The consumers share a tile, and take turns on the matrix cores in every step. While one's wgmmas run, the other adds
+// its last step's sums to its totals, and splits its next part of A.
+//
+// Python supplies PIECE_STAGES, and all that gemm/hopper.hip takes. There is no cluster.
+#include "gemm/hopper_common.h"
+#include "tile/split.h"
+
+namespace ck {
+
+constexpr int SLICES = TILE_K / Mma::K, CHUNK = WIDEST_ACCESS / sizeof(bf16);
+constexpr int PRODUCER_REGISTERS = 24, SPLITTER_REGISTERS = 72, CONSUMER_REGISTERS = 208;
+static_assert(WARPGROUP_THREADS * (PRODUCER_REGISTERS + SPLITTER_REGISTERS + CONSUMERS * CONSUMER_REGISTERS) <= 65536);
+
+using TileA = LoaderA::Tile::Elements;
+using TileB = LoaderB::Tile::Elements;
+using PieceTile = LoaderB::Tile::WithElement<bf16>;  // which has the same lines, of half as many bytes
+using PieceRing = TmaPipeline<PIECE_STAGES, 1>;
+using PiecesOfA = Pieces<Mma::A::COUNT>[SLICES][Accumulators::MMAS_M];
+
+struct SharedStorage {
+  Stage stages[STAGES];
+  char pieces[PIECE_STAGES][PIECES][PieceTile::BYTES];
+  Output::Buffers epilogue_buffers;
+  Operands operands;
+  PieceRing piece_ring;
+  Array<bool, WARPGROUP_WAVES> is_safe[PIECE_STAGES];  // as each of the splitter's waves found its part of B
+  Output::Barriers epilogue_barriers;
+};
+static_assert(sizeof(SharedStorage) <= SHARED_BYTES);
+
+// The places in both rings.
+struct State {
+  Operands::State operands;
+  PieceRing::State pieces;
+
+  CK_DEVICE void advance() { operands.advance(), pieces.advance(); }
+};
+
+// A thread turns 32 bytes of every 32nd line into 16 bytes of that line in each piece.
+CK_DEVICE void split_b(SharedStorage& shared, State state) {
+  using Lines = SharedTile<float, TILE_N, TILE_K, true, WIDEST_ACCESS, 1>;
+  using PieceLines = SharedTile<bf16, TILE_N, TILE_K, true, WIDEST_ACCESS, 1>;
+  constexpr int LINE_CHUNKS = TILE_K / CHUNK, LINES_AT_ONCE = WARPGROUP_THREADS / LINE_CHUNKS;
+  constexpr int OWN_LINES = TILE_N / LINES_AT_ONCE;
+  const u32 thread = u32(thread_index()) % WARPGROUP_THREADS, line = thread / LINE_CHUNKS, chunk = thread % LINE_CHUNKS;
+
+  Array<Bits<WIDEST_ACCESS>, 2> floats[OWN_LINES];
+  shared.operands.consumer_wait(state.operands);
+  CK_UNROLL
+  for (int i = 0; i < 2 * OWN_LINES; ++i) {
+    const u32 at =
+        add_swizzled(Lines::chunk_offset(line, 2 * chunk), Lines::chunk_offset(i / 2 * LINES_AT_ONCE, i % 2));
+    floats[i / 2][i % 2] = load_shared<Bits<WIDEST_ACCESS>>(shared.stages[state.operands.stage].b + at);
+  }
+  Mbarrier& full = shared.piece_ring.producer_acquire(state.pieces);
+  SeenRange range;
+  CK_UNROLL
+  for (int i = 0; i < OWN_LINES; ++i) {
+    const auto values = bit_cast<Bits<CHUNK * sizeof(float)>>(floats[i]);
+    const Pieces<CHUNK> pieces = split(values);
+    const u32 at = PieceLines::chunk_offset(line, chunk) + PieceLines::chunk_offset(i * LINES_AT_ONCE, 0);
+    CK_UNROLL
+    for (int piece = 0; piece < PIECES; ++piece)
+      store_shared(shared.pieces[state.pieces.stage][piece] + at, pieces[piece]);
+    range.add(values);
+  }
+  shared.is_safe[state.pieces.stage][thread / LANES] = in_all_lanes(range.is_safe());
+  fence_proxy_async();
+  arrive_for_wave(full);
+}
+
+CK_DEVICE void run_splitter(const Params& params, SharedStorage& shared) {
+  State state;
+  for_all_work(params, [&](const Scheduler::Work& work, Corner, u32) {
+    CK_NO_UNROLL
+    for (int left = work.steps(); left > 0; --left, state.advance()) split_b(shared, state);
+  });
+}
+
+// Returns whether this thread's part of A lies in the safe range.
+CK_DEVICE bool split_a(const char* tile, u32 warpgroup, PiecesOfA& pieces) {
+  const u32 row = warpgroup * Mma::M + u32(thread_index()) % WARPGROUP_THREADS / LANES * (Mma::M / WARPGROUP_WAVES);
+  SeenRange range;
+  CK_UNROLL
+  for (int i = 0; i < SLICES * Accumulators::MMAS_M; ++i) {
+    const int slice = i % SLICES, m = i / SLICES;
+    Fragments<Unsplit<Mma::A>, 1> a;
+    a.read<TileA>(tile + TileA::offset(m * CONSUMERS * Mma::M, 0), row, slice * Mma::K);
+    pieces[slice][m] = split(a.items[0]);
+    range.add(a);
+  }
+  return range.is_safe();
+}
+
+CK_DEVICE void multiply_pieces(PiecesOfA& a, const char* b_pieces, u32 warpgroup, Accumulators& sums) {
+  const MatrixDescriptor b = PieceTile::describe(b_pieces, 0);
+  CK_UNROLL
+  for (int i = 0; i < SLICES * Accumulators::MMAS_M * PIECES; ++i) {
+    auto& words = a[i / PIECES % SLICES][i / PIECES / SLICES][i % PIECES].words;
+    CK_UNROLL
+    for (u32& word : words) fence_operand(word);
+  }
+  order_barrier_wait(FIRST_ORDER_BARRIER + warpgroup);
+  wgmma_fence();
+  CK_UNROLL
+  for (int i = 0; i < PIECE_PRODUCTS * SLICES; ++i) {
+    const int product = i / SLICES, slice = i % SLICES;
+    const u64 b_piece = b.at(piece_of_b(product) * PieceTile::BYTES + PieceTile::offset(0, slice * Mma::K));
+    CK_UNROLL
+    for (int m = 0; m < Accumulators::MMAS_M; ++m)
+      Mma::multiply_add(sums.items[m][0], a[slice][m][piece_of_a(product)], b_piece, i > 0);
+  }
+  wgmma_commit();
+  order_barrier_arrive(FIRST_ORDER_BARRIER + (warpgroup ^ 1));
+  wgmma_wait<0>();
+  fence_accumulators(sums);
+}
+
+// Leaves one step's product in `sums`. All four waves must run the wgmmas, even if one of them discards the result.
+CK_DEVICE void multiply_step(SharedStorage& shared, State state, u32 warpgroup, Accumulators& sums) {
+  constexpr u32 ALL_TRUE = 0x01010101;
+  const Stage& stage = shared.stages[state.operands.stage];
+  PiecesOfA a;
+  shared.operands.consumer_wait(state.operands);
+  const bool is_a_safe = split_a(stage.a, warpgroup, a);
+  shared.piece_ring.consumer_wait(state.pieces);
+  const bool is_safe = in_all_lanes(is_a_safe & (load_shared<u32>(&shared.is_safe[state.pieces.stage]) == ALL_TRUE));
+  if (is_safe) shared.operands.consumer_release(state.operands.stage);
+  multiply_pieces(a, shared.pieces[state.pieces.stage][0], warpgroup, sums);
+  shared.piece_ring.consumer_release(state.pieces.stage);
+  if (is_safe) return;
+  const TileRows<TileA> a_rows = {stage.a, warpgroup * Mma::M};
+  sums = unsplit_product<Accumulators, TILE_K, CONSUMERS * Mma::M>(a_rows, TileRows<TileB>{stage.b, 0}, 0);
+  sync_wave();
+  shared.operands.consumer_release(state.operands.stage);
+}
+
+CK_DEVICE void consume(const Params& params, SharedStorage& shared, const Output& output, u32 warpgroup) {
+  if (warpgroup == 1) order_barrier_arrive(FIRST_ORDER_BARRIER);
+  State state;
+  for_all_work(params, [&](const Scheduler::Work& work, Corner corner, u32 turn) {
+    Accumulators totals = {}, sums = {};
+    CK_NO_UNROLL
+    for (int left = work.steps(); left > 0; --left, state.advance()) {
+      multiply_step(shared, state, warpgroup, sums);
+      totals.add(sums);
+    }
+    if (!work.is_whole()) return store_partial(params, totals, corner, work.partial, warpgroup);
+    output.compute(totals, corner, turn, warpgroup);
+  });
+}
+
+CK_DEVICE void run(const Params& params) {
+  SharedStorage& shared = *reinterpret_cast<SharedStorage*>(shared_memory<SHARED_BYTES>());
+  const Output output(params.epilogue, params.epilogue_maps, shared.epilogue_buffers, shared.epilogue_barriers);
+  const int wave = wave_index(), warpgroup = wave / WARPGROUP_WAVES;
+  if (wave == 0) shared.piece_ring.init(CONSUMERS * WARPGROUP_WAVES, WARPGROUP_WAVES);
+  start_block(params, shared, wave);
+
+  if (warpgroup == 0) {
+    shrink_registers<PRODUCER_REGISTERS>();
+    load_and_store(params, shared, output, wave);
+  } else if (warpgroup > CONSUMERS) {
+    shrink_registers<SPLITTER_REGISTERS>();
+    run_splitter(params, shared);
+  } else {
+    grow_registers<CONSUMER_REGISTERS>();
+    consume(params, shared, output, warpgroup - 1);
+  }
+}
+
+}  // namespace ck
