@@ -105,7 +105,7 @@ class Placed:
         host = ck.asnumpy(self._buffer).copy()
         view = self._view(host)
         values = view.copy()
-        view.view(f"u{view.itemsize}")[...] = 256**view.itemsize - 1
+        view.view(f"V{view.itemsize}")[...] = np.void(bytes([GAP]) * view.itemsize)
         assert (host == GAP).all(), "a gap was written to"
         return values
 

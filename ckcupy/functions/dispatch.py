@@ -9,7 +9,7 @@ from ckcupy.formula.guards import NoGuardError
 from ckcupy.functions.fast_path import MISSED, Arguments, Prepared, forget_fast_paths
 from ckcupy.functions.store import winner
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
-from ckcupy.ops.call import Call, CompoundArgument, Fallback, Lowered, MisalignedError, Signature
+from ckcupy.ops.call import WIDEST_ELEMENT, Call, CompoundArgument, Fallback, Lowered, MisalignedError, Signature
 from ckcupy.ops.formulas import CallTracer, Traces
 from ckcupy.ops.problem import Hazards, Problem
 from ckcupy.ops.registry import default_instance, named_instance
@@ -161,9 +161,12 @@ def _aligned(call: Call) -> Call:
     target = call.target()
 
     def aligned(x: Any) -> Any:
-        is_misaligned = isinstance(x, target.xp.ndarray) and element_alignment(target, x) < min(x.itemsize, 8)
         refuse_masked("an argument", type(x))
-        return target.scratch_copy(x) if is_misaligned else x
+        if not isinstance(x, target.xp.ndarray):
+            return x
+        has_whole_strides = not any(stride % x.itemsize for stride in x.strides)
+        is_aligned = has_whole_strides and element_alignment(target, x) >= min(x.itemsize, WIDEST_ELEMENT)
+        return x if is_aligned else target.scratch_copy(x)
 
     return call.map(aligned)
 

@@ -19,6 +19,7 @@ from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Shape, Tensor
 
 MAX_DIMENSIONS = 32
+WIDEST_ELEMENT = 8  # bytes; a complex128 is two such elements
 COMPLEX = "no kernel has complex numbers"  # the reason for most fallbacks
 SCALAR_TYPES: dict[type, DType] = {  # as they reach a kernel
     bool: BOOL,
@@ -230,10 +231,10 @@ def _read_layout(target: Target, name: str, arg_index: int, layout: Any, *, is_o
         raise ValueError(f"{name} is on another device than the call's first array; copy it there with cupy.asarray")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}, so merge some")
-    if dtype.kind != "c":  # a call with a complex array is handed to CuPy, or refused when it is lowered
+    if dtype.kind != "c":  # lowering decides what becomes of a call with a complex array
         require_kernel_type(name, dtype)
     byte_strides = [0 if length == 1 else stride for length, stride in zip(shape, byte_strides, strict=True)]
-    if dtype in CPP_NAMES and any(offset % dtype.itemsize for offset in (misalignment, *byte_strides)):
+    if misalignment % min(dtype.itemsize, WIDEST_ELEMENT) or any(stride % dtype.itemsize for stride in byte_strides):
         raise MisalignedError(f"{name}'s elements do not start at multiples of their size; pass a copy of it")
     strides = tuple(stride // dtype.itemsize for stride in byte_strides)
     return Tensor(name, arg_index, dtype, shape, strides, misalignment & -misalignment or WIDEST_ACCESS)

@@ -22,6 +22,8 @@ from ckcupy.runtime.tensors import Shape
 
 def sample_values(shape: Shape, dtype: DType) -> NDArray[Any]:
     """Returns fractions around 0, or small integers. They depend only on the shape and the type."""
+    if dtype.kind == "c":
+        return sample_values((*shape, 2), np.finfo(dtype).dtype).view(dtype).reshape(shape)
     random = np.random.default_rng(shape)
     values = random.random(shape, np.float32) - 0.5 if is_float(dtype) else random.integers(-5, 5, shape, np.int8)
     return values.astype(dtype)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -25,6 +26,9 @@ class Expected:
     """The reference rounded once, and the range that passes: its error bound plus one unit in the last place."""
 
     def __init__(self, estimate: Estimate, dtype: Any, *, saturate: bool = False) -> None:
+        if np.dtype(dtype).kind == "c":  # each part is judged alone
+            error = np.expand_dims(estimate.error, -1)
+            estimate, dtype = replace(estimate, value=_parts(estimate.value), error=error), np.finfo(dtype).dtype
         dtype, value = np.dtype(dtype), np.asarray(estimate.value)
         with np.errstate(all="ignore"):
             if dtype.kind in "biu" and value.dtype.kind != "f" and not np.any(estimate.error):
@@ -49,6 +53,7 @@ class Expected:
         return whole
 
     def compare(self, result: NDArray[Any]) -> Comparison:
+        result = _parts(result) if result.dtype.kind == "c" else result
         bits = f"u{result.itemsize}"
         if result.size == 0 or np.array_equal(result.view(bits), self.value.view(bits)):
             first = float(result.flat[0]) if result.size else 0.0
@@ -78,6 +83,10 @@ def round_to(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
         step = _last_place(values.astype(np.float64), dtype)
         values = np.rint(values / step) * step
     return np.asarray(values.astype(dtype))
+
+
+def _parts(values: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([np.real(values), np.imag(values)], axis=-1)
 
 
 def _last_place(values: NDArray[Any], dtype: Any) -> NDArray[Any]:

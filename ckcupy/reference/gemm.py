@@ -39,12 +39,12 @@ def multilinear(
 
     Integers are exact, modulo 2**64. float64 holds the sums of two 8-bit factors' products exactly, and is far quicker.
     """
-    has_float64 = np.dtype(np.float64) in (*(x.dtype for x in factors), np.dtype(result_type))
+    has_float64 = any(x in (np.float64, np.complex128) for x in (*(x.dtype for x in factors), np.dtype(result_type)))
     epsilon = float(np.finfo(np.float64 if has_float64 else np.float32).eps)
     if all(x.dtype.kind in "biu" for x in factors) and np.result_type(*factors).kind != "f":
         via = np.float64 if sum(x.itemsize for x in factors) == len(factors) <= 2 else np.int64
         return Estimate(np.asarray(product(*(x.astype(via) for x in factors))).astype(np.int64), 0.0, epsilon)
-    factors = [x.astype(np.float64) for x in factors]
+    factors = [x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in factors]
     error = 4 * sum(map(math.sqrt, depths)) * epsilon + sum(float(ml_dtypes.finfo(x).eps) / 2 for x in stored_types)
     with np.errstate(all="ignore"):
         return Estimate(np.asarray(product(*factors)), error * product(*map(np.abs, factors)), epsilon)

@@ -26,6 +26,8 @@ CPP_NAMES: dict[DType, str] = {
     F64: "double",
     **{np.dtype(f"{sign}{size}"): f"{sign}{8 * size}" for sign in "iu" for size in (1, 2, 4, 8)},
 }
+COMPLEX_TYPES = np.dtype("complex64"), np.dtype("complex128")  # which products take as pairs of floats
+
 CASTINGS = "no", "equiv", "safe", "same_kind", "unsafe"
 
 

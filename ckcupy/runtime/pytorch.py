@@ -23,7 +23,7 @@ def layout_of(value: Any) -> Hashable:
     """Returns all that a plan needs to know of such a tensor but its address, and None for any other value."""
     if not is_gpu_tensor(value):
         return None
-    return value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
+    return value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg(), value.is_conj()
 
 
 def in_stream_order(target: Target, launch: Callable[..., Any], *args: Any) -> Any:

@@ -34,14 +34,26 @@ AGAINST_LIBRARIES = {
         "product[8192x": "A batch of 8,192 of 32³",
         "composable_kernels_products": "The list ck_gemm.csv",
     },
-    "GEMM in float32 and float64": {
-        "product[3840x4096x4096-f4": f"f32 {SQUARE}",
-        "product[4096x": "f32 4096×2048×2048",
-        "product[1024x1024x1024-f4": "f32 1024³",
-        "product[500000x": "f32 500000×32×512",
+    "GEMM in float32": {
+        "float32_product[4096x4096x": "4096³",
+        "float32_product[3840x": SQUARE,
+        "float32_product[4096x2048x": "4096×2048×2048",
+        "float32_product[1024x": "1024³",
+        "float32_product[500000x": "500000×32×512",
+        "symmetric[f4": "`x.T @ x`, where x is 2^20×256",
+        "float32_outside": "4096³, with all of A under 10^-15",
+    },
+    "GEMM in float64 and complex types": {
         "product[3840x4096x4096-f8": f"f64 {SQUARE}",
         "product[100x": "f64 100×100×100000",
+        "symmetric[f8": "f64 `x.T @ x`, where x is 2^20×256",
+        "complex[4096x4096x4096-c8": "complex64 4096³",
+        "complex[4096x4096x4096-c16": "complex128 4096³",
+        "complex[4096x64x": "complex64, a batch of 4,096 of 64³",
+        "complex[8192x1x": "complex64, an 8192² matrix times a vector",
+        "complex[1x": "complex64, a vector times an 8192² matrix",
     },
+    "Whole programs": {"pca": "PCA of 500000×512 in f32, to 32 components"},
     "einsum": {
         f"einsum[{case}-{dtype}": f"{name} {label}"
         for case, label in {
@@ -141,6 +153,12 @@ OTHER_COMPARISONS = {
 
 # These have no peer. Each row is a label, and a format for the figures that the benchmark records.
 SINGLE_FIGURES = {
+    "Error in float32": {
+        "error_in_float32": (
+            "4096³; `x.T @ x`, where x is 500000×256",
+            "{square:.1e}; {long:.1e}, where cuBLAS has {cublas_square:.1e}; {cublas_long:.1e}",
+        )
+    },
     "A new shape in other functions": {
         "new_shapes_of_other_functions": (
             "sum; softmax; layer_norm; copyto; max_pool2d; conv2d",

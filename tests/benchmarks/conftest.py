@@ -15,6 +15,7 @@ from tests.benchmarks.peers import as_float64  # noqa: E402
 from tests.benchmarks.racing import LIST_ROUNDS, ROUNDS, Race  # noqa: E402
 
 TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-5, "float64": 1e-13}  # norm-wise; integers are exact
+TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
 PEER_TOLERANCE = 0.05  # only to be sure that a peer does the same job
 
 lines = []
@@ -149,4 +150,4 @@ def _first(result):
 
 def _error(result, expected):
     difference = as_float64(result).reshape(expected.shape) - expected
-    return float(cupy.sqrt((difference * difference).sum() / (expected * expected).sum()))
+    return float(cupy.sqrt((abs(difference) ** 2).sum() / (abs(expected) ** 2).sum()))

@@ -56,8 +56,10 @@ def in_both_modes(function, sets):
 
 
 def as_float64(x):
-    """A CuPy array or a torch tensor, as a CuPy array."""
-    return x.astype(cupy.float64) if isinstance(x, cupy.ndarray) else cupy.from_dlpack(x.double())
+    """A CuPy array or a torch tensor, as a CuPy array. A complex one gets parts of float64."""
+    if not isinstance(x, cupy.ndarray):
+        x = cupy.from_dlpack(x if x.is_complex() else x.double())
+    return x.astype(cupy.complex128 if x.dtype.kind == "c" else cupy.float64)
 
 
 def _to_torch(torch, x):

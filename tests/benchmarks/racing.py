@@ -87,6 +87,20 @@ class HostContender(Contender):
         return (time.perf_counter() - began) * 1e6 / (self.CALLS * len(self.calls))
 
 
+class ProgramContender(Contender):
+    """Counts the time from a call's start until the device has finished it."""
+
+    def capture(self):
+        pass
+
+    def turn(self):
+        cupy.cuda.Device().synchronize()
+        began = time.perf_counter()
+        self._issue()
+        cupy.cuda.Device().synchronize()
+        return (time.perf_counter() - began) * 1e6 / (self._passes * len(self.calls))
+
+
 class Race:
     """Rounds in which every contender has a turn, in shuffled order. The first contender is ckcupy."""
 

@@ -89,7 +89,7 @@ def test_resnet_layers(race_list, kind, bar):
 
 def test_float32_layer(race):
     ours, peers, expected = case(SQUARES[1], "forward", "f4")
-    race(ours, peers, expected=expected)
+    race(ours, peers, expected=expected, bar=1.1)
 
 
 def test_whole_resnet(race):

@@ -181,14 +181,6 @@ def test_dot_in_any_number_of_dimensions(either, shapes):
     assert_same(ck.dot(place(a), place(b)), np.dot(a, b))
 
 
-def test_complex_goes_to_cupy(either):
-    a = (whole((3, 3)) + 1j * whole((3, 3), seed=1)).astype("c8")
-    x, out = ck.asarray(a), either.empty((3, 3), "c8")
-    np.testing.assert_array_equal(ck.asnumpy(ck.einsum("ij,kj", x, x, out=out)), a @ a.T)
-    np.testing.assert_array_equal(ck.asnumpy(ck.tensordot(x, x, 1)), a @ a)
-    np.testing.assert_array_equal(ck.asnumpy(ck.dot(x, x[None])), np.dot(a, a[None]))
-
-
 @pytest.mark.parametrize(
     ("shapes", "axes"),
     [

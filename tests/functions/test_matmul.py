@@ -165,8 +165,7 @@ def test_vectors(either, function, a_shape, b_shape):
 
 def test_what_no_kernel_has_goes_to_cupy(either):
     z = ck.asarray(ar(2, 2, dtype=np.complex64) * 1j)
-    np.testing.assert_array_equal(ck.asnumpy(ck.matmul(z, z)), [[-2, -3], [-6, -11]])
-    assert "complex" in str(ck.explain(ck.matmul, z, z))
+    assert "only into one of those types" in str(ck.explain(ck.matmul, z, z, dtype="f4", casting="unsafe"))
     assert_equal(ck.dot(ck.asarray(np.array(2, "f2")), ck.asarray(ar(3))), [0, 2, 4])
 
 

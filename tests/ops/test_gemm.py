@@ -30,7 +30,7 @@ def instances(chip):
 def instance_cases():
     """The GPU runs each instance in both layouts. Emulated instances take the layouts in turn."""
     emulated = [(name, op) for name in ("gfx90a", "sm_80") for op in instances(KNOWN_CHIPS[name])]
-    emulated += [("sm_90", op) for op in instances(KNOWN_CHIPS["sm_90"]) if op.cluster]
+    emulated += [("sm_90", op) for op in instances(KNOWN_CHIPS["sm_90"]) if op.method and not op.waves and op.tile]
     for number, (name, op) in enumerate(emulated):
         yield pytest.param(name, op, (ROWS_16, COLUMNS_16)[number % 2], id=f"{name}-{op}")
     for op in instances(gpu_chip()) if gpu_chip() else ():

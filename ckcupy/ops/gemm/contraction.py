@@ -51,9 +51,14 @@ class Contraction:
         step_dtype: The type in which a step leaves its sums.
     """
 
+    part = ""  # the index that the result has beyond those of the subscripts
+
     def __init__(self, lengths: dict[str, int], ab_dtype: DType, acc_dtype: DType, step_dtype: DType) -> None:
         self._lengths, self._ab_dtype, self._acc_dtype, self._step_dtype = lengths, ab_dtype, acc_dtype, step_dtype
         self._steps: list[Problem] = []
+
+    def term(self, x: Tensor, indices: str) -> Term:
+        return Term.of(x, indices)
 
     def summed(self, x: Term, kept: set[str]) -> Term:
         """Returns a term's sum over all its other indices."""
@@ -66,7 +71,7 @@ class Contraction:
 
     def multiplied(self, a: Term, b: Term, kept: set[str]) -> Term:
         """Returns the sum of two terms' product, over all but those indices."""
-        indices = natural_order(a, b, sorted((a.strides.keys() | b.strides.keys()) & kept))
+        indices = self._product_order(a, b, sorted((a.strides.keys() | b.strides.keys()) & kept))
         product = self._workspace(f"product {len(self._steps) + 1}", indices)
         self._steps.append(self._gemm(a, b, Epilogue.plain(self._acc_dtype, product), indices))
         return Term.of(product, indices)
@@ -83,11 +88,18 @@ class Contraction:
         terms = replace(x.tensor, shape=shape, strides=tuple(x.strides.get(index, 0) for index in (*indices, *summed)))
         return ReduceProblem.sum_of_last_axes(terms, len(summed), self._acc_dtype, epilogue)
 
+    def _product_order(self, a: Term, b: Term, indices: Sequence[str]) -> str:
+        return natural_order(a, b, indices)
+
+    def _factors(self, a: Term, b: Term, e: Term) -> tuple[Term, Term]:
+        """Returns the two terms that a GEMM multiplies. An index that only one of them has is summed first."""
+        a = self.summed(a, b.strides.keys() | e.strides.keys())
+        return a, self.summed(b, a.strides.keys() | e.strides.keys())
+
     def _gemm(self, a: Term, b: Term, epilogue: Epilogue, indices: str) -> GemmProblem:
         results = [Term.of(x, indices) for x in (*epilogue.outputs, *epilogue.arrays)]
         e = results[0]
-        a = self.summed(a, b.strides.keys() | e.strides.keys())
-        b = self.summed(b, a.strides.keys() | e.strides.keys())
+        a, b = self._factors(a, b, e)
         m, n = (e.outermost_first(x.strides.keys() - other.strides.keys()) for x, other in ((a, b), (b, a)))
         shared = [index for index in a.strides if index in b.strides]
         larger = max(a, b, key=lambda x: x.tensor.distinct_bytes)
@@ -120,13 +132,18 @@ class Contraction:
             return x
         batch = x.outermost_first(x.strides.keys() - {*own, *k})
         outer, inner = (k, own) if x.outermost_first(x.strides)[-1] in own else (own, k)
-        lines, line = (Tensor.packed("", 0, x.tensor.dtype, self._shape(group)) for group in (batch + outer, inner))
-        pitch, indices = aligned_pitch(line.size, x.tensor.dtype), "".join(batch + outer + inner)
+        copy = self._in_aligned_lines(x.tensor, batch + outer, inner)
+        source = replace(x.tensor, shape=copy.tensor.shape, strides=tuple(map(x.strides.__getitem__, copy.strides)))
+        self._steps.append(lower_copy(source, copy.tensor))
+        return copy
+
+    def _in_aligned_lines(self, like: Tensor, outer: list[str], inner: list[str]) -> Term:
+        """Returns a term in the workspace. Its inner indices form lines, which start on aligned addresses."""
+        lines, line = (Tensor.packed("", 0, like.dtype, self._shape(group)) for group in (outer, inner))
+        pitch, indices = aligned_pitch(line.size, like.dtype), "".join(outer + inner)
         strides = *(pitch * stride for stride in lines.strides), *line.strides
-        copy = Tensor(x.tensor.name, f"step {len(self._steps) + 1}", x.tensor.dtype, self._shape(indices), strides)
-        source = replace(x.tensor, shape=copy.shape, strides=tuple(map(x.strides.__getitem__, indices)))
-        self._steps.append(lower_copy(source, copy))
-        return Term.of(copy, indices)
+        tensor = Tensor(like.name, f"step {len(self._steps) + 1}", like.dtype, self._shape(indices), strides)
+        return Term.of(tensor, indices)
 
     def _runs(self, indices: Sequence[str], terms: Sequence[Term]) -> list[Axis]:
         """Returns the axes that indices, which are listed outermost first, come to in all those terms."""

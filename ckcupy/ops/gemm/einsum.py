@@ -10,10 +10,11 @@ import numpy as np
 from opt_einsum import contract_path, get_symbol
 from opt_einsum.parser import parse_einsum_input
 
-from ckcupy.ops.call import COMPLEX, CallSpec, Fallback, Lowered
+from ckcupy.ops.call import CallSpec, Fallback, Lowered
 from ckcupy.ops.copy.problem import lower_copy
+from ckcupy.ops.gemm.complex import ComplexContraction, real_view
 from ckcupy.ops.gemm.contraction import Contraction, Term, natural_order
-from ckcupy.ops.gemm.lowering import MatmulOptions, ProductTypes, memory_order
+from ckcupy.ops.gemm.lowering import OTHER_COMPLEX, MatmulOptions, ProductTypes, lacks_complex_kernel, memory_order
 from ckcupy.runtime.dtypes import F32, I64, U64, DType, is_float
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import Shape, Tensor
@@ -40,11 +41,12 @@ class EinsumOptions(NamedTuple):
         types = ProductTypes.of(spec, spec.inputs, shape, depth, self.dtype, self.casting)
         takes_steps = len(terms) > 2 or any(_is_summed_alone(x, terms, output) for x in terms if len(terms) > 1)
         types = _widened(types) if takes_steps else types
-        contraction = Contraction(lengths, types.ab_dtype, types.acc_dtype, _step_dtype(types))
-
+        kind = ComplexContraction if types.is_complex else Contraction
+        contraction = kind(lengths, types.ab_dtype, types.acc_dtype, _step_dtype(types))
+        terms, indices = list(map(contraction.term, spec.inputs, inputs)), output + contraction.part
         for first, second in self._pairs(inputs, output, lengths)[:-1]:
             rest = [x for place, x in enumerate(terms) if place not in (first, second)]
-            kept = {*output, *(index for x in rest for index in x.strides)}
+            kept = {*indices, *(index for x in rest for index in x.strides)}
             terms = [*rest, contraction.multiplied(terms[first], terms[second], kept)]
 
         order = memory_order(self.order, spec.inputs, len(shape))
@@ -52,16 +54,17 @@ class EinsumOptions(NamedTuple):
             order = tuple(map(output.index, natural_order(terms[0], terms[1], output)))
         result = types.result_in(order)
         if len(terms) == 2:
-            problem = contraction.last_product(terms[0], terms[1], types.epilogue(result), output)
+            problem = contraction.last_product(terms[0], terms[1], types.epilogue(result).map(real_view), indices)
             return Lowered(problem.with_shared_start() if spec.has_shared_start else problem, (result,))
-        if terms[0].strides.keys() - set(output):
-            return Lowered(contraction.last_alone(terms[0], types.epilogue(result), output), (result,))
-        source = replace(terms[0].tensor, shape=shape, strides=tuple(terms[0].strides.get(i, 0) for i in output))
-        return Lowered(lower_copy(source, result, formula), (result,))
+        (x,), destination = terms, real_view(result)
+        if x.strides.keys() - set(indices):
+            return Lowered(contraction.last_alone(x, types.epilogue(result).map(real_view), indices), (result,))
+        source = replace(x.tensor, shape=destination.shape, strides=tuple(x.strides.get(i, 0) for i in indices))
+        return Lowered(lower_copy(source, destination, formula), (result,))
 
     def _reason_for_cupy(self, spec: CallSpec, inputs: Sequence[str], output: str) -> str | None:
-        if any(x.dtype.kind == "c" for x in spec.inputs):
-            return COMPLEX
+        if lacks_complex_kernel(spec, self.dtype):
+            return OTHER_COMPLEX
         is_view = len(inputs) == 1 and set(inputs[0]) == set(output)
         if is_view and not spec.outs and self.dtype is None and self.order == "K":
             return "the result is a view, so nothing is computed"
@@ -87,8 +90,8 @@ class TensordotOptions(NamedTuple):
 
     def lower(self, spec: CallSpec) -> Lowered | Fallback:
         a, b = spec.inputs
-        if "c" in (a.dtype.kind, b.dtype.kind) and spec.formulas[0] is None:
-            return Fallback("tensordot", COMPLEX, {"axes": self.axes}, lambda *ab: ab, copies_to_out=True)
+        if lacks_complex_kernel(spec, self.dtype) and spec.formulas[0] is None:
+            return Fallback("tensordot", OTHER_COMPLEX, {"axes": self.axes}, lambda *ab: ab, copies_to_out=True)
         if isinstance(self.axes, int):
             if not 0 <= self.axes <= min(a.ndim, b.ndim):
                 raise ValueError(f"axes is {self.axes}, but a is {a.shape} and b is {b.shape}; give a number of axes")

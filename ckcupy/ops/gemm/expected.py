@@ -16,16 +16,18 @@ from ckcupy.ops.gemm.lowering import MatmulOptions
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.reference import Expected
+from ckcupy.reference import Estimate, Expected
 
 
 def expected(problem: GemmProblem | ReduceProblem | CopyProblem, call: Call) -> list[Expected]:
     options, factors, dtype = call.options, list(call.inputs), call.outs[0].dtype
+    if isinstance(problem, CopyProblem) and dtype.kind == "c":
+        return [Expected(Estimate(_product(options)(*factors), 0.0, 0.0), dtype)]
     if isinstance(problem, CopyProblem):
         return [finished(entering(_product(options)(*factors), dtype), call.formulas, call)]
     if isinstance(options, MatmulOptions):
         factors = [PackedInt4(x, how).unpack() if how else x for x, how in zip(factors, options.packings, strict=True)]
-    steps = [x for x in getattr(problem, "copies", ()) if not isinstance(x, CopyProblem)]
+    steps = [x for x in getattr(problem, "copies", ()) if isinstance(x, GemmProblem | ReduceProblem)]
     depths, stored_types = list(map(_depth, (*steps, problem))), [x.writes[0].dtype for x in steps]
     sums = reference.gemm.multilinear(_product(options), factors, depths, dtype, stored_types)
     acc_dtype = problem.acc_dtype if isinstance(problem, GemmProblem) else problem.reduce_op.term

@@ -41,6 +41,7 @@ _BF16X6 = """
     mma_bf16x6_128x64x32_stages2_waves2x2  mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2
     mma_bf16x6_128x32x32_stages2_waves4x1
 """
+_CDNA4_BF16X6 = "mma_bf16x6_128x128x32_stages2_waves2x2"
 _BF16X6_SPLIT = "mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2"
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
@@ -92,15 +93,9 @@ COMMON = {
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
 
 
-# These multiply bfloat16 at least 16 times as fast as float32, which pays for six products and for the splitting.
-_CHIPS_FOR_BF16X6 = "sm_80", "sm_90", "sm_100", "sm_103", "gfx950"
-
-
-def _bf16x6_instances(chip: Chip) -> tuple[str, str]:
-    """Returns the data-parallel and the stream-K instances that split float32 into pieces."""
-    if chip.name not in _CHIPS_FOR_BF16X6:
-        return "", ""
-    return f"{_HOPPER_BF16X6} {_BF16X6}", f"{_HOPPER_BF16X6_SPLIT} {_BF16X6_SPLIT}"
+# These multiply bfloat16 16 times as fast as float32, which pays for six products and for the splitting.
+_BF16X6_BY_CHIP = {"sm_80": _BF16X6, "sm_90": f"{_HOPPER_BF16X6} {_BF16X6}", "gfx950": _CDNA4_BF16X6}
+_BF16X6_SPLIT_BY_CHIP = {"sm_80": _BF16X6_SPLIT, "sm_90": f"{_HOPPER_BF16X6_SPLIT} {_BF16X6_SPLIT}"}
 
 
 def _own_instances(chip: Chip) -> tuple[str, str]:
@@ -115,11 +110,11 @@ def _own_instances(chip: Chip) -> tuple[str, str]:
 
 
 def data_parallel_instances(chip: Chip) -> list[str]:
-    return f"{_own_instances(chip)[0]} {_bf16x6_instances(chip)[0]} direct {_ANY_CHIP}".split()
+    return f"{_own_instances(chip)[0]} {_BF16X6_BY_CHIP.get(chip.name, '')} direct {_ANY_CHIP}".split()
 
 
 def stream_k_instances(chip: Chip) -> list[str]:
-    return f"{_own_instances(chip)[1]} {_bf16x6_instances(chip)[1]} {_ANY_CHIP_SPLIT}".split()
+    return f"{_own_instances(chip)[1]} {_BF16X6_SPLIT_BY_CHIP.get(chip.name, '')} {_ANY_CHIP_SPLIT}".split()
 
 
 def conv_instances(chip: Chip) -> list[str]:

@@ -7,15 +7,18 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from ckcupy.formula.binding import BoundFormula
-from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered
+from ckcupy.ops.call import Call, CallSpec, Fallback, Lowered
 from ckcupy.ops.checks import one_of, require_casting
 from ckcupy.ops.epilogue import Accumulator, Epilogue
+from ckcupy.ops.gemm.complex import complex_gemm, real_view
 from ckcupy.ops.gemm.int4 import PackedInt4, Packing
 from ckcupy.ops.gemm.problem import GemmProblem, accumulator_dtype
-from ckcupy.runtime.dtypes import DType, can_cast, promote
+from ckcupy.runtime.dtypes import COMPLEX_TYPES, DType, can_cast, promote
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
+
+OTHER_COMPLEX = "kernels multiply complex64 and complex128, and only into one of those types"
 
 
 class MatmulOptions(NamedTuple):
@@ -35,8 +38,8 @@ class MatmulOptions(NamedTuple):
         return Call(cls(dtype, (a_packing, b_packing), **more), ("a", "b"), (a, b), (formula,), outs, (out_name,))
 
     def lower(self, spec: CallSpec) -> Lowered | Fallback:
-        if any(x.dtype.kind == "c" for x in spec.inputs) and self.is_plain(spec):
-            return Fallback("matmul", COMPLEX, {"dtype": self.dtype, **self.keywords})
+        if lacks_complex_kernel(spec, self.dtype) and self.is_plain(spec):
+            return Fallback("matmul", OTHER_COMPLEX, {"dtype": self.dtype, **self.keywords})
         ab, copies = list(spec.inputs), []
         for side, packing in enumerate(self.packings):
             if packing:
@@ -44,7 +47,7 @@ class MatmulOptions(NamedTuple):
                 copies.append(copy)
         problem, result = _lower_matmul(ab[0], ab[1], spec, self)
         if (is_batched := ab[0].ndim > 2 or ab[1].ndim > 2) or copies:
-            problem = replace(problem, copies=tuple(copies), is_batched=is_batched)
+            problem = replace(problem, copies=(*copies, *problem.copies), is_batched=is_batched)
         return Lowered(problem.with_shared_start() if spec.has_shared_start else problem, (result,))
 
     @property
@@ -59,7 +62,10 @@ class MatmulOptions(NamedTuple):
 
 
 class ProductTypes(NamedTuple):
-    """The types of a sum of products. `result` is the caller's array, or else a C-contiguous one to be allocated."""
+    """The types of a sum of products. `result` is the caller's array, or else a C-contiguous one to be allocated.
+
+    The first two types are real. In a complex product they are those of the numbers' parts.
+    """
 
     ab_dtype: DType
     acc_dtype: DType
@@ -83,8 +89,16 @@ class ProductTypes(NamedTuple):
         if is_unchecked and dtype is not None:
             ab_dtype = result.dtype
         sums = replace(result, dtype=ab_dtype) if is_unchecked else result
+        if ab_dtype in COMPLEX_TYPES and result.dtype in COMPLEX_TYPES:
+            if has_formula:
+                raise TypeError(f"the product is {ab_dtype}, and a complex product takes no epilogue; apply it after")
+            factors, ab_dtype, sums = list(map(real_view, factors)), np.finfo(ab_dtype).dtype, real_view(sums)
         acc_dtype = accumulator_dtype(factors, ab_dtype, sums, depth, has_formula=has_formula)
         return cls(ab_dtype, acc_dtype, result, spec, dtype is not None or bool(spec.outs), is_unchecked)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.result.dtype in COMPLEX_TYPES
 
     def result_in(self, order: Shape | None) -> Tensor:
         """Returns the result. If it is to be allocated, its axes lie in memory in that order, or else in C's."""
@@ -92,10 +106,18 @@ class ProductTypes(NamedTuple):
         return x if self.spec.outs or not order else Tensor.packed_in_order(x.name, x.buffer, x.dtype, x.shape, order)
 
     def epilogue(self, result: Tensor) -> Epilogue:
-        if self.is_unchecked:
+        if self.is_unchecked or self.is_complex:
             return Epilogue.plain(self.acc_dtype, result)
         accumulator = Accumulator(self.acc_dtype, is_product=True)
         return Epilogue.of(self.spec.formulas[0], accumulator, result, is_type_given=self.is_type_given)
+
+
+def lacks_complex_kernel(spec: CallSpec, dtype: Any) -> bool:
+    """Tells whether a product has a complex operand, but is wider than complex128 or has a real result."""
+    if not any(x.dtype.kind == "c" for x in spec.inputs):
+        return False
+    ab_dtype = promote(*[x.dtype for x in spec.inputs])
+    return ab_dtype not in COMPLEX_TYPES or spec.result_type(dtype, ab_dtype) not in COMPLEX_TYPES
 
 
 def memory_order(order: Any, operands: Sequence[Tensor], ndim: int) -> Shape | None:
@@ -143,7 +165,8 @@ def _lower_matmul(a: Tensor, b: Tensor, spec: CallSpec, options: MatmulOptions) 
     a_rows = a.with_new_axis(0) if a.ndim == 1 else a
     b_rows = b.with_new_axis(0) if b.ndim == 1 else b.permuted((*range(b.ndim - 2), b.ndim - 1, b.ndim - 2))
     epilogue = epilogue.map(with_both_axes) if 1 in (a.ndim, b.ndim) else epilogue
-    return GemmProblem.of(in_batches(a_rows), in_batches(b_rows), types.ab_dtype, types.acc_dtype, epilogue), result
+    factors = in_batches(a_rows), in_batches(b_rows), types.ab_dtype, types.acc_dtype
+    return complex_gemm(*factors, *epilogue.outputs) if types.is_complex else GemmProblem.of(*factors, epilogue), result
 
 
 def _ending_with(name: str, ndim: int, count: int, axes: Shape) -> Shape:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+from ckcupy.ops.gemm.expansion import ExpansionProblem
 from ckcupy.ops.gemm.fixup import fixup_cycles, fixup_launch
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -109,10 +110,12 @@ def plan_gemm(
 
 
 def step_note(step: Problem) -> str:
-    is_computed = isinstance(step, GemmProblem | ReduceProblem)
-    return (
-        f"{step.writes[0].name} is first {f'computed, as a {step.summary}' if is_computed else 'copied to a workspace'}"
-    )
+    name = step.writes[0].name
+    if isinstance(step, GemmProblem | ReduceProblem):
+        return f"{name} is first computed, as a {step.summary}"
+    if isinstance(step, ExpansionProblem):
+        return f"{name} is first copied to a workspace, with each complex number as a 2x2 real matrix"
+    return f"{name} is first copied to a workspace"
 
 
 class _Comparable(Protocol):

@@ -69,7 +69,7 @@ class HopperSplitCosts(Costs):
     """The cycles of one step of the kernel that splits float32. The rest of its time follows from `HopperCosts`."""
 
     multiply: float = 1.1  # for 2,048 multiply-adds of pieces
-    row: float = 0.5  # added for each row of the tile
+    row: float = 1.5  # added for each row of the tile
     column: float = 0.5
     least_step: float = 200.0  # that a consumer takes, whatever the other one does
     least_row: float = 2.0  # added to that for each row of the tile

@@ -52,5 +52,7 @@ def multiply_add(dtype: DType, chip: Chip, wave_tile: tuple[int, int], k_major: 
 
 
 def _rate(dtype: DType, chip: Chip) -> int:
+    if dtype == F32 and 70 <= chip.sm <= 80:
+        return _NVIDIA_RATES[F32] // 2  # Volta, Turing and the A100 have half as many lanes for it
     rates = _NVIDIA_RATES if not chip.is_amd else _CDNA_RATES if chip.lanes == 64 else _RDNA_RATES
     return rates.get(dtype, rates[I32] // 4)

@@ -25,7 +25,7 @@ class PortableCosts(Costs):
     multiply: float = 0.898  # the factor on the time that the instruction's rate promises
     fragment_byte: float = 0.00872  # for each byte that is read from shared memory
     multiply_add_fragments: float = 1.0  # the factor on that without a matrix instruction
-    split_fragments: float = 4.0  # the factor on it if they are split into pieces of bfloat16
+    split_fragments: float = 2.5  # the factor on it if they are split into pieces of bfloat16
     wide_fragments: float = 1.0  # the factor on it if a matrix instruction's float64 operand is not K-major
     tile_byte: float = 0.0108  # for each byte that is brought to shared memory
     # The next five factors are for AMD. They are guesses, which favour the tiles that published kernels use.

@@ -54,7 +54,7 @@ class BlockLayout:
         self.waves = waves[0] * waves[1]
         self.threads = self.waves * chip.lanes
         self.wave_tile = wave_m, wave_n = tile.m // waves[0], tile.n // waves[1]
-        splits = isinstance(mma, SplitInstruction)
+        self._splits = splits = isinstance(mma, SplitInstruction)
         stagings = (
             Staging(
                 *(x, fragment, mma.swizzle(fragment, k_major=x.is_row_major), rows, tile.k, self.threads),
@@ -97,9 +97,7 @@ class BlockLayout:
         """Returns the blocks that the compiler must leave registers for. AMD's take all that they are allowed."""
         if self._chip.is_amd:
             return min(self.occupancy, ceil_div(AMD_WAVES * SIMDS, self.waves))
-        return (
-            self.occupancy if isinstance(self.mma, SplitInstruction) else 1
-        )  # so do the multiply-adds of unsafe values
+        return self.occupancy if self._splits else 1  # so do the multiply-adds of unsafe values
 
     @property
     def stage(self) -> str:
@@ -113,8 +111,9 @@ class BlockLayout:
         tile, chip, dtype = self.tile, self._chip, self.mma.a.dtype
         if self.threads > MAX_THREADS:
             return f"it has {self.threads} threads on {chip.name}, and a block may have {MAX_THREADS}"
-        if min(self.wave_tile) < 16 or tile.k < 2 * self.mma.k:
-            return f"a wave's tile of {dtype} must be at least 16x16x{2 * self.mma.k}"
+        least_k = self.mma.k if self._splits else 2 * self.mma.k
+        if min(self.wave_tile) < 16 or tile.k < least_k:
+            return f"a wave's tile of {dtype} must be at least 16x16x{least_k}"
         if not all(max(x.rows, x.k) <= self.threads * x.chunk <= x.rows * x.k for x in self.stagings):
             return f"its {self.threads} threads cannot share a tile of {dtype} evenly, at 16 bytes each"
         if self.shared_bytes > chip.shared_bytes:

@@ -1,0 +1,88 @@
+"""Complex products, as real products of rearranged operands.
+
+A complex tensor is a real one with one more index, for its real and imaginary parts. In a product of two of them, one
+operand is used as it lies, with that index summed. The other is expanded: each of its numbers becomes the 2 x 2 matrix
+that leads from the first operand's parts to the product's.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from opt_einsum import get_symbol
+
+from ckcupy.ops.epilogue import Epilogue
+from ckcupy.ops.gemm.contraction import Contraction, Term, natural_order
+from ckcupy.ops.gemm.expansion import ExpansionProblem
+from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.runtime.dtypes import COMPLEX_TYPES, DType
+from ckcupy.runtime.records import replace
+from ckcupy.runtime.tensors import Tensor
+
+PART, SUMMED_PART = "#", "+"  # indices that no subscripts can hold
+SCATTERED_COST = 4  # of a result whose parts are written apart, in passes over it and over the other operand
+
+
+def real_view(x: Tensor) -> Tensor:
+    """Returns a complex tensor as a real one, with a last axis for its parts. Any other is returned as it is."""
+    if x.dtype not in COMPLEX_TYPES:
+        return x
+    strides = *(2 * stride for stride in x.strides), 1
+    return replace(x, dtype=np.finfo(x.dtype).dtype, shape=(*x.shape, 2), strides=strides)
+
+
+class ComplexContraction(Contraction):
+    """Its terms may be complex, and its result is."""
+
+    part = PART
+
+    def __init__(self, lengths: dict[str, int], ab_dtype: DType, acc_dtype: DType, step_dtype: DType) -> None:
+        super().__init__({**lengths, PART: 2, SUMMED_PART: 2}, ab_dtype, acc_dtype, step_dtype)
+
+    def term(self, x: Tensor, indices: str) -> Term:
+        return Term.of(real_view(x), indices + PART if x.dtype in COMPLEX_TYPES else indices)
+
+    def _product_order(self, a: Term, b: Term, indices: Sequence[str]) -> str:
+        return natural_order(a, b, [index for index in indices if index != PART]) + (PART if PART in indices else "")
+
+    def _factors(self, a: Term, b: Term, e: Term) -> tuple[Term, Term]:
+        """Expands the operand along whose side the result's numbers follow each other, unless it is far larger."""
+        a, b = super()._factors(a, b, e)
+        if PART not in a.strides or PART not in b.strides:
+            return a, b
+        innermost = e.outermost_first(e.strides.keys() - {PART})[-1:]
+        if set(innermost) <= a.strides.keys() - b.strides.keys():
+            a, b = b, a
+        if b.tensor.distinct_bytes > SCATTERED_COST * (a.tensor.distinct_bytes + e.tensor.distinct_bytes):
+            a, b = b, a
+        a = Term(a.tensor, {SUMMED_PART if index == PART else index: x for index, x in a.strides.items()})
+        return a, self._expanded(b, a, e)
+
+    def _expanded(self, x: Term, other: Term, e: Term) -> Term:
+        """Returns a term's expansion. Its lines run as the term's do, and its indices lie as the other terms' do."""
+        indices = x.outermost_first(x.strides.keys() - {PART})
+        own = e.outermost_first(index for index in indices if index not in other.strides)
+        k = other.outermost_first(index for index in indices if index not in e.strides)
+        batch = [index for index in indices if index not in own + k]
+        is_k_major = not set(indices[-1:]) & set(own)
+        outer, inner = ([*own, PART], [*k, SUMMED_PART]) if is_k_major else ([*k, SUMMED_PART], [*own, PART])
+        expanded = self._in_aligned_lines(x.tensor, batch + outer, inner)
+        axes = self._runs(batch + outer[:-1] + inner[:-1], [x, expanded])
+        steps, epilogue = (
+            (x.strides[PART], expanded.strides[outer[-1]]),
+            Epilogue.plain(x.tensor.dtype, expanded.tensor),
+        )
+        self._steps.append(ExpansionProblem(x.tensor, epilogue, tuple(axes), steps, is_k_major))
+        return expanded
+
+
+def complex_gemm(a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, e: Tensor) -> GemmProblem:
+    """Returns the real GEMM for E = A Bᵀ. The three have the same batch axes, and at least one operand is complex."""
+    *batch, m, n, k = map(get_symbol, range(e.ndim + 1))
+    e_indices = "".join([*batch, m, n])
+    lengths = {**dict(zip(e_indices, e.shape, strict=True)), k: a.shape[-1]}
+    contraction = ComplexContraction(lengths, ab_dtype, acc_dtype, acc_dtype)
+    first, second = contraction.term(a, "".join([*batch, m, k])), contraction.term(b, "".join([*batch, n, k]))
+    for index in first.strides.keys() & batch:  # a matrix that the batch shares is expanded or copied once
+        if not (first.strides[index] and second.strides[index]):
+            del (first if second.strides[index] else second).strides[index]
+    return contraction.last_product(first, second, Epilogue.plain(acc_dtype, real_view(e)), e_indices + PART)
