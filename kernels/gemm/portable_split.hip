@@ -11,6 +11,15 @@ namespace ck {
 
 using FragmentsA = Fragments<Unsplit<Mma::A>, Accumulators::MMAS_M>;
 using FragmentsB = Fragments<Unsplit<Mma::B>, Accumulators::MMAS_N>;
+using Row = AccTile<Mma, Mma::M, WAVE_N>;  // of instructions; summing one at a time takes few registers
+
+CK_DEVICE void add_row(Accumulators& acc, int m, const Row& sums) {
+  CK_UNROLL
+  for (int j = 0; j < Row::MMAS_N * Mma::ACC_COUNT; ++j) {
+    const int n = j / Mma::ACC_COUNT, i = j % Mma::ACC_COUNT;
+    acc.items[m][n][i] += sums.items[0][n][i];
+  }
+}
 
 CK_DEVICE void multiply_pieces(const FragmentsA& a, const FragmentsB& b, Accumulators& acc) {
   Pieces<Mma::B::COUNT> b_pieces[Accumulators::MMAS_N];
@@ -19,15 +28,13 @@ CK_DEVICE void multiply_pieces(const FragmentsA& a, const FragmentsB& b, Accumul
   CK_UNROLL
   for (int m = 0; m < Accumulators::MMAS_M; ++m) {
     const Pieces<Mma::A::COUNT> a_pieces = split(a.items[m]);
-    Mma::Accumulators sums[Accumulators::MMAS_N] = {};
+    Row sums = {};
     CK_UNROLL
     for (int i = 0; i < PIECE_PRODUCTS * Accumulators::MMAS_N; ++i) {
       const int product = i / Accumulators::MMAS_N, n = i % Accumulators::MMAS_N;
-      Mma::multiply_add(sums[n], a_pieces[piece_of_a(product)], b_pieces[n][piece_of_b(product)]);
+      Mma::multiply_add(sums.items[0][n], a_pieces[piece_of_a(product)], b_pieces[n][piece_of_b(product)]);
     }
-    CK_UNROLL
-    for (int j = 0; j < Accumulators::MMAS_N * Mma::ACC_COUNT; ++j)
-      acc.items[m][j / Mma::ACC_COUNT][j % Mma::ACC_COUNT] += sums[j / Mma::ACC_COUNT][j % Mma::ACC_COUNT];
+    add_row(acc, m, sums);
   }
 }
 
@@ -41,7 +48,11 @@ CK_DEVICE void multiply_slice(const char* stage, u32 k, Accumulators& acc) {
   SeenRange range;
   range.add(a), range.add(b);
   if (in_all_lanes(range.is_safe())) return multiply_pieces(a, b, acc);
-  acc.add(unsplit_product<Accumulators, Mma::K>(a_rows, b_rows, k));
+  CK_UNROLL
+  for (int m = 0; m < Accumulators::MMAS_M; ++m) {
+    const TileRows<LoaderA::Tile> rows = {a_rows.tile, a_rows.row + m * Mma::M};
+    add_row(acc, m, unsplit_product<Row, Mma::K>(rows, b_rows, k));
+  }
 }
 
 CK_DEVICE void mainloop(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) {

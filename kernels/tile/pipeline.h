@@ -84,6 +84,7 @@ class Pipeline {
       if (left > DEPTH) load_global();
       commit();
     }
+    wait_for_loads_to_lds();
   }
 
   // Fills the stages with a scheduler's work, and waits for the first. The last step is consumed first:

@@ -39,6 +39,7 @@ SHAPES = [
     ((7,), (7, 40)),
     ((40, 7), (7,)),
     ((6,), (6,)),
+    ((2, 3, 30), (2, 30, 5)),
     ((3, 4, 1), (1, 5)),
     ((3, 0), (0, 4)),
     ((0, 3), (3, 4)),
@@ -78,12 +79,26 @@ def test_dot_tensordot_and_an_out_that_is_an_operand(either):
     assert_same(ck.matmul(x, x, out=x), a @ a)
 
 
+def test_a_large_operand_that_lies_across_k_is_not_copied(either):
+    v, b = gaussian_integers(50), gaussian_integers((50, 40), seed=1)
+    x, y, out = place(v), place(b), Placed.blank((40,), "c8")
+    assert "copied" not in ck.explain(ck.matmul, x, y).why + ck.explain(ck.matmul, y.T, x).why
+    assert_same(ck.matmul(y.T, x), v @ b)
+    ck.matmul(x, y, out.array)
+    assert_same(out.get(), v @ b)
+    assert_same(ck.einsum("k,kn,ln->l", x, y, y, optimize=False), v @ b @ b.T)
+    instance = ck.explain(ck.matmul, x, y).instance
+    assert ck.tune(ck.matmul, x, y, instances=[instance], save=False).measurement(instance).is_usable
+
+
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_accuracy_on_hoppers_kernels(hopper, dtype):
     a, b = ((sample(shape, "f8") + 1j * sample(shape, "f8", 1)).astype(dtype) for shape in ((264, 200), (200, 136)))
     instance = (
-        ck.DeviceGemm(method="wgmma_bf16x6") if dtype == "c8" else ck.DeviceGemm(method="pingpong", tile=(64, 64, 16))
+        ck.DeviceGemm(method="wgmma_bf16x6")
+        if dtype == "c8"
+        else ck.DeviceGemm(method="cooperative", tile=(128, 64, 16))
     )
     result = ck.asnumpy(ck.matmul(place(a), place(b), instance=instance))
     assert reference.gemm.matmul(a, b, dtype).compare(result).wrong == 0

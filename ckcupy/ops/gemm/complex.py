@@ -3,6 +3,9 @@
 A complex tensor is a real one with one more index, for its real and imaginary parts. In a product of two of them, one
 operand is used as it lies, with that index summed. The other is expanded: each of its numbers becomes the 2 x 2 matrix
 that leads from the first operand's parts to the product's.
+
+That needs the first operand's lines to run along K. If a large operand's do not, and the result is small, one GEMM
+gives the four products of the two operands' parts instead, and those are added afterwards.
 """
 
 from collections.abc import Sequence
@@ -10,6 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from opt_einsum import get_symbol
 
+from ckcupy.formula.codegen import TypedFormula
+from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.contraction import Contraction, Term, natural_order
 from ckcupy.ops.gemm.expansion import ExpansionProblem
@@ -19,6 +24,7 @@ from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import Tensor
 
 PART, SUMMED_PART = "#", "+"  # indices that no subscripts can hold
+SMALL_RESULT = 4  # times smaller than the larger operand
 SCATTERED_COST = 4  # of a result whose parts are written apart, in passes over it and over the other operand
 
 
@@ -44,6 +50,33 @@ class ComplexContraction(Contraction):
     def _product_order(self, a: Term, b: Term, indices: Sequence[str]) -> str:
         return natural_order(a, b, [index for index in indices if index != PART]) + (PART if PART in indices else "")
 
+    def _gemm(self, a: Term, b: Term, epilogue: Epilogue, indices: str) -> GemmProblem:
+        e = Term.of(epilogue.outputs[0], indices)
+        small, large = sorted((a, b), key=lambda x: x.tensor.distinct_bytes)
+        innermost = set(large.outermost_first(large.strides.keys() - {PART})[-1:])
+        lies_across_k = bool(innermost & e.strides.keys() - small.strides.keys())
+        is_result_small = SMALL_RESULT * e.tensor.distinct_bytes <= large.tensor.distinct_bytes
+        if PART in a.strides and PART in b.strides and lies_across_k and is_result_small:
+            return self._by_parts(_with_summed_part(small), large, e, indices)
+        return super()._gemm(a, b, epilogue, indices)
+
+    def _by_parts(self, a: Term, b: Term, e: Term, indices: str) -> GemmProblem:
+        """Returns the GEMM of each of A's parts with each of B's, whose last steps add those four into the result."""
+        order = natural_order(a, b, [SUMMED_PART, *e.strides])
+        products = Term.of(self._workspace("the products of parts", order), order)
+        gemm = super()._gemm(a, b, Epilogue.plain(self._acc_dtype, products.tensor), order)
+        strides = tuple(products.strides.get(index, 0) for index in indices + SUMMED_PART)
+        terms, result = replace(products.tensor, shape=(*e.tensor.shape, 2), strides=strides), e.tensor
+
+        def step(part: int, sign: str) -> CopyProblem:
+            first, second = (terms.sliced(-2, part ^ a_part, 1).sliced(-1, a_part, 1) for a_part in range(2))
+            formula = TypedFormula((terms.dtype,) * 2, terms.dtype, True, 1, (f"return x0 {sign} x1;",))
+            return CopyProblem(
+                first, Epilogue(formula, (second,), result.sliced(-1, part, 1).with_new_axis(result.ndim))
+            )
+
+        return replace(gemm, last_steps=(step(0, "-"), step(1, "+")))
+
     def _factors(self, a: Term, b: Term, e: Term) -> tuple[Term, Term]:
         """Expands the operand along whose side the result's numbers follow each other, unless it is far larger."""
         a, b = super()._factors(a, b, e)
@@ -54,7 +87,7 @@ class ComplexContraction(Contraction):
             a, b = b, a
         if b.tensor.distinct_bytes > SCATTERED_COST * (a.tensor.distinct_bytes + e.tensor.distinct_bytes):
             a, b = b, a
-        a = Term(a.tensor, {SUMMED_PART if index == PART else index: x for index, x in a.strides.items()})
+        a = _with_summed_part(a)
         return a, self._expanded(b, a, e)
 
     def _expanded(self, x: Term, other: Term, e: Term) -> Term:
@@ -73,6 +106,10 @@ class ComplexContraction(Contraction):
         )
         self._steps.append(ExpansionProblem(x.tensor, epilogue, tuple(axes), steps, is_k_major))
         return expanded
+
+
+def _with_summed_part(x: Term) -> Term:
+    return Term(x.tensor, {SUMMED_PART if index == PART else index: stride for index, stride in x.strides.items()})
 
 
 def complex_gemm(a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, e: Tensor) -> GemmProblem:

@@ -75,12 +75,15 @@ class _Gemm(GemmOperation[GemmProblem]):
 
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
         mirroring = ["the lower triangle is copied to the upper one"] if problem.is_symmetric else []
-        return self.gemm_plan(problem, chip).notes + mirroring
+        adding = ["the products of the real and imaginary parts are added afterwards"] if problem.last_steps else []
+        return self.gemm_plan(problem, chip).notes + mirroring + adding
 
     def build(self, problem: GemmProblem, plan: PlanBuilder) -> None:
         self.gemm_plan(problem, plan.chip).build(plan)
         if problem.is_symmetric:
             plan.launch(mirror_launch(problem.e))
+        for step in problem.last_steps:
+            plan.add(step)
 
 
 @register

@@ -13,14 +13,15 @@ _HOPPER = """
     pingpong_128x128x128_stages6_cluster1  pingpong_64x64x128_stages13_cluster1
 """
 _HOPPER_DOUBLE = """
-    pingpong_128x64x16_stages8_cluster1  pingpong_64x64x16_stages12_cluster1  cooperative_128x128x16_stages6_cluster1
+    cooperative_128x128x16_stages6_cluster1  cooperative_128x64x16_stages8_cluster1
+    cooperative_256x32x16_stages5_cluster1
 """
 # Multicast halves what L2 delivers, which matters most with few tiles, and rows that start inside a sector.
 _HOPPER_SMALL_CLUSTERS = """
     cooperative_128x64x64_stages8_cluster4  pingpong_64x192x64_stages6_cluster2  pingpong_64x128x64_stages8_cluster2
 """
 _HOPPER_SPLIT = """
-    cooperative_128x128x16_stages6_cluster1  pingpong_64x64x16_stages12_cluster1
+    cooperative_128x128x16_stages6_cluster1  cooperative_128x64x16_stages8_cluster1
     cooperative_128x128x64_stages6_cluster2  cooperative_128x128x64_stages6_cluster1
     cooperative_128x64x64_stages8_cluster4  cooperative_128x64x64_stages8_cluster1
     pingpong_64x128x64_stages8_cluster2  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1

@@ -28,6 +28,7 @@ class GemmProblem(Problem):
         updates_atomically: Whether the epilogue's last input is E, whose elements are then replaced atomically.
         is_batched: Whether the caller's arrays have batch axes, even if they have been merged into the rows.
         is_symmetric: Whether A and B are the same matrices, so that E's lower triangle gives the rest of it.
+        last_steps: If there are any, E lies in the workspace, and these problems make the result from it.
     """
 
     a: Operand
@@ -39,6 +40,7 @@ class GemmProblem(Problem):
     updates_atomically: bool = False
     is_batched: bool = False
     is_symmetric: bool = False
+    last_steps: tuple[Problem, ...] = ()
 
     @classmethod
     def of(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
@@ -84,6 +86,10 @@ class GemmProblem(Problem):
         return tuple(x for x in (*self.ab, *copied) if not x.is_in_workspace)
 
     @property
+    def writes(self) -> Sequence[Tensor]:
+        return [x for step in self.last_steps for x in step.writes] or self.epilogue.outputs
+
+    @property
     def summary(self) -> str:
         batch = "" if self.batch_count == 1 else f" in a batch of {self.batch_count}"
         return f"{self.ab_dtypes[0]} gemm {format_sizes((self.m, self.n, self.k))}{batch}"
@@ -99,7 +105,7 @@ class GemmProblem(Problem):
     @property
     def bucket(self) -> "GemmProblem":
         """Returns it with its sizes rounded up to multiples of `BUCKET`. Smaller sizes stay as they are."""
-        if self.copies or self.e.row_rank > 1:
+        if self.copies or self.last_steps or self.e.row_rank > 1:
             return self
         m, n, k = (size if size <= BUCKET else round_up(size, BUCKET) for size in (self.m, self.n, self.k))
         if not self.is_small:  # it matters where the lines of a thin operand end
@@ -132,7 +138,9 @@ class GemmProblem(Problem):
         """Returns the problem for an A and a B that start at the same address. It is symmetric if they are the same."""
         a, b = self.ab
         is_same = (a.dtype, a.shape, a.strides, a.offset) == (b.dtype, b.shape, b.strides, b.offset)
-        return replace(self, is_symmetric=is_same and self.m > 1 and not (self.copies or self.epilogue.arrays))
+        return replace(
+            self, is_symmetric=is_same and self.m > 1 and not (self.copies or self.last_steps or self.epilogue.arrays)
+        )
 
     def forms(self) -> list["GemmProblem"]:
         """Returns the equivalent problems that a main loop should consider."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ckcupy.ops.costs import Costs, soft_maximum
 from ckcupy.ops.gemm.hopper.epilogue import epilogue_access
-from ckcupy.ops.gemm.instructions.nvidia import WGMMA_M, WIDE_DOUBLE
+from ckcupy.ops.gemm.instructions.nvidia import WGMMA_M
 from ckcupy.ops.gemm.instructions.split import PIECE_PRODUCTS
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -19,7 +19,7 @@ from ckcupy.runtime.tensors import ceil_div, round_up
 if TYPE_CHECKING:
     from ckcupy.ops.gemm.hopper.mainloop import HopperMainloop
 
-WGMMA_RATE = 2048  # multiply-adds of 16 bits in one cycle of an SM
+WGMMA_RATE, DOUBLE_RATE = 2048, 128  # the multiply-adds of an SM in one cycle, of 16 bits and of float64
 L2_BYTES = 40e6  # the part of the L2 cache that can be counted on
 
 
@@ -83,7 +83,7 @@ class HopperDoubleCosts(Costs):
     multiply: float = 1.0  # for 128 multiply-adds
     row: float = 0.2  # added for each row of the tile
     column: float = 0.2
-    lone_wave: float = 40.0  # added with ping-pong, in which nothing hides the wait for a step's first fragments
+    lone_wave: float = 1.4  # the factor on all that with ping-pong, as one wave cannot keep a matrix core busy
 
 
 class Steps(NamedTuple):
@@ -149,8 +149,8 @@ class HopperModel:
             return multiplying, own.least_step + own.least_row * m + own.least_column * n
         if mainloop.element_bytes == F64.itemsize:
             wide = self._double_costs
-            multiplying = wide.multiply * m * n * k / WIDE_DOUBLE.rate + wide.row * m + wide.column * n
-            return multiplying + (wide.lone_wave if mainloop.is_pingpong else 0), costs.least_step
+            multiplying = wide.multiply * m * n * k / DOUBLE_RATE + wide.row * m + wide.column * n
+            return multiplying * (wide.lone_wave if mainloop.is_pingpong else 1), costs.least_step
         multiplying = costs.multiply * m * n * k * mainloop.element_bytes / 2 / WGMMA_RATE
         least_step = costs.least_step * (1 + costs.busy_step * busy)
         return multiplying * (1 + costs.extra_columns / n + costs.extra_rows / m), least_step

@@ -8,7 +8,7 @@ from ckcupy.ops.gemm.epilogue import tile_epilogue
 from ckcupy.ops.gemm.hopper.cost import Steps, hopper_model
 from ckcupy.ops.gemm.hopper.epilogue import CONSUMERS, MBARRIER_BYTES, TmaEpilogue
 from ckcupy.ops.gemm.instructions.mma import usual_accumulator
-from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, WIDE_DOUBLE, wgmma
+from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, wgmma, wide_double
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Multicast, Operand, SwizzledTile
 from ckcupy.ops.gemm.problem import GemmProblem
@@ -199,7 +199,7 @@ class HopperMainloop(Mainloop):
         (a, b), entry, file = problem.ab, "gemm_pingpong" if self.is_pingpong else "gemm_cooperative", "gemm/hopper.hip"
         if problem.acc_dtype == F64:
             definitions: dict[str, Definition] = {"Mma": template("WarpgroupMma", "WaveMma", self.tile.n)}
-            return Kernel(entry, file, WIDE_DOUBLE.definition(chip, "WaveMma"), definitions)
+            return Kernel(entry, file, wide_double(b_k_major=b.is_row_major).definition(chip, "WaveMma"), definitions)
         mma = wgmma(self.tile.n, problem.ab_dtypes[0], a_k_major=a.is_row_major, b_k_major=b.is_row_major)
         return Kernel(entry, file, mma.definition(chip), {})
 

@@ -17,16 +17,12 @@ _ACC_ROW, _ACC_COLUMN = "lane // 4 + i // 2 * 8", "lane % 4 * 2 + i % 2"
 
 @record
 class MmaSync(Instruction):
-    a_order: tuple[
-        int, ...
-    ] = ()  # the places in A's fragment of the registers that PTX lists, if they are not in order
-
     def swizzle(self, operand: FragmentLayout, *, k_major: bool) -> Swizzle:
         return Swizzle(grain=2 if operand.dtype == F64 else 1)
 
     def body(self) -> str:
         a, b = _fragment_constraints("a", self.a), _fragment_constraints("b", self.b)
-        a, acc = [a[place] for place in self.a_order] or a, _registers(0, self.acc_count)
+        acc = _registers(0, self.acc_count)
         operands = f"{acc}, {_registers(self.acc_count, len(a))}, {_registers(self.acc_count + len(a), len(b))}, {acc}"
         types = _ptx_types(self.acc_dtype, self.a.dtype, self.b.dtype, self.acc_dtype)
         return f"""asm("mma.sync.aligned.m{self.m}n{self.n}k{self.k}.row.col.{types} {operands};"
@@ -86,14 +82,18 @@ def _double(m: int) -> MmaSync:
     return MmaSync(F64, m, 8, 4, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=8 * m)
 
 
-def _wide_double() -> MmaSync:
-    """Returns Hopper's instruction with a K of 8. Lanes take K in another order than PTX's, and so read 16 bytes."""
-    a = FragmentLayout(F64, 4, "lane // 4 + i // 2 * 8", "lane % 4 * 2 + i % 2", k_vector=2)
-    b = FragmentLayout(F64, 2, "lane // 4", "lane % 4 * 2 + i", k_vector=2)
-    return MmaSync(F64, 16, 8, 8, 32, a, b, _ACC_ROW, _ACC_COLUMN, rate=128, a_order=(0, 2, 1, 3))
+@functools.cache
+def wide_double(*, b_k_major: bool) -> MmaSync:
+    """Returns Hopper's float64 instruction with a K of 16.
+
+    Lanes may take K in any order that is the same for A and B. This order reads TMA's tiles of B with no bank conflict.
+    """
+    k = "lane % 4 * 4 + {0}" if b_k_major else "lane % 4 * 2 + {0} % 2 + {0} // 2 * 8"
+    a = FragmentLayout(F64, 8, "lane // 4 + i % 2 * 8", k.format("i // 2"))
+    b = FragmentLayout(F64, 4, "lane // 4", k.format("i"), k_vector=2)
+    return replace(_double(16), k=16, a=a, b=b)
 
 
-WIDE_DOUBLE = _wide_double()
 _NARROW = tuple(map(_narrow, (F16, BF16, I8)))
 _TURING = _turing(F16), _turing(I8)
 _AMPERE, _HOPPER = (*_NARROW, _double(8)), (*_NARROW, _double(16))
