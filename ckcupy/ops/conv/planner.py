@@ -53,9 +53,8 @@ class Planner:
             return _plan_direct(gemm, chip)
         whole = op.plan_tiled(simplified, chip, op.split_k)
         plans = [whole] if op.method else [whole, _plan_direct(gemm, chip)]
-        may_split = (
-            not op.split_k and isinstance(whole, TiledPlan) and self._may_gain(whole.schedule.tiles, whole.cycles)
-        )
+        tiles = whole.schedule.tiles if isinstance(whole, TiledPlan) else math.inf
+        may_split = not op.split_k and tiles < chip.compute_units and self._may_gain(tiles, whole.cycles)
         if may_split and op.least_tiled_cycles(simplified, chip, is_split=True) < whole.cycles:
             split = op.plan_tiled(simplified, chip, SplitKConfig())
             if isinstance(split, TiledPlan) and self._has_room_for(split):
@@ -73,7 +72,7 @@ class Planner:
         copied = sum(x.span[1] for copy in copies for x in copy.tensors if x.is_in_workspace)
         return split.schedule.workspace_bytes <= min(self._problem_bytes, 2 * self._problem_bytes - copied)
 
-    def _may_gain(self, tiles: int, cycles: float) -> bool:
+    def _may_gain(self, tiles: float, cycles: float) -> bool:
         """Tells whether splitting K over the idle compute units could save more time than the fix-up kernel takes.
 
         The main loop's start and its epilogue cannot be split, and count as twice that kernel's time.
