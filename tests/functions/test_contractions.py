@@ -143,8 +143,8 @@ def test_out_may_be_an_operand(either):
 
 def test_only_an_operand_whose_summed_indices_are_apart_is_copied():
     def entries(subscripts):
-        x = np.empty((64,) * 4, "f2")
-        return [each.program.entry[:4] for each in planned_launches(named_chip("sm_90"), ck.einsum, subscripts, x, x)]
+        x, y = np.empty((2, *(64,) * 4), "f2")
+        return [each.program.entry[:4] for each in planned_launches(named_chip("sm_90"), ck.einsum, subscripts, x, y)]
 
     assert entries("abcd,cdef->abef") == entries("abcd,cdef->fbea") == entries("bhqd,bhkd->bhqk") == ["gemm"]
     assert entries("abcd,aebf->dfce") == ["perm", "gemm"]

@@ -81,7 +81,7 @@ def test_the_compiler_is_held_to_the_promised_blocks(blocks):
     tools = toolchain_or_skip("gfx90a", "clang-14")
     a = np.empty((512, 512), "i1")
     with ck.emulate("gfx90a"):
-        problem = ck.DeviceGemm.make_argument(a, a.T, a.astype("i4")).problem
+        problem = ck.DeviceGemm.make_argument(a, a.copy().T, a.astype("i4")).problem
     [launch] = ck.DeviceGemm(tile=(256, 128, 32), stages=2).launches(problem, tools.chip)
     launch = replace(launch, program=replace(launch.program, blocks_per_unit=blocks))
     assert AmdInspection(launch.program, tools.build(launch), tools.chip).waves == blocks
