@@ -143,3 +143,16 @@ def test_a_conjugated_tensor_is_never_taken_for_its_memory(gpu):
         assert_same(ck.matmul(x, x), a @ a)
     with pytest.raises((BufferError, RuntimeError, TypeError), match="conj"):
         ck.matmul(x.conj(), x)
+
+
+def test_what_takes_no_complex_array_names_it(either):
+    z, x = place(gaussian_integers((1, 3, 3, 3))), place(whole((3, 3)))
+    with pytest.raises(TypeError, match="x is of type complex64"):
+        ck.conv2d(z, z)
+    with pytest.raises(TypeError, match="is of type complex64"):
+        ck.matmul(x, x, epilogue=ck.epilogues.bias(z[0, 0]))
+
+
+def test_real_operands_may_have_a_complex_result(either):
+    a = whole((3, 3))
+    assert_same(ck.matmul(place(a), place(a), dtype="c8"), (a @ a).astype("c8"))

@@ -11,6 +11,7 @@ from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.formulas import chained
 from ckcupy.ops.gemm.lowering import ProductTypes
 from ckcupy.ops.windows import IMAGE_RANK, Window, image_axes, in_batch, require_channel_axis
+from ckcupy.runtime.dtypes import require_kernel_type
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
 
@@ -65,6 +66,8 @@ def read_input_shape(shape: Any) -> Shape:
 
 def _lower(spec: CallSpec, options: ConvOptions) -> Lowered:
     (given, w), (formula, accumulation), groups = spec.inputs, spec.formulas, options.groups
+    for x in spec.inputs:
+        require_kernel_type(x.name, x.dtype)
     order = image_axes(given, options.layout)
     if w.ndim != 4 or 0 in w.permuted(order).shape[1:3]:
         raise ValueError(f"w has shape {w.shape}, but it must be {FILTER_AXES[options.layout]}, with at least one tap")

@@ -113,11 +113,12 @@ class ProductTypes(NamedTuple):
 
 
 def lacks_complex_kernel(spec: CallSpec, dtype: Any) -> bool:
-    """Tells whether a product has a complex operand, but is wider than complex128 or has a real result."""
-    if not any(x.dtype.kind == "c" for x in spec.inputs):
-        return False
+    """Tells whether a product has complex types, but is not one of complex64 or complex128 into one of those."""
     ab_dtype = promote(*[x.dtype for x in spec.inputs])
-    return ab_dtype not in COMPLEX_TYPES or spec.result_type(dtype, ab_dtype) not in COMPLEX_TYPES
+    sides = ab_dtype, spec.result_type(dtype, ab_dtype)
+    if "c" not in (ab_dtype.kind, sides[1].kind):
+        return False
+    return any(x not in COMPLEX_TYPES for x in (*sides, *(x.dtype for x in spec.inputs if x.dtype.kind == "c")))
 
 
 def memory_order(order: Any, operands: Sequence[Tensor], ndim: int) -> Shape | None:
