@@ -231,7 +231,7 @@ def _read_layout(target: Target, name: str, arg_index: int, layout: Any, *, is_o
         raise ValueError(f"{name} is on another device than the call's first array; copy it there with cupy.asarray")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"{name} has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}, so merge some")
-    if dtype.kind != "c" or is_operand:  # lowering decides what becomes of a complex input or result
+    if dtype.kind != "c":  # lowering decides what becomes of a call with a complex array
         require_kernel_type(name, dtype)
     byte_strides = [0 if length == 1 else stride for length, stride in zip(shape, byte_strides, strict=True)]
     if misalignment % min(dtype.itemsize, WIDEST_ELEMENT) or any(stride % dtype.itemsize for stride in byte_strides):

@@ -111,4 +111,4 @@ def _typed(untyped: UntypedFormula, accumulator: Accumulator, output: DType) -> 
     if real is None:
         real = F64 if dtype.itemsize == F64.itemsize or output == F64 else F32
     first = ValueType(dtype if element is None else element)
-    return specialise(untyped.trace(first, default_float), dtype, real, output)
+    return specialise(untyped.traced(first, default_float), dtype, real, output)

@@ -8,7 +8,7 @@ from ckcupy.formula.codegen import TypedFormula, specialise
 from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Trace
 from ckcupy.formula.tracer import trace
-from ckcupy.runtime.dtypes import F64, DType
+from ckcupy.runtime.dtypes import F64, DType, require_kernel_type
 from ckcupy.runtime.tensors import Scalar, Tensor
 
 Traces = dict[tuple[int, ValueType, DType], Trace]  # by the arguments of `CallTracer.trace`
@@ -41,9 +41,15 @@ class UntypedFormula(NamedTuple):
     trace: Callable[[ValueType, DType], Trace]  # given the type of the first parameter, and the default float
     operands: tuple[Tensor | Scalar, ...] = ()
 
+    def traced(self, first: ValueType, default_float: DType) -> Trace:
+        """Returns its trace, after checking that a kernel can read its operands."""
+        for x in self.operands:
+            require_kernel_type(x.name, x.dtype)
+        return self.trace(first, default_float)
+
     def as_term(self, element: DType, real: DType) -> TypedFormula:
         """Returns it as the formula of an input's elements, whose value goes on to be reduced."""
-        return specialise(self.trace(ValueType(element), F64), element, real)
+        return specialise(self.traced(ValueType(element), F64), element, real)
 
 
 def chained(*formulas: UntypedFormula | Callable[[Any], Any] | None) -> UntypedFormula | None:

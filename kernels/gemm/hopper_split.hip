@@ -7,8 +7,8 @@
 //   12 to 15  the splitter, which writes B's pieces to     a full stage, and an empty    the consumers
 //             a second ring in shared memory               stage of pieces
 //
-// The consumers share a tile, and take turns on the matrix cores in every step. While one's wgmmas run, the other adds
-// its last step's sums to its totals, and splits its next part of A.
+// The consumers share a tile, and take turns on the matrix cores in every step. While one's wgmmas run, it splits
+// its next part of A, and the other adds its last step's sums to its totals.
 //
 // Python supplies PIECE_STAGES, and all that gemm/hopper.hip takes. There is no cluster.
 #include "gemm/hopper_common.h"
@@ -16,15 +16,20 @@
 
 namespace ck {
 
-constexpr int SLICES = TILE_K / Mma::K, CHUNK = WIDEST_ACCESS / sizeof(bf16);
-constexpr int PRODUCER_REGISTERS = 24, SPLITTER_REGISTERS = 72, CONSUMER_REGISTERS = 208;
+constexpr int SLICES = TILE_K / Mma::K, CHUNK = WIDEST_ACCESS / sizeof(bf16), ROW_PITCH = CONSUMERS * Mma::M;
+constexpr int PRODUCER_REGISTERS = 24, SPLITTER_REGISTERS = 56, CONSUMER_REGISTERS = 216;
 static_assert(WARPGROUP_THREADS * (PRODUCER_REGISTERS + SPLITTER_REGISTERS + CONSUMERS * CONSUMER_REGISTERS) <= 65536);
 
 using TileA = LoaderA::Tile::Elements;
 using TileB = LoaderB::Tile::Elements;
 using PieceTile = LoaderB::Tile::WithElement<bf16>;  // which has the same lines, of half as many bytes
 using PieceRing = TmaPipeline<PIECE_STAGES, 1>;
-using PiecesOfA = Pieces<Mma::A::COUNT>[SLICES][Accumulators::MMAS_M];
+
+// A consumer thread's part of A in one step.
+struct SplitA {
+  Pieces<Mma::A::COUNT> pieces[SLICES][Accumulators::MMAS_M];
+  bool is_safe;
+};
 
 struct SharedStorage {
   Stage stages[STAGES];
@@ -86,30 +91,25 @@ CK_DEVICE void run_splitter(const Params& params, SharedStorage& shared) {
   });
 }
 
-// Returns whether this thread's part of A lies in the safe range.
-CK_DEVICE bool split_a(const char* tile, u32 warpgroup, PiecesOfA& pieces) {
+CK_DEVICE SplitA split_a(SharedStorage& shared, Operands::State state, u32 warpgroup) {
   const u32 row = warpgroup * Mma::M + u32(thread_index()) % WARPGROUP_THREADS / LANES * (Mma::M / WARPGROUP_WAVES);
+  SplitA a;
   SeenRange range;
+  shared.operands.consumer_wait(state);
   CK_UNROLL
   for (int i = 0; i < SLICES * Accumulators::MMAS_M; ++i) {
     const int slice = i % SLICES, m = i / SLICES;
-    Fragments<Unsplit<Mma::A>, 1> a;
-    a.read<TileA>(tile + TileA::offset(m * CONSUMERS * Mma::M, 0), row, slice * Mma::K);
-    pieces[slice][m] = split(a.items[0]);
-    range.add(a);
+    Fragments<Unsplit<Mma::A>, 1> values;
+    values.read<TileA>(shared.stages[state.stage].a + TileA::offset(m * ROW_PITCH, 0), row, slice * Mma::K);
+    a.pieces[slice][m] = split(values.items[0]);
+    range.add(values);
   }
-  return range.is_safe();
+  a.is_safe = range.is_safe();
+  return a;
 }
 
-CK_DEVICE void multiply_pieces(PiecesOfA& a, const char* b_pieces, u32 warpgroup, Accumulators& sums) {
+CK_DEVICE void issue_wgmmas(const SplitA& a, const char* b_pieces, Accumulators& sums) {
   const MatrixDescriptor b = PieceTile::describe(b_pieces, 0);
-  CK_UNROLL
-  for (int i = 0; i < SLICES * Accumulators::MMAS_M * PIECES; ++i) {
-    auto& words = a[i / PIECES % SLICES][i / PIECES / SLICES][i % PIECES].words;
-    CK_UNROLL
-    for (u32& word : words) fence_operand(word);
-  }
-  order_barrier_wait(FIRST_ORDER_BARRIER + warpgroup);
   wgmma_fence();
   CK_UNROLL
   for (int i = 0; i < PIECE_PRODUCTS * SLICES; ++i) {
@@ -117,43 +117,60 @@ CK_DEVICE void multiply_pieces(PiecesOfA& a, const char* b_pieces, u32 warpgroup
     const u64 b_piece = b.at(piece_of_b(product) * PieceTile::BYTES + PieceTile::offset(0, slice * Mma::K));
     CK_UNROLL
     for (int m = 0; m < Accumulators::MMAS_M; ++m)
-      Mma::multiply_add(sums.items[m][0], a[slice][m][piece_of_a(product)], b_piece, i > 0);
+      Mma::multiply_add(sums.items[m][0], a.pieces[slice][m][piece_of_a(product)], b_piece, i > 0);
   }
   wgmma_commit();
-  order_barrier_arrive(FIRST_ORDER_BARRIER + (warpgroup ^ 1));
-  wgmma_wait<0>();
-  fence_accumulators(sums);
 }
 
-// Leaves one step's product in `sums`. All four waves must run the wgmmas, even if one of them discards the result.
-CK_DEVICE void multiply_step(SharedStorage& shared, State state, u32 warpgroup, Accumulators& sums) {
+// Starts a step's wgmmas, and returns whether this wave may use their sums. All four must run them, even if not.
+CK_DEVICE bool start_step(SharedStorage& shared, State state, u32 warpgroup, const SplitA& a, Accumulators& sums) {
   constexpr u32 ALL_TRUE = 0x01010101;
-  const Stage& stage = shared.stages[state.operands.stage];
-  PiecesOfA a;
-  shared.operands.consumer_wait(state.operands);
-  const bool is_a_safe = split_a(stage.a, warpgroup, a);
   shared.piece_ring.consumer_wait(state.pieces);
-  const bool is_safe = in_all_lanes(is_a_safe & (load_shared<u32>(&shared.is_safe[state.pieces.stage]) == ALL_TRUE));
+  const bool is_safe = in_all_lanes(a.is_safe & (load_shared<u32>(&shared.is_safe[state.pieces.stage]) == ALL_TRUE));
   if (is_safe) shared.operands.consumer_release(state.operands.stage);
-  multiply_pieces(a, shared.pieces[state.pieces.stage][0], warpgroup, sums);
+  order_barrier_wait(FIRST_ORDER_BARRIER + warpgroup);
+  issue_wgmmas(a, shared.pieces[state.pieces.stage][0], sums);
+  order_barrier_arrive(FIRST_ORDER_BARRIER + (warpgroup ^ 1));
+  return is_safe;
+}
+
+// Leaves the step's product in `sums`.
+CK_DEVICE void finish_step(SharedStorage& shared, State state, u32 warpgroup, bool is_safe, Accumulators& sums) {
+  wgmma_wait<0>();
+  fence_accumulators(sums);
   shared.piece_ring.consumer_release(state.pieces.stage);
   if (is_safe) return;
-  const TileRows<TileA> a_rows = {stage.a, warpgroup * Mma::M};
-  sums = unsplit_product<Accumulators, TILE_K, CONSUMERS * Mma::M>(a_rows, TileRows<TileB>{stage.b, 0}, 0);
+  const Stage& stage = shared.stages[state.operands.stage];
+  const TileRows<TileA> a = {stage.a, warpgroup * Mma::M};
+  sums = unsplit_product<Accumulators, TILE_K, ROW_PITCH>(a, TileRows<TileB>{stage.b, 0}, 0);
   sync_wave();
   shared.operands.consumer_release(state.operands.stage);
+}
+
+// Two sets of A's pieces take turns. Neither may be a copy of the other: ptxas would give both the same registers, and
+// overwrite them while the wgmmas read them.
+CK_DEVICE void mainloop(SharedStorage& shared, State& state, int left, u32 warpgroup, Accumulators& totals) {
+  Accumulators sums = {};
+  SplitA even = split_a(shared, state.operands, warpgroup), odd;
+  const auto multiply = [&](const SplitA& a, SplitA& next) {
+    const State step = state;
+    const bool is_safe = start_step(shared, step, warpgroup, a, sums);
+    state.advance();
+    next = --left > 0 ? split_a(shared, state.operands, warpgroup) : SplitA{};
+    finish_step(shared, step, warpgroup, is_safe, sums);
+    totals.add(sums);
+    return left > 0;
+  };
+  CK_NO_UNROLL
+  while (multiply(even, odd) && multiply(odd, even)) continue;
 }
 
 CK_DEVICE void consume(const Params& params, SharedStorage& shared, const Output& output, u32 warpgroup) {
   if (warpgroup == 1) order_barrier_arrive(FIRST_ORDER_BARRIER);
   State state;
   for_all_work(params, [&](const Scheduler::Work& work, Corner corner, u32 turn) {
-    Accumulators totals = {}, sums = {};
-    CK_NO_UNROLL
-    for (int left = work.steps(); left > 0; --left, state.advance()) {
-      multiply_step(shared, state, warpgroup, sums);
-      totals.add(sums);
-    }
+    Accumulators totals = {};
+    mainloop(shared, state, work.steps(), warpgroup, totals);
     if (!work.is_whole()) return store_partial(params, totals, corner, work.partial, warpgroup);
     output.compute(totals, corner, turn, warpgroup);
   });

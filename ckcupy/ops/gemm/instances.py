@@ -32,8 +32,8 @@ _HOPPER_CONV = """
     pingpong_128x128x32_stages12_cluster1
 """
 _HOPPER_BF16X6 = """
-    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x96x32_stages5  wgmma_bf16x6_256x64x32_stages4
-    wgmma_bf16x6_128x64x32_stages6  wgmma_bf16x6_256x32x32_stages5  wgmma_bf16x6_128x32x32_stages8
+    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x96x32_stages5  wgmma_bf16x6_128x64x32_stages6
+    wgmma_bf16x6_256x32x32_stages5  wgmma_bf16x6_128x32x32_stages8
 """
 _HOPPER_BF16X6_SPLIT = """
     wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x64x32_stages6  wgmma_bf16x6_128x32x32_stages8

@@ -68,20 +68,20 @@ class HopperCosts(Costs):
 class HopperSplitCosts(Costs):
     """The cycles of one step of the kernel that splits float32. The rest of its time follows from `HopperCosts`."""
 
-    multiply: float = 1.1  # for 2,048 multiply-adds of pieces
-    row: float = 1.5  # added for each row of the tile
-    column: float = 0.5
-    least_step: float = 200.0  # that a consumer takes, whatever the other one does
-    least_row: float = 2.0  # added to that for each row of the tile
-    least_column: float = 6.0
+    multiply: float = 0.9  # for 2,048 multiply-adds of pieces
+    row: float = 0.75  # added for each row of the tile
+    column: float = 0.4
+    least_step: float = 100.0  # that a consumer takes, whatever the other one does
+    least_row: float = 4.0  # added to that for each row of the tile
+    least_column: float = 7.5
 
 
 @dataclass(frozen=True)
 class HopperDoubleCosts(Costs):
     """The cycles of one step in float64. The rest of the kernel's time follows from `HopperCosts`."""
 
-    multiply: float = 1.0  # for 128 multiply-adds
-    row: float = 0.2  # added for each row of the tile
+    multiply: float = 0.95  # for 128 multiply-adds
+    row: float = 0.34  # added for each row of the tile
     column: float = 0.2
     lone_wave: float = 1.4  # the factor on all that with ping-pong, as one wave cannot keep a matrix core busy
 

@@ -14,8 +14,7 @@ from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import round_up
 
 TILE_K = 32  # which is one line of TMA's swizzle
-TILE_ROWS = 128, 256
-MAX_AREA = 128 * 128  # of a tile, for which a thread holds a step's sums and the totals
+MAX_COLUMNS = {128: 128, 256: 32}  # by a tile's rows; a thread holds two sets of accumulators, and two of A's pieces
 PIECE_STAGES = 3
 
 
@@ -27,10 +26,9 @@ class HopperSplitMainloop(HopperMainloop):
 
     def __post_init__(self) -> None:
         m, n, k = self.tile
-        if m not in TILE_ROWS or n % TILE_K or not 0 < m * n <= MAX_AREA or k != TILE_K:
+        if n % TILE_K or not 0 < n <= MAX_COLUMNS.get(m, 0) or k != TILE_K:
             raise ValueError(
-                f"tile is {tuple(self.tile)}; this method needs an M of 128 or 256, an N that is a multiple of "
-                f"{TILE_K}, with M * N at most {MAX_AREA}, and a K of {TILE_K}"
+                f"tile is {tuple(self.tile)}; this method needs 256x32x32, or 128xNx32 with N of 32, 64, 96 or 128"
             )
 
     @property
@@ -57,5 +55,5 @@ class HopperSplitMainloop(HopperMainloop):
 @functools.lru_cache(16)
 def _with_short_side_last(problem: GemmProblem) -> GemmProblem | None:
     is_plain = problem.a.row_rank == problem.e.row_rank == 1
-    is_short = problem.m < problem.n and 4 * problem.m <= 3 * round_up(problem.m, min(TILE_ROWS))
+    is_short = problem.m < problem.n and 4 * problem.m <= 3 * round_up(problem.m, min(MAX_COLUMNS))
     return problem.transposed if is_plain and is_short else None
