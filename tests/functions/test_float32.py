@@ -146,8 +146,17 @@ def check_long_k(instance):
     assert abs(errors.mean()) < 2 * EPSILON
 
 
-@pytest.mark.sampled(3)
-@pytest.mark.parametrize("op", [MULTIPLY_ADDS, ck.DeviceGemmStreamK(method="fma", tile=(32, 32, 32), k_batch=2), None])
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize(
+    "op",
+    [
+        MULTIPLY_ADDS,
+        ck.DeviceGemmStreamK(method="fma", tile=(32, 32, 32), k_batch=2),
+        ck.DeviceGemm(method="fma"),
+        None,
+    ],
+    ids=str,
+)
 def test_a_long_k_of_one_sign_does_not_drift(either, op):
     check_long_k(op)
 
@@ -181,6 +190,12 @@ def test_one_setting_turns_splitting_off(monkeypatch):
         patch.setenv("CKCUPY_SPLIT_FLOAT32", "0")
         assert splits() == [False, False]
     assert splits() == [True, True]
+
+
+@pytest.mark.parametrize("layout", [PACKED, COLUMNS], ids=["rows", "columns"])
+def test_multiply_adds_can_be_asked_for_by_method_alone(target, layout):
+    a, b = sample((136, 72), "f4"), sample((72, 200), "f4")
+    check_matmul(a, b, layouts=[layout] * 2, instance=ck.DeviceGemm(method="fma"))
 
 
 def test_other_types_are_declined(split):

@@ -53,8 +53,7 @@ class ComplexContraction(Contraction):
     def _gemm(self, a: Term, b: Term, epilogue: Epilogue, indices: str) -> GemmProblem:
         e = Term.of(epilogue.outputs[0], indices)
         small, large = sorted((a, b), key=lambda x: x.tensor.distinct_bytes)
-        innermost = set(large.outermost_first(large.strides.keys() - {PART})[-1:])
-        lies_across_k = bool(innermost & e.strides.keys() - small.strides.keys())
+        lies_across_k = _innermost(large) in e.strides.keys() - small.strides.keys()
         is_result_small = SMALL_RESULT * e.tensor.distinct_bytes <= large.tensor.distinct_bytes
         if PART in a.strides and PART in b.strides and lies_across_k and is_result_small:
             return self._by_parts(_with_summed_part(small), large, e, indices)
@@ -66,14 +65,13 @@ class ComplexContraction(Contraction):
         products = Term.of(self._workspace("the products of parts", order), order)
         gemm = super()._gemm(a, b, Epilogue.plain(self._acc_dtype, products.tensor), order)
         strides = tuple(products.strides.get(index, 0) for index in indices + SUMMED_PART)
-        terms, result = replace(products.tensor, shape=(*e.tensor.shape, 2), strides=strides), e.tensor
+        terms = replace(products.tensor, shape=(*e.tensor.shape, 2), strides=strides)
 
         def step(part: int, sign: str) -> CopyProblem:
             first, second = (terms.sliced(-2, part ^ a_part, 1).sliced(-1, a_part, 1) for a_part in range(2))
             formula = TypedFormula((terms.dtype,) * 2, terms.dtype, True, 1, (f"return x0 {sign} x1;",))
-            return CopyProblem(
-                first, Epilogue(formula, (second,), result.sliced(-1, part, 1).with_new_axis(result.ndim))
-            )
+            destination = e.tensor.sliced(-1, part, 1).with_new_axis(e.tensor.ndim)
+            return CopyProblem(first, Epilogue(formula, (second,), destination))
 
         return replace(gemm, last_steps=(step(0, "-"), step(1, "+")))
 
@@ -82,8 +80,7 @@ class ComplexContraction(Contraction):
         a, b = super()._factors(a, b, e)
         if PART not in a.strides or PART not in b.strides:
             return a, b
-        innermost = e.outermost_first(e.strides.keys() - {PART})[-1:]
-        if set(innermost) <= a.strides.keys() - b.strides.keys():
+        if _innermost(e) in a.strides.keys() - b.strides.keys():
             a, b = b, a
         if b.tensor.distinct_bytes > SCATTERED_COST * (a.tensor.distinct_bytes + e.tensor.distinct_bytes):
             a, b = b, a
@@ -92,20 +89,23 @@ class ComplexContraction(Contraction):
 
     def _expanded(self, x: Term, other: Term, e: Term) -> Term:
         """Returns a term's expansion. Its lines run as the term's do, and its indices lie as the other terms' do."""
-        indices = x.outermost_first(x.strides.keys() - {PART})
+        indices = x.outermost_first(index for index in x.strides if index != PART)
         own = e.outermost_first(index for index in indices if index not in other.strides)
         k = other.outermost_first(index for index in indices if index not in e.strides)
         batch = [index for index in indices if index not in own + k]
-        is_k_major = not set(indices[-1:]) & set(own)
+        is_k_major = _innermost(x) not in own
         outer, inner = ([*own, PART], [*k, SUMMED_PART]) if is_k_major else ([*k, SUMMED_PART], [*own, PART])
         expanded = self._in_aligned_lines(x.tensor, batch + outer, inner)
         axes = self._runs(batch + outer[:-1] + inner[:-1], [x, expanded])
-        steps, epilogue = (
-            (x.strides[PART], expanded.strides[outer[-1]]),
-            Epilogue.plain(x.tensor.dtype, expanded.tensor),
-        )
+        steps = x.strides[PART], expanded.strides[outer[-1]]
+        epilogue = Epilogue.plain(x.tensor.dtype, expanded.tensor)
         self._steps.append(ExpansionProblem(x.tensor, epilogue, tuple(axes), steps, is_k_major))
         return expanded
+
+
+def _innermost(x: Term) -> str | None:
+    """Returns the index along which a term's complex numbers lie closest together, if it has any."""
+    return min((index for index in x.strides if index != PART), key=lambda i: abs(x.strides[i]), default=None)
 
 
 def _with_summed_part(x: Term) -> Term:

@@ -20,7 +20,7 @@ _HOPPER_DOUBLE = """
 _HOPPER_SMALL_CLUSTERS = """
     cooperative_128x64x64_stages8_cluster4  pingpong_64x192x64_stages6_cluster2  pingpong_64x128x64_stages8_cluster2
 """
-_HOPPER_SPLIT = """
+_HOPPER_STREAM_K = """
     cooperative_128x128x16_stages6_cluster1  cooperative_128x64x16_stages8_cluster1
     cooperative_128x128x64_stages6_cluster2  cooperative_128x128x64_stages6_cluster1
     cooperative_128x64x64_stages8_cluster4  cooperative_128x64x64_stages8_cluster1
@@ -35,7 +35,7 @@ _HOPPER_BF16X6 = """
     wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x96x32_stages5  wgmma_bf16x6_128x64x32_stages6
     wgmma_bf16x6_256x32x32_stages5  wgmma_bf16x6_128x32x32_stages8
 """
-_HOPPER_BF16X6_SPLIT = """
+_HOPPER_BF16X6_STREAM_K = """
     wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x64x32_stages6  wgmma_bf16x6_128x32x32_stages8
 """
 _BF16X6 = """
@@ -43,12 +43,12 @@ _BF16X6 = """
     mma_bf16x6_128x32x32_stages2_waves4x1
 """
 _CDNA4_BF16X6 = "mma_bf16x6_128x128x32_stages2_waves2x2"
-_BF16X6_SPLIT = "mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2"
+_BF16X6_STREAM_K = "mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2"
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
 """
-_NVIDIA_SPLIT = """
+_NVIDIA_STREAM_K = """
     mma_128x128x32_stages2_waves2x2  mma_128x64x16_stages3_waves2x2  mma_64x64x16_stages4_waves2x2
     fma_128x64x16_stages4_waves2x2
 """
@@ -59,24 +59,24 @@ _CDNA = """
     mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2  mma_128x128x64_stages2_waves2x2
     mma_128x128x16_stages2_waves2x2  mma_64x64x16_stages2_waves2x2  fma_128x64x16_stages2_waves2x2
 """
-_CDNA_SPLIT = """
+_CDNA_STREAM_K = """
     mma_256x128x64_stages1_waves4x2  mma_256x128x32_stages2_waves2x2  mma_128x128x32_stages2_waves2x2
 """
 _VEGA = """
     mma_128x128x32_stages2_waves2x4  mma_128x128x64_stages2_waves2x4  mma_128x64x32_stages2_waves2x2
     fma_128x64x32_stages2_waves2x2
 """
-_VEGA_SPLIT = "mma_128x64x32_stages2_waves2x2"
+_VEGA_STREAM_K = "mma_128x64x32_stages2_waves2x2"
 _RDNA = """
     mma_128x128x32_stages2_waves2x4  mma_128x64x32_stages2_waves2x2  fma_128x64x16_stages2_waves2x4
 """
-_RDNA_SPLIT = "mma_128x128x32_stages2_waves2x4"
+_RDNA_STREAM_K = "mma_128x128x32_stages2_waves2x4"
 _ANY_CHIP = """
     mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_32x32x32_stages2_waves1x1
     mma_16x16x32_stages2_waves1x1  fma_64x64x16_stages2_waves2x2  fma_16x16x16_stages2_waves1x1
     fma_32x32x32_stages2_waves2x2
 """
-_ANY_CHIP_SPLIT = """
+_ANY_CHIP_STREAM_K = """
     mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
     fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
 """
@@ -92,22 +92,21 @@ COMMON = {
 }
 
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
-
-
-# These multiply bfloat16 16 times as fast as float32, which pays for six products and for the splitting.
+# These chips multiply bfloat16 16 times as fast as float32, which pays for six products and for the splitting.
 _BF16X6_BY_CHIP = {"sm_80": _BF16X6, "sm_90": f"{_HOPPER_BF16X6} {_BF16X6}", "gfx950": _CDNA4_BF16X6}
-_BF16X6_SPLIT_BY_CHIP = {"sm_80": _BF16X6_SPLIT, "sm_90": f"{_HOPPER_BF16X6_SPLIT} {_BF16X6_SPLIT}"}
+_BF16X6_STREAM_K_BY_CHIP = {"sm_80": _BF16X6_STREAM_K, "sm_90": f"{_HOPPER_BF16X6_STREAM_K} {_BF16X6_STREAM_K}"}
 
 
 def _own_instances(chip: Chip) -> tuple[str, str]:
     """Returns the data-parallel and the stream-K instances of a chip's family."""
     if not chip.is_amd:
-        return f"{_HOPPER} {_HOPPER_SMALL_CLUSTERS} {_HOPPER_DOUBLE} {_NVIDIA}", f"{_HOPPER_SPLIT} {_NVIDIA_SPLIT}"
+        hopper = f"{_HOPPER} {_HOPPER_SMALL_CLUSTERS} {_HOPPER_DOUBLE}"
+        return f"{hopper} {_NVIDIA}", f"{_HOPPER_STREAM_K} {_NVIDIA_STREAM_K}"
     if chip.lanes == 32:
-        return _RDNA, _RDNA_SPLIT
+        return _RDNA, _RDNA_STREAM_K
     if chip.name == "gfx906":
-        return _VEGA, _VEGA_SPLIT
-    return f"{_LARGEST.get(chip.name, '')} {_CDNA}", _CDNA_SPLIT
+        return _VEGA, _VEGA_STREAM_K
+    return f"{_LARGEST.get(chip.name, '')} {_CDNA}", _CDNA_STREAM_K
 
 
 def data_parallel_instances(chip: Chip) -> list[str]:
@@ -115,7 +114,7 @@ def data_parallel_instances(chip: Chip) -> list[str]:
 
 
 def stream_k_instances(chip: Chip) -> list[str]:
-    return f"{_own_instances(chip)[1]} {_BF16X6_SPLIT_BY_CHIP.get(chip.name, '')} {_ANY_CHIP_SPLIT}".split()
+    return f"{_own_instances(chip)[1]} {_BF16X6_STREAM_K_BY_CHIP.get(chip.name, '')} {_ANY_CHIP_STREAM_K}".split()
 
 
 def conv_instances(chip: Chip) -> list[str]:

@@ -70,7 +70,7 @@ SAMPLES = [
     Sample("gemm int4", DeviceGemm, _int4()),
     Sample("gemm plain", DeviceGemm, _gemm(F32), "fma"),
     Sample("gemm in pieces", DeviceGemm, _gemm(F32, is_k_major=False), "bf16x6"),
-    Sample("gemm long K", DeviceGemm, _gemm(F32, m=40, k=LONG_K + K), "ma_128x"),
+    Sample("gemm long K", DeviceGemm, _gemm(F32, m=40, k=LONG_K + K), "ma_64x64"),
     Sample("gemm complex", DeviceGemm, _complex(), "ma_64x64"),
     Sample("gemm symmetric", DeviceGemm, _symmetric(), "ma_64x64"),
     Sample("gemm transposed", DeviceGemm, _gemm(F16, is_k_major=False)),

@@ -6,12 +6,13 @@ The lanes of a wave form a grid. Each lane holds a few rows of A, a few rows of 
 import functools
 
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction
-from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.chips import WORD, Chip
 from ckcupy.runtime.dtypes import F32, F64, I32, DType
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 LANES_M = 8
+MOST_ACCUMULATORS = 128
 
 # The multiply-adds of one compute unit in a cycle. AMD multiplies integers at a quarter of the rate of floats.
 _NVIDIA_RATES = {F32: 128, F64: 64, I32: 64}
@@ -31,9 +32,14 @@ class MultiplyAdd(Instruction):
 
 @functools.cache
 def multiply_add(dtype: DType, chip: Chip, wave_tile: tuple[int, int], k_major: tuple[bool, bool]) -> Instruction:
-    """Returns the record in which a lane's fragments are one 16-byte read long, both along K and along the rows."""
+    """Returns the record in which a lane's fragments are one 16-byte read long, both along K and along the rows.
+
+    Beside the most accumulators that a lane can hold, there is room for only half of that K.
+    """
     k, lanes_n = WIDEST_ACCESS // dtype.itemsize, chip.lanes // LANES_M
     rows, columns = (max(1, min(k, size // n)) for size, n in zip(wave_tile, (LANES_M, lanes_n), strict=True))
+    if dtype.itemsize == WORD and wave_tile[0] * wave_tile[1] >= MOST_ACCUMULATORS * chip.lanes:
+        k //= 2
 
     def operand(place: str, places: int, count: int, is_k_major: bool, own: str) -> tuple[FragmentLayout, str]:
         """Returns a layout, and the accumulator's. Lanes take K-major rows in turn, and other rows in vectors."""

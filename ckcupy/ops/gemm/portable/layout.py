@@ -43,8 +43,8 @@ class BlockLayout:
     """`stagings` has one item for A and one for B, as has `wave_tile`.
 
     Attributes:
-        is_long: Whether K is so long that one running sum of float32 would drift.
-        sum_steps: The steps after which the accumulators are added to a second set, or 0 if there is none.
+        sum_steps: The steps after which the accumulators are added to the totals of a long K in float32, or else 0.
+        spills_totals: Whether the registers have no room for those totals.
     """
 
     def __init__(
@@ -74,10 +74,10 @@ class BlockLayout:
         fragment_bytes = wave_m // mma.m * mma.a.bytes + wave_n // mma.n * mma.b.bytes
         self._acc_registers = wave_m * wave_n // chip.lanes * problem.acc_dtype.itemsize // 4
         self._data_registers = self._acc_registers + 2 * fragment_bytes // 4
-        self.is_long = problem.k > LONG_K and mma.a.dtype == F32 and not splits
-        has_room = self._acc_registers <= MAX_TOTALS and self._has_registers_for(self._acc_registers)
-        self.sum_steps = ceil_div(SUM_K, tile.k) if self.is_long and has_room else 0
-        self._data_registers += self._acc_registers if self.sum_steps else 0
+        is_long = problem.k > LONG_K and mma.a.dtype == F32 and not splits
+        totals, self.sum_steps = (self._acc_registers, ceil_div(SUM_K, tile.k)) if is_long else (0, 0)
+        self.spills_totals = totals > MAX_TOTALS or not self._has_registers_for(totals)
+        self._data_registers += 0 if self.spills_totals else totals
 
     @property
     def live_registers(self) -> int:
@@ -94,10 +94,13 @@ class BlockLayout:
 
     @property
     def promised_blocks(self) -> int:
-        """Returns the blocks that the compiler must leave registers for. AMD's take all that they are allowed."""
+        """Returns the blocks that the compiler must leave registers for.
+
+        AMD's compilers take all that they are allowed. So does NVIDIA's, for the values that cannot be split.
+        """
         if self._chip.is_amd:
             return min(self.occupancy, ceil_div(AMD_WAVES * SIMDS, self.waves))
-        return self.occupancy if self._splits else 1  # so do the multiply-adds of unsafe values
+        return self.occupancy if self._splits else 1
 
     @property
     def stage(self) -> str:

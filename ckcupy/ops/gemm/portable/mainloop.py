@@ -21,7 +21,9 @@ from ckcupy.runtime.launch import SHORT_LAUNCH, Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.records import record
 
-DRIFT_MARGIN = 4  # on the estimate of a tile that has no room to sum a long K in two levels, so that another is chosen
+SPILL_MARGIN = (
+    4  # on the estimate of a tile that has no registers for the totals of a long K, so that another is chosen
+)
 MAX_BLOCKS = 2**20  # beyond this a block takes several tiles, since AMD allows 2^32 threads in a grid
 
 
@@ -80,8 +82,7 @@ class PortableMainloop(Mainloop):
 
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         layout = _layout(self, problem, chip)
-        margin = DRIFT_MARGIN if layout.is_long and not layout.sum_steps else 1
-        return margin * portable_cycles(layout, problem, schedule, chip)
+        return (SPILL_MARGIN if layout.spills_totals else 1) * portable_cycles(layout, problem, schedule, chip)
 
     def least_cycles(self, problem: GemmProblem, chip: Chip, *, is_split: bool) -> float:
         step = _least_step(self, problem.ab_dtypes, problem.acc_dtype, chip)
