@@ -2,6 +2,7 @@
 from . import epilogues
 from .epilogues import activations
 from .formula.binding import epilogue
+from .formula.index import index
 from .formula.operations import TraceError
 from .functions.contractions import dot, einsum, tensordot
 from .functions.convolution import conv2d, conv2d_backward_data
@@ -76,6 +77,7 @@ __all__ = [
     "epilogue",
     "epilogues",
     "explain",
+    "index",
     "launch_and_time_kernel",
     "layer_norm",
     "log_softmax",

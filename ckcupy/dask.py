@@ -14,6 +14,7 @@ import numpy as np
 
 import ckcupy as ck
 from ckcupy.formula.binding import BoundFormula, bind
+from ckcupy.formula.index import Index
 from ckcupy.ops.call import Call, Fallback, Lowered
 from ckcupy.runtime.current import emulate_if, emulated_chip, target_of
 from ckcupy.runtime.dtypes import DType, is_float
@@ -39,9 +40,8 @@ def matmul(a: Any, b: Any, *, dtype: Any = None, epilogue: Any = None) -> Any:
     formula = bind(epilogue)
     a, b = _chunked("a", a), _chunked("b", b)
     if formula:
-        operands = (
-            x if np.isscalar(x) else _chunked(n, x) for n, x in zip(formula.names, formula.operands, strict=True)
-        )
+        named = zip(formula.names, formula.operands, strict=True)
+        operands = (x if np.isscalar(x) or isinstance(x, Index) else _chunked(name, x) for name, x in named)
         formula = formula._replace(operands=tuple(operands))
     _, lowered = _rehearsed(ck.matmul, a, b, dtype=dtype, epilogue=formula)
     (result,), problem = lowered.results, lowered.problem
@@ -156,10 +156,18 @@ def _without(x: Any, axes: Sequence[int]) -> Any:
 
 def _finished(sums: Any, formula: BoundFormula | None, dtype: DType) -> Any:
     arguments = []
-    for x in (sums, *(formula.operands if formula else ())):
+    for operand in (sums, *(formula.operands if formula else ())):
+        x = _positions(operand, sums) if isinstance(operand, Index) else operand
         arguments += [x, tuple(range(x.ndim))[::-1] if isinstance(x, da.Array) else None]
     convert = _on_worker(_converted, formula and formula._replace(operands=()), dtype)
     return da.blockwise(convert, arguments[1], *arguments, meta=_meta(sums, sums.ndim, dtype))
+
+
+def _positions(index: Index, like: Any) -> Any:
+    """Returns the positions in the whole array, since `ck.index` itself would count from each chunk's start."""
+    axis = index.axis_of(like.ndim)
+    positions = da.arange(like.shape[axis], chunks=(like.chunks[axis],), like=like._meta)
+    return positions[(..., *[None] * (like.ndim - 1 - axis))]
 
 
 def _meta(like: Any, ndim: int, dtype: DType) -> Array:

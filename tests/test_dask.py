@@ -35,6 +35,11 @@ def test_the_epilogue_comes_once_after_the_sum(either, client):
     assert_matches(e.compute(), reference.gemm.matmul(a, b, "f2", gated.__wrapped__, [bias, gate, 0.5]))
 
 
+def test_an_index_counts_across_chunks(either, client):
+    a, spelt = chunked(np.zeros((6, 6), "f4"), 4), ck.epilogue(lambda acc, i, j: acc + 6 * i + j)
+    assert_equal(ckd.matmul(a, a, epilogue=spelt(ck.index(0), ck.index(-1))).compute(), np.arange(36).reshape(6, 6))
+
+
 @pytest.mark.sampled(3)
 @pytest.mark.parametrize("shapes", [[(3, 1, 8, 16), (2, 16, 8)], [(16,), (2, 16, 8)], [(8, 16), (16,)], [(16,), (16,)]])
 def test_batches_and_vectors(either, client, shapes):

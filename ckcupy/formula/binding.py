@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ckcupy.formula.index import Index
 from ckcupy.formula.operations import TraceError
 from ckcupy.formula.promotion import ValueType, type_of
 from ckcupy.formula.trace import Trace
@@ -19,10 +20,8 @@ from ckcupy.runtime.pytorch import is_gpu_tensor
 MAX_OPERANDS = 16
 _COMPILED_IN = str, np.dtype  # beside None and functions
 
-_plain_types: set[type] = {
-    float,
-    bool,
-}  # of operands that are bound as they are; GPU arrays' types join when first seen
+# The types of operands that are bound as they are. Those of GPU arrays join when they are first seen.
+_plain_types: set[type] = {float, bool, Index}
 
 
 class StaticOperand(NamedTuple):
@@ -133,7 +132,7 @@ class BuiltIn(Formula):
 class BoundFormula(NamedTuple):
     formula: Formula
     names: tuple[str, ...]
-    operands: tuple[Any, ...]  # arrays and scalars
+    operands: tuple[Any, ...]  # arrays, scalars and indices
     keywords: tuple[str, ...]  # by which the last arguments are passed
     constants: tuple[StaticOperand, ...] = ()
 
@@ -159,7 +158,8 @@ def epilogue(function: Callable[..., Any]) -> Formula:
     """Makes a NumPy function of one element into a formula that is fused into a kernel.
 
     Its first parameter is the operation's result, in the accumulator's type. The others are operands: arrays that
-    broadcast against the result, or scalars. An operand that is None, a string, a dtype or a function is compiled in.
+    broadcast against the result, scalars, or `ck.index`. An operand that is None, a string, a dtype or a function is
+    compiled in.
 
         @ck.epilogue
         def scaled(acc, bias, scale):

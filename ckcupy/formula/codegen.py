@@ -49,18 +49,7 @@ def specialise(trace: Trace, first: DType, real: DType, output: DType | None = N
         output: The type of the array that the value is stored in, unless it goes on to be reduced. For an integer
             type the value is rounded to nearest even, and saturated.
     """
-    writer = _Writer(real, quick=output is not None and output.itemsize <= 2)
-    inputs = tuple(writer.enter(_as_used(trace, index)) for index in range(len(trace.inputs)))
-    for step in trace.steps:
-        writer.step(step)
-    value = writer.term(trace.result)
-    result, code = value.dtype, value.code
-    if output is not None and output.kind in "iu":
-        result, code = output, f"saturate<{cpp(output)}>({code})"
-    body = *writer.lines, f"return {code};"
-    return TypedFormula(
-        inputs, result, is_float(value.dtype), writer.cost, body, fingerprint(trace, first, real, output)
-    )
+    return Writer(real, quick=output is not None and output.itemsize <= 2).write(trace, first, output)
 
 
 def _as_used(trace: Trace, index: int) -> ValueType:
@@ -75,52 +64,69 @@ def _as_used(trace: Trace, index: int) -> ValueType:
     return ValueType(F32, is_weak=True) if is_narrowed else own
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
     """A C++ expression, and its C++ type."""
 
     code: str
     dtype: DType
     is_scalar: bool = False  # whether it is made of Python scalars alone, and so is the same for every element
 
-    def to(self, dtype: DType) -> "_Term":
-        return self if dtype == self.dtype else _Term(f"convert<{cpp(dtype)}>({self.code})", dtype, self.is_scalar)
+    def to(self, dtype: DType) -> "Term":
+        return self if dtype == self.dtype else Term(f"convert<{cpp(dtype)}>({self.code})", dtype, self.is_scalar)
 
 
-class _Writer:
+class Writer:
+    """Writes one formula. If `quick`, its value is too narrow to show the error of an approximate function."""
+
     def __init__(self, real: DType, *, quick: bool) -> None:
         self._real, self._quick = real, quick
-        self._values: list[_Term] = []
-        self.lines: list[str] = []
-        self.cost = 0
+        self._values: list[Term] = []
+        self._lines: list[str] = []
+        self._cost = 0
+
+    def write(self, trace: Trace, first: DType, output: DType | None = None) -> TypedFormula:
+        inputs = tuple(self.enter(_as_used(trace, index)) for index in range(len(trace.inputs)))
+        for step in trace.steps:
+            self.step(step)
+        value = self.term(trace.result)
+        result, code = value.dtype, value.code
+        if output is not None and output.kind in "iu":
+            result, code = output, f"saturate<{cpp(output)}>({code})"
+        body, known_as = (*self._lines, f"return {code};"), fingerprint(trace, first, self._real, output)
+        return TypedFormula(inputs, result, is_float(value.dtype), self._cost, body, known_as)
 
     def enter(self, value: ValueType) -> DType:
-        self._values.append(_Term(f"x{len(self._values)}", self._widened(value.dtype), value.is_weak))
+        is_scalar = value.is_weak and not value.is_index
+        self._values.append(Term(f"x{len(self._values)}", self._widened(value.dtype), is_scalar))
         return self._values[-1].dtype
 
-    def term(self, reference: Reference) -> _Term:
+    def term(self, reference: Reference) -> Term:
         if isinstance(reference, int):
             return self._values[reference]
         dtype = self._widened(reference.type.dtype)
-        return _Term(f"{cpp(dtype)}({_literal(reference)})", dtype, reference.type.is_weak)
+        return Term(f"{cpp(dtype)}({_literal(reference)})", dtype, reference.type.is_weak)
 
     def step(self, step: Step) -> None:
-        terms, dtype = list(map(self.term, step.arguments)), self._widened(step.dtype)
+        terms = list(map(self.term, step.arguments))
+        if step.is_weak and step.dtype == F64 and not all(term.is_scalar for term in terms):
+            step = step._replace(dtype=self._real)  # an index forces no float64 on a Python float
+        dtype = self._widened(step.dtype)
         if step.operation in ("astype", "astype_of"):
             terms, cost = terms[:1], 2 if step.operation == "astype" else 1
             value = terms[0].to(step.dtype).to(dtype)
         elif step.operation == "where":
             condition, chosen, other = (x.to(to).code for x, to in zip(terms, (BOOL, dtype, dtype), strict=True))
-            value, cost = _Term(f"{condition} ? {chosen} : {other}", dtype), 1
+            value, cost = Term(f"{condition} ? {chosen} : {other}", dtype), 1
         elif step.operation == "power" and (factors := SMALL_POWERS.get(getattr(step.arguments[1], "text", ""))):
-            value, cost = _Term(" * ".join([terms[0].to(dtype).code] * factors), dtype), factors - 1
+            value, cost = Term(" * ".join([terms[0].to(dtype).code] * factors), dtype), factors - 1
         else:
             value, cost = self._operation(step, terms)
         is_scalar = all(term.is_scalar for term in terms)
-        self._values.append(_Term(f"x{len(self._values)}", value.dtype, step.is_weak))
-        self.lines.append(f"const {cpp(value.dtype)} {self._values[-1].code} = {value.code};")
-        self.cost += 0 if is_scalar else cost  # the compiler takes it out of the loop over elements
+        self._values.append(Term(f"x{len(self._values)}", value.dtype, step.is_weak and is_scalar))
+        self._lines.append(f"const {cpp(value.dtype)} {self._values[-1].code} = {value.code};")
+        self._cost += 0 if is_scalar else cost  # the compiler takes it out of the loop over elements
 
-    def _operation(self, step: Step, terms: list[_Term]) -> tuple[_Term, int]:
+    def _operation(self, step: Step, terms: list[Term]) -> tuple[Term, int]:
         operation, dtype = OPERATIONS[step.operation], self._widened(step.dtype)
         code, held = operation.code, [term.dtype for term in terms]
         if operation.integer_code and not is_float(held[0]):
@@ -132,7 +138,7 @@ class _Writer:
         elif is_float(dtype) and all(term.is_scalar for term in terms):
             dtype = F64
         code = code.format(*(term.to(dtype).code for term in terms), T=cpp(dtype), quick=cpp(self._quick))
-        value = _Term(code, BOOL if operation.is_test else dtype)
+        value = Term(code, BOOL if operation.is_test else dtype)
         if step.operation == "invert":
             value = value.to(step.dtype).to(dtype)
         is_accurate_form = "{quick}" in operation.code and not self._quick
@@ -144,11 +150,11 @@ class _Writer:
         return dtype if dtype in (BOOL, U64) else I64
 
 
-def _compare_across_signs(code: str, terms: list[_Term]) -> _Term:
+def _compare_across_signs(code: str, terms: list[Term]) -> Term:
     """Compares an int64 with a uint64 exactly: a negative number is less than all of the other type."""
     signed = next(term for term in terms if term.dtype == I64)
     if_negative = code.format(*(-1 if term is signed else 0 for term in terms))
-    return _Term(f"{signed.code} < 0 ? {if_negative} : {code.format(*(term.to(U64).code for term in terms))}", BOOL)
+    return Term(f"{signed.code} < 0 ? {if_negative} : {code.format(*(term.to(U64).code for term in terms))}", BOOL)
 
 
 def _literal(constant: Constant) -> str:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
+from ckcupy.formula.index import Index
 from ckcupy.formula.operations import OPERATIONS, Rule, TraceError
 from ckcupy.runtime.dtypes import BF16, BOOL, F16, F32, F64, I8, I64, U64, DType, is_float, promote
 
@@ -12,6 +13,7 @@ class ValueType(NamedTuple):
 
     dtype: DType
     is_weak: bool = False
+    is_index: bool = False  # whether it is a `ck.index`, which is weak although it differs from element to element
 
 
 WEAK_TYPES: dict[type, ValueType] = {
@@ -19,11 +21,12 @@ WEAK_TYPES: dict[type, ValueType] = {
     int: ValueType(I64, True),
     float: ValueType(F64, True),
 }
+_TYPES_BY_CLASS = {**WEAK_TYPES, Index: ValueType(I64, is_weak=True, is_index=True)}
 
 
 def type_of(operand: Any) -> ValueType:
-    """Returns the type of an array, of a NumPy scalar or of a Python scalar."""
-    return WEAK_TYPES.get(type(operand)) or _strong_type(operand.dtype)
+    """Returns the type of an array, of a scalar or of an index."""
+    return _TYPES_BY_CLASS.get(type(operand)) or _strong_type(operand.dtype)
 
 
 _strong_type = functools.cache(ValueType)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ckcupy.formula.binding import BoundFormula
 from ckcupy.formula.guards import NoGuardError, guard
+from ckcupy.formula.index import Index
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
 from ckcupy.ops.call import SCALAR_TYPES, Call, CompoundArgument
 from ckcupy.ops.formulas import Traces
@@ -66,7 +67,7 @@ class Arguments:
 
     def __init__(self, target: Target, function: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._target, self._given, self._has_tensors = target, (function, args, kwargs), False
-        self._values: list[Any] = []  # the arrays, and the formulas' scalars
+        self._values: list[Any] = []  # the arrays, and the formulas' other operands
         self._args: list[Any] = []  # the same, with each array's address in its place
         self._formulas: list[tuple[BoundFormula, int]] = []  # each with the place of its first operand
         key = [function, target, len(args), *kwargs]
@@ -121,6 +122,10 @@ class Arguments:
                 values.append(x)
                 args.append(x)
                 key.append(kind)
+            elif kind is Index:
+                values.append(x)
+                args.append(0)
+                key += kind, x.axis
             elif kind is tuple or kind is list:
                 key += kind, len(x)
                 self._read(x, key)
@@ -141,9 +146,9 @@ class Arguments:
         starts = {id(formula): start for formula, start in self._formulas}
 
         def place_of(x: Any) -> int | None:
-            if type(x) not in SCALAR_TYPES:
+            if type(x) not in SCALAR_TYPES and (id(x) in arrays or type(x) is not Index):
                 return arrays.get(id(x))
-            constants.append(x)
+            constants.append(0 if type(x) is Index else x)
             return len(self._values) + len(constants) - 1
 
         places = list(map(place_of, call.inputs))

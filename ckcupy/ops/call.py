@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ckcupy.formula.binding import BoundFormula
-from ckcupy.ops.formulas import CallTracer, UntypedFormula
+from ckcupy.formula.index import Index
+from ckcupy.ops.formulas import CallTracer, IndexOperand, UntypedFormula
 from ckcupy.ops.problem import Problem
 from ckcupy.runtime.current import target_of, wrong_array
 from ckcupy.runtime.dtypes import BOOL, CPP_NAMES, F64, I64, U64, DType, as_dtype, is_float, require_kernel_type
@@ -191,6 +192,9 @@ class Call(NamedTuple):
                 address = address_of(x)
                 layouts.append((x.shape, x.strides, x.dtype, address % WIDEST_ACCESS if address >= 0 else None))
                 args.append(address)
+            elif type(x) is Index:
+                layouts.append(x)
+                args.append(0)
             else:
                 layouts.append(type(x))
                 args.append(x)
@@ -222,6 +226,10 @@ def _check_writable(names: Sequence[str], outs: Sequence[Array]) -> None:
 
 
 def _read_layout(target: Target, name: str, arg_index: int, layout: Any, *, is_operand: bool) -> Tensor | Scalar:
+    if isinstance(layout, Index):
+        if is_operand:
+            return IndexOperand.of(name, arg_index, layout)
+        raise TypeError(f"{name} is {layout}, which can only be a formula's operand; pass an array")
     if isinstance(layout, type):
         if is_operand and layout in SCALAR_TYPES:
             return Scalar(name, arg_index, SCALAR_TYPES[layout])

@@ -9,6 +9,7 @@ import numpy as np
 
 from ckcupy import reference
 from ckcupy.formula.binding import BoundFormula
+from ckcupy.formula.index import Index
 from ckcupy.ops.base import Argument
 from ckcupy.ops.call import Call
 from ckcupy.reference import Estimate, Expected
@@ -38,19 +39,27 @@ def accumulated(value: Estimate, accumulator: DType, is_element: bool, call: Cal
 
 def terms_of(call: Call, shape: tuple[int, ...]) -> Estimate:
     """Returns the terms of a reduction, which are the input's elements after `pre`."""
-    terms = through(entering(call.inputs[0], call.outs[0].dtype), call.formulas[:1], F64)
+    terms = through(entering(call.inputs[0], call.outs[0].dtype), call.formulas[:1], shape, F64)
     return replace(terms, value=np.broadcast_to(terms.value, shape))
 
 
-def through(value: Estimate, formulas: Iterable[BoundFormula | None], result_type: DType) -> Estimate:
+def array_operands(formula: BoundFormula, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """Returns the operands of a formula that sees an array of that shape, with `np.arange` for each `ck.index`."""
+    ranges = np.indices(shape, sparse=True) if any(isinstance(x, Index) for x in formula.operands) else ()
+    return tuple(ranges[x.axis] if isinstance(x, Index) else x for x in formula.operands)
+
+
+def through(
+    value: Estimate, formulas: Iterable[BoundFormula | None], shape: tuple[int, ...], result_type: DType
+) -> Estimate:
     for formula in filter(None, formulas):
-        value = reference.apply_formula(formula.evaluate, value, formula.operands, result_type)
+        value = reference.apply_formula(formula.evaluate, value, array_operands(formula, shape), result_type)
     return value
 
 
 def finished(value: Estimate, formulas: Iterable[BoundFormula | None], call: Call) -> Expected:
-    formulas, dtype = list(filter(None, formulas)), call.outs[0].dtype
-    return Expected(through(value, formulas, dtype), dtype, saturate=bool(formulas))
+    formulas, out = list(filter(None, formulas)), call.outs[0]
+    return Expected(through(value, formulas, out.shape, out.dtype), out.dtype, saturate=bool(formulas))
 
 
 def channels_last(layout: str) -> list[int]:
@@ -68,7 +77,9 @@ def by_images(compute: Callable[[Any], Estimate], call: Call, layout: str) -> Ex
             for x in (result.value, result.error)
         )
         formulas = (
-            x._replace(operands=tuple(np.broadcast_to(y, shape)[image] if np.ndim(y) else y for y in x.operands))
+            x._replace(
+                operands=tuple(np.broadcast_to(y, shape)[image] if np.ndim(y) else y for y in array_operands(x, shape))
+            )
             for x in call.formulas
             if x
         )

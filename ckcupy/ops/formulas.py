@@ -5,13 +5,34 @@ from typing import Any, NamedTuple
 
 from ckcupy.formula.binding import BoundFormula
 from ckcupy.formula.codegen import TypedFormula, specialise
+from ckcupy.formula.index import Index
 from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Trace
 from ckcupy.formula.tracer import trace
-from ckcupy.runtime.dtypes import F64, DType, require_kernel_type
-from ckcupy.runtime.tensors import Scalar, Tensor
+from ckcupy.runtime.dtypes import F64, INDEX, DType, require_kernel_type
+from ckcupy.runtime.records import record
+from ckcupy.runtime.tensors import Scalar, Shape, Tensor
 
 Traces = dict[tuple[int, ValueType, DType], Trace]  # by the arguments of `CallTracer.trace`
+
+
+@record
+class IndexOperand(Tensor):
+    """A `ck.index`, until it is broadcast. It then becomes a tensor at address 0 that steps along its one axis.
+
+    A kernel that loads an element of that type gets the element's offset instead.
+    """
+
+    index: Index = Index(0)
+
+    @classmethod
+    def of(cls, name: str, arg_index: int, index: Index) -> "IndexOperand":
+        return cls(name, arg_index, INDEX, (), (), INDEX.itemsize, index=index)
+
+    def broadcast_to(self, shape: Shape) -> Tensor:
+        own = self.index.axis_of(len(shape), self.name)
+        strides = tuple(int(axis == own and length > 1) for axis, length in enumerate(shape))
+        return Tensor(self.name, self.buffer, self.dtype, shape, strides, self.alignment)
 
 
 class CallTracer:
@@ -44,7 +65,8 @@ class UntypedFormula(NamedTuple):
     def traced(self, first: ValueType, default_float: DType) -> Trace:
         """Returns its trace, after checking that a kernel can read its operands."""
         for x in self.operands:
-            require_kernel_type(x.name, x.dtype)
+            if x.dtype != INDEX:
+                require_kernel_type(x.name, x.dtype)
         return self.trace(first, default_float)
 
     def as_term(self, element: DType, real: DType) -> TypedFormula:

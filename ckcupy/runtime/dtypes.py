@@ -17,6 +17,7 @@ I8: DType = np.dtype("int8")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")
 U64: DType = np.dtype("uint64")
+INDEX: DType = np.dtype([("index", I64)])  # of the array that a `ck.index` stands for, which lies in no memory
 
 CPP_NAMES: dict[DType, str] = {
     BOOL: "bool",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckcupy.runtime.chips import MAX_REGISTERS, REGISTER_FILE, Chip
-from ckcupy.runtime.dtypes import CPP_NAMES, DType
+from ckcupy.runtime.dtypes import CPP_NAMES, INDEX, DType
 from ckcupy.runtime.occupancy import resident_blocks
 from ckcupy.runtime.parameters import ParameterLayout, Struct
 from ckcupy.runtime.records import record
@@ -92,7 +92,7 @@ class Program:
 def cpp(value: Definition) -> str:
     """Spells a number, a truth value or an element type in C++."""
     if isinstance(value, np.dtype):
-        return CPP_NAMES[value]
+        return "IndexElement" if value == INDEX else CPP_NAMES[value]
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

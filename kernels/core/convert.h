@@ -32,6 +32,8 @@ template <class To, class From>
 CK_DEVICE To convert(From x) {
   if constexpr (SAME<To, From>) {
     return x;
+  } else if constexpr (IS_INDEX<From>) {
+    return convert<To>(x.offset);
   } else if constexpr (IS_HALF<From>) {
     return convert<To>(to_float(x));
   } else if constexpr (IS_HALF<To> && !SAME<From, float>) {

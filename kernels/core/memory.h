@@ -29,8 +29,15 @@ CK_DEVICE void store_shared(void* to, const T& value) {
 
 template <class T>
 CK_DEVICE T load_global(const void* from) {
-  check_global(from, sizeof(T), alignof(Bits<sizeof(T)>));
-  return load_from<Memory::GLOBAL, T>(from);
+  if constexpr (IS_INDEX<T>) {
+    Array<i64, sizeof(T) / sizeof(i64)> offsets;
+    CK_UNROLL
+    for (int i = 0; i < sizeof(T) / sizeof(i64); ++i) offsets[i] = reinterpret_cast<u64>(from) / sizeof(i64) + i;
+    return bit_cast<T>(offsets);
+  } else {
+    check_global(from, sizeof(T), alignof(Bits<sizeof(T)>));
+    return load_from<Memory::GLOBAL, T>(from);
+  }
 }
 
 template <class T>

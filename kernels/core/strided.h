@@ -30,7 +30,8 @@ struct Accessor {
   static constexpr int INDEX = INDEX_;
 
   // A vector's bits, as its loads deliver them. Selecting between two of these is cheaper than between their elements.
-  using Part = Bits<sizeof(Stored) * (WIDTH > 1 ? WIDTH : 1)>;
+  using Elements = Array<Stored, (WIDTH > 1 ? WIDTH : 1)>;
+  using Part = Conditional<IS_INDEX<Stored>, Elements, Bits<sizeof(Elements)>>;
   template <int N>
   using Packed = Array<Part, N * sizeof(Stored) / sizeof(Part)>;
 

@@ -71,6 +71,17 @@ struct Array {
   CK_DEVICE const T& operator[](int i) const { return items[i]; }
 };
 
+// An element of the array that a formula's `ck.index` stands for. That array starts at address 0 and takes no memory:
+// loading an element gives its offset.
+struct IndexElement {
+  i64 offset;
+};
+
+template <class T>
+constexpr bool IS_INDEX = SAME<T, IndexElement>;
+template <int N>
+constexpr bool IS_INDEX<Array<IndexElement, N>> = true;
+
 // Untyped data, aligned so that it moves in the widest accesses there are.
 constexpr int WIDEST_ACCESS = 16;
 template <int BYTES>

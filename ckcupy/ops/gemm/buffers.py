@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ckcupy.formula.binding import BoundFormula
+from ckcupy.formula.index import Index
 from ckcupy.ops.checks import integers
 from ckcupy.runtime.current import checked_target
 from ckcupy.runtime.target import Array
@@ -71,7 +72,9 @@ def from_flat_buffers(
     ]
     if operand_strides is not None:
         names, operands = (formula.names, list(formula.operands)) if formula else ((), [])
-        arrays = [place for place, operand in enumerate(operands) if not isinstance(operand, int | float | np.generic)]
+        arrays = [
+            place for place, operand in enumerate(operands) if not isinstance(operand, int | float | np.generic | Index)
+        ]
         for place, stride in zip(arrays, integers("operand_strides", operand_strides, len(arrays)), strict=True):
             checked = leading_stride(names[place], (m, n), layouts[2], stride, may_repeat=True)
             operands[place] = matrix_in(names[place], operands[place], (m, n), layouts[2], checked)

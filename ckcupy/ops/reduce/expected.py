@@ -30,7 +30,9 @@ def expected(problem: ReduceProblem, call: Call) -> list[Expected]:
                 value = value * (np.float64(problem.divisor + options.ddof) / problem.divisor)
         value = accumulated(op.finish(value) if op.finish else value, problem.reduce_op.value, op.is_extreme, call)
         if options.casts_freely and not is_float(dtype := call.outs[0].dtype):  # it wraps, as NumPy's does
-            results.append(finished(through(value, call.formulas[1:], dtype).astype(dtype), (), call))
+            results.append(
+                finished(through(value, call.formulas[1:], call.outs[0].shape, dtype).astype(dtype), (), call)
+            )
         else:
             results.append(finished(value, call.formulas[1:], call))
     if options.has_indices:
