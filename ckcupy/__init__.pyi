@@ -4,6 +4,7 @@ from .epilogues import activations
 from .formula.binding import epilogue
 from .formula.index import index
 from .formula.operations import TraceError
+from .functions.attention import attention
 from .functions.contractions import dot, einsum, tensordot
 from .functions.convolution import conv2d, conv2d_backward_data
 from .functions.copies import ascontiguousarray, copyto
@@ -28,6 +29,7 @@ from .functions.reductions import (
     var,
     vector_norm,
 )
+from .ops.attention import DeviceAttention
 from .ops.base import UnsupportedArgumentError
 from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
 from .ops.copy import DevicePermute, DeviceTileCopy
@@ -45,6 +47,7 @@ __version__: str
 
 __all__ = [
     "CompileError",
+    "DeviceAttention",
     "DeviceBatchedGemm",
     "DeviceConv2dBwdData",
     "DeviceConv2dFwd",
@@ -67,6 +70,7 @@ __all__ = [
     "asarray",
     "ascontiguousarray",
     "asnumpy",
+    "attention",
     "avg_pool2d",
     "conv2d",
     "conv2d_backward_data",

@@ -129,3 +129,10 @@ def as_if_large(monkeypatch):
     support.forget_shapes()
     yield
     support.forget_shapes()
+
+
+@pytest.fixture(params=["gfx90a", "sm_90", GPU])
+def both_kernels(request, monkeypatch):
+    """The portable kernels and Hopper's on the emulator, and the GPU."""
+    monkeypatch.setitem(current._targets, "sm_90", SMALL_HOPPER)
+    yield from enter(request.param)

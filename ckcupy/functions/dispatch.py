@@ -34,6 +34,8 @@ _HINTS = {
     "dim": "it is called axis, as in NumPy",
     "keepdim": "it is called keepdims, as in NumPy",
     "normalized_shape": "name those axes with axis=, such as axis=(-2, -1)",
+    "is_causal": 'it is called causal, and causal="top_left" aligns the queries as PyTorch does',
+    "attn_mask": "it is called mask",
     "kernel_size": "it is called window",
     "bias": "add it in the epilogue, as in epilogue=ck.epilogues.bias(b)",
 }

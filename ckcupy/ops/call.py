@@ -205,12 +205,14 @@ class Call(NamedTuple):
         return Signature._make((type(self.options), self.options, *arrays, has_shared_start)), args
 
 
-def outputs(out: Any, *, is_pair: bool) -> tuple[tuple[Array, ...], tuple[str, ...]]:
-    """Reads `out=` as a call's `outs` and `out_names`. Where indices are returned too, it is a pair."""
+def outputs(out: Any, *, is_pair: bool, second: str = "indices") -> tuple[tuple[Array, ...], tuple[str, ...]]:
+    """Reads `out=` as a call's `outs` and `out_names`. Where a second array is returned too, it is a pair."""
     if not is_pair:
         return (() if out is None else (out,)), ("out",)
     if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
-        raise TypeError(f"out is a {type(out).__name__}, but with return_indices it must be a pair: (values, indices)")
+        raise TypeError(
+            f"out is a {type(out).__name__}, but with return_{second} it must be a pair: (values, {second})"
+        )
     return tuple(out or ()), ("out[0]", "out[1]")
 
 

@@ -152,14 +152,15 @@ CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 CK_DEVICE float fast_max(float x, float y) { return __builtin_fmaxf(x, y); }
 
 // Compilers that have the first builtin wrap the second in scaling for subnormal results.
-CK_DEVICE float fast_exp(float x) {
+CK_DEVICE float fast_exp2(float x) {
 #if __has_builtin(__builtin_amdgcn_exp2f)
-  return __builtin_amdgcn_exp2f(x * LOG2_E);
+  return __builtin_amdgcn_exp2f(x);
 #else
-  return __builtin_exp2f(x * LOG2_E);
+  return __builtin_exp2f(x);
 #endif
 }
 
-CK_DEVICE float fast_gate(float x, float t) { return x * fast_reciprocal(1 + fast_exp(-2 * t)); }
+CK_DEVICE float fast_gate(float x, float t) { return x * fast_reciprocal(1 + fast_exp2(-2 * t * LOG2_E)); }
+CK_DEVICE float fast_tanh(float x) { return fast_gate(2, x) - 1; }
 
 }  // namespace ck

@@ -34,7 +34,8 @@
 //   larger_or_nan, smaller_or_nan            The maximum and minimum of two floats, which propagate NaN.
 //   fast_max                                 The maximum of two floats. If one is NaN, it may be either.
 //   fast_reciprocal                          Errs by at most one unit in the last place, for arguments from 1 up.
-//   fast_exp                                 Errs by a few such units, and flushes subnormals.
+//   fast_exp2                                Errs by a few such units, and flushes subnormals.
+//   fast_tanh                                An approximate tanh, for 16-bit results.
 //   fast_gate                                An approximate x * sigmoid(2 t), for 16-bit and 8-bit results.
 //
 // Python defines CK_LANES, the width of a wave; CK_GENERATION, as 9 for gfx90a or 80 for sm_80; and CK_EMULATOR.
@@ -53,6 +54,7 @@ namespace ck {
 
 constexpr int LANES = CK_LANES;
 CK_DEVICE int lane_index() { return u32(thread_index()) % LANES; }
+CK_DEVICE float fast_exp(float x) { return fast_exp2(x * LOG2_E); }
 
 // Returns the thread's index in a form that the compiler cannot hoist out of a loop. Addresses that are derived from it
 // are then recomputed, and occupy no registers in between.

@@ -209,7 +209,8 @@ inline float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 inline float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_max(float x, float y) { return x > y || y != y ? x : y; }
-inline float fast_exp(float x) { return __builtin_exp2f(x * LOG2_E); }
+inline float fast_exp2(float x) { return __builtin_exp2f(x); }
+inline float fast_tanh(float x) { return __builtin_tanhf(x); }
 inline float fast_gate(float x, float t) { return x / (1 + __builtin_expf(-2 * t)); }
 
 }  // namespace ck

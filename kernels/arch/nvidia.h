@@ -151,8 +151,8 @@ CK_DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
-CK_DEVICE float fast_exp(float x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * LOG2_E));
+CK_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
@@ -179,10 +179,13 @@ CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) {
   return bit_cast<Array<bf16, 2>>(pair);
 }
 
+CK_DEVICE float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
+
 CK_DEVICE float fast_gate(float x, float t) {
-  float tanh;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(t));
-  const float half = 0.5f * x;
+  const float tanh = fast_tanh(t), half = 0.5f * x;
   return half * tanh + half;
 }
 #else
@@ -191,6 +194,7 @@ CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : 
 CK_DEVICE Array<f16, 2> to_f16(float x, float y) { return {to_f16(x), to_f16(y)}; }
 CK_DEVICE Array<bf16, 2> to_bf16(float x, float y) { return {round_to_bf16(x), round_to_bf16(y)}; }
 CK_DEVICE float fast_gate(float x, float t) { return __fdividef(x, 1 + __expf(-2 * t)); }
+CK_DEVICE float fast_tanh(float x) { return fast_gate(2, x) - 1; }
 #endif
 
 CK_DEVICE float fast_max(float x, float y) { return larger_or_nan(x, y); }

@@ -105,6 +105,11 @@ CK_DEVICE constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
+template <class T>
+CK_DEVICE constexpr T max(T a, T b) {
+  return a < b ? b : a;
+}
+
 template <int N, class T>
 CK_DEVICE Array<T, N> repeat(T value) {
   Array<T, N> values;

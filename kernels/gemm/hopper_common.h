@@ -3,6 +3,7 @@
 #pragma once
 #include "tile/acc_tile.h"
 #include "tile/tma_epilogue.h"
+#include "tile/warpgroup_product.h"
 
 namespace ck {
 
@@ -98,11 +99,6 @@ CK_DEVICE void load_and_store(const Params& params, Shared& shared, const Output
   if (wave == 3 && EpilogueConfig::HAS_VECTORS) {
     for_each_whole_tile(params, [&](Corner tile, u32 turn) { output.load_vectors(tile, turn); });
   }
-}
-
-CK_DEVICE void fence_accumulators(Accumulators& acc) {
-  CK_UNROLL
-  for (int i = 0; i < ACC_COUNT; ++i) fence_operand(acc.items[i % Accumulators::MMAS_M][0][i / Accumulators::MMAS_M]);
 }
 
 // A partial tile goes from the registers straight to the scheduler's workspace, two neighbouring columns at a time.

@@ -78,6 +78,34 @@ class DataParallel {
   u32 tile, workers;
 };
 
+// Deals whole tiles in rounds that run back and forth. Each `section` of tiles starts a new round. If a section's tiles
+// come longest first, the workers finish together.
+template <class Order>
+class BackAndForth {
+ public:
+  using Work = typename Order::Work;
+
+  CK_DEVICE BackAndForth(const Order& order, u32 section, u32 worker, u32 workers)
+      : order(order), section(section), workers(workers), place(worker) {}
+
+  CK_DEVICE bool next(Work& work) {
+    for (;; first += workers) {
+      if (first >= end) first = end, end = min(end + section, order.count());
+      if (first == end) return false;
+      place = workers - 1 - place;
+      if (first + place < end) break;
+    }
+    work = order.locate(first + place);
+    first += workers;
+    return true;
+  }
+
+ private:
+  const Order& order;
+  const u32 section, workers;
+  u32 place, first = 0, end = 0;  // this worker's in a round; the round's first tile; the section's end
+};
+
 // The first `tiles` are split along K. They form groups, and each group's K steps are cut into stream-K units of nearly
 // equal length. With one group that is stream-K, and with a group for each tile it is split-K. A unit leaves one
 // partial tile for each tile that it touches.

@@ -56,6 +56,15 @@ struct PackedTile {
   }
 };
 
+// The same elements in the same places, with the roles of the rows and of K exchanged.
+template <class Tile>
+struct TransposedTile {
+  static constexpr bool K_MAJOR = !Tile::K_MAJOR;
+  static constexpr int K = Tile::ROWS, PACK = Tile::PACK;
+
+  static CK_DEVICE u32 offset(u32 row, u32 k) { return Tile::offset(k, row); }
+};
+
 // A lane's fragments of the A or B operand of COUNT matrix instructions, which lie one below the other in a tile.
 // `Layout` is the instruction's lane layout for that operand, Mma::A or Mma::B.
 template <class Layout, int COUNT>

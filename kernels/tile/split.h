@@ -73,6 +73,24 @@ struct Unsplit : Layout {
   static constexpr bool USES_LDMATRIX = false, HAS_TRANSPOSED_READ = false;
 };
 
+// A bfloat16 instruction as one for float32 fragments. It leaves values outside the safe range to its caller.
+template <class Mma>
+struct SplitMma : Mma {
+  using A = Unsplit<typename Mma::A>;
+  using B = Unsplit<typename Mma::B>;
+
+  template <int A_BYTES, int B_BYTES>
+  static CK_DEVICE void multiply_add(typename Mma::Accumulators& acc, const Bits<A_BYTES>& a, const Bits<B_BYTES>& b) {
+    const auto a_pieces = split(a);
+    const auto b_pieces = split(b);
+    typename Mma::Accumulators sums = {};
+    CK_UNROLL
+    for (int i = 0; i < PIECE_PRODUCTS; ++i) Mma::multiply_add(sums, a_pieces[piece_of_a(i)], b_pieces[piece_of_b(i)]);
+    CK_UNROLL
+    for (int i = 0; i < Mma::ACC_COUNT; ++i) acc[i] += sums[i];
+  }
+};
+
 // Some rows of a float32 tile in shared memory, from `row` on.
 template <class Tile>
 struct TileRows {

@@ -20,21 +20,21 @@ struct OperandMaps {
 // A tile of ROWS x K elements, in TMA's swizzled layout. If K_MAJOR, each line is one row. If not, the tile is a series
 // of panels, each with K lines that span PANEL_ROWS rows. `Blocks` is a Multicast: each of those blocks loads a part of
 // the lines, for all of them. An object stands for the tile that starts at one row, at any K step.
-template <class Element, int ROWS, int K_, bool K_MAJOR_, int PANEL_ROWS, class Blocks>
+template <class Element, int ROWS_, int K_, bool K_MAJOR_, int PANEL_ROWS, class Blocks>
 class SwizzledTile {
  public:
   static constexpr bool K_MAJOR = K_MAJOR_;
-  static constexpr int K = K_, ROW_BYTES = K * sizeof(Element), BYTES = ROWS * ROW_BYTES;
+  static constexpr int ROWS = ROWS_, K = K_, ROW_BYTES = K * sizeof(Element), BYTES = ROWS * ROW_BYTES;
   static constexpr int LINE_BYTES = K_MAJOR ? ROW_BYTES : PANEL_ROWS * sizeof(Element);
   static constexpr int PANEL_BYTES = K * LINE_BYTES;
 
   template <class Other>
   using WithElement = SwizzledTile<Other, ROWS, K, K_MAJOR, PANEL_ROWS, Blocks>;
 
-  // The same tile for ordinary reads, with the members that `Fragments` needs. Its lines must have 128 bytes.
+  // The same tile for ordinary reads, with the members that `Fragments` needs.
   struct Elements {
     static constexpr bool K_MAJOR = K_MAJOR_;
-    static constexpr int K = K_, PACK = WIDEST_ACCESS / sizeof(Element);
+    static constexpr int ROWS = ROWS_, K = K_, PACK = WIDEST_ACCESS / sizeof(Element);
 
     static CK_DEVICE u32 offset(u32 row, u32 k) {
       using Panel = SharedTile<Element, PANEL_ROWS, K, K_MAJOR, WIDEST_ACCESS, 1>;
@@ -68,6 +68,11 @@ class SwizzledTile {
 
   static CK_DEVICE constexpr int offset(int top, int k) {
     return top * ROW_BYTES + k * (K_MAJOR ? sizeof(Element) : LINE_BYTES);
+  }
+
+  // A tile of panels is also the K-major tile of the transposed matrix. This is `offset(0, k)` of that tile.
+  static CK_DEVICE constexpr int transposed_offset(int k) {
+    return k / PANEL_ROWS * PANEL_BYTES + k % PANEL_ROWS * sizeof(Element);
   }
 
  private:

@@ -8,6 +8,13 @@
 
 namespace ck {
 
+template <class Tile>
+CK_DEVICE void fence_accumulators(Tile& acc) {
+  CK_UNROLL
+  for (int i = 0; i < Tile::MMAS_M * Tile::Mma::ACC_COUNT; ++i)
+    fence_operand(acc.items[i % Tile::MMAS_M][0][i / Tile::MMAS_M]);
+}
+
 template <class Accumulators, class TileA, class TileB, int ROW_PITCH>
 struct WgmmaProduct {
   using Mma = typename Accumulators::Mma;

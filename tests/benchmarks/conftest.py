@@ -71,11 +71,11 @@ def record(benchmark, report):
     return run
 
 
-def run_race(ours, peers, expected, rounds=None):
+def run_race(ours, peers, expected, rounds=None, tolerance=None):
     """Checks the results on the first set of inputs, and returns the race, warm. With `rounds`, it is also run."""
     peers = {name: peer for name, peer in peers.items() if peer}
     result = _first(ours.calls[0]())
-    assert _error(result, expected) <= TOLERANCES.get(result.dtype.name, 0)
+    assert _error(result, expected) <= (tolerance or TOLERANCES.get(result.dtype.name, 0))
     for name, peer in peers.items():
         assert not peer.is_checked or _error(_first(peer.calls[0]()), expected) <= PEER_TOLERANCE, name
     race = Race({"ckcupy": ours, **peers})
@@ -92,8 +92,8 @@ def _verdict(ratio, bar):
 def race(benchmark, report):
     """Times ckcupy against the peers on one case."""
 
-    def run(ours, peers, *, expected, bar=None):
-        rounds = run_race(ours, peers, expected)
+    def run(ours, peers, *, expected, bar=None, tolerance=None):
+        rounds = run_race(ours, peers, expected, tolerance=tolerance)
 
         def one_round():
             Clock.seconds += rounds.round()

@@ -101,6 +101,15 @@ class ProgramContender(Contender):
         return (time.perf_counter() - began) * 1e6 / (self._passes * len(self.calls))
 
 
+class GraphContender(Contender):
+    """Replays its calls as a graph, however long they take."""
+
+    def warm_up(self):
+        self._issue()
+        self.capture()
+        return self.turn()
+
+
 class Race:
     """Rounds in which every contender has a turn, in shuffled order. The first contender is ckcupy."""
 

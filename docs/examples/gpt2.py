@@ -1,0 +1,95 @@
+"""Continues a text with GPT-2 small, in float16, with a cache of keys and values.
+
+    pip install huggingface_hub safetensors tokenizers
+    python gpt2.py "The capital of France is"
+
+A layer is seven kernels. Its biases, its activation and its residual additions are the epilogues of its products.
+"""
+
+import argparse
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import ckcupy as ck
+from ckcupy.epilogues import bias, bias_add
+
+MODEL, HEAD_SIZE = "openai-community/gpt2", 64
+
+
+@ck.epilogue
+def bias_gelu(acc: Any, shift: Any) -> Any:
+    return ck.activations.fast_gelu(acc + shift)
+
+
+class Layer:
+    def __init__(self, weights: Mapping[str, Any], prefix: str) -> None:
+        names = "ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"
+        self.norm, self.qkv, self.mix, self.second_norm, self.up, self.down = (pair(weights, prefix + x) for x in names)
+
+    def __call__(self, x: Any, cache: Any, new: slice, lengths: Any) -> Any:
+        """`x` holds the `new` positions, whose queries, keys and values go straight into the cache."""
+        batch, count, width = x.shape
+        ck.matmul(ck.layer_norm(x, *self.norm), self.qkv[0], out=cache[:, new], epilogue=bias(self.qkv[1]))
+        q, k, v = cache.reshape(batch, -1, 3, width // HEAD_SIZE, HEAD_SIZE).transpose(2, 0, 3, 1, 4)
+        attended = ck.attention(q[:, :, new], k, v, causal=True, key_lengths=lengths)
+        attended = attended.swapaxes(1, 2).reshape(batch, count, width)  # a view, as the result lies as q does
+        x = ck.matmul(attended, self.mix[0], epilogue=bias_add(self.mix[1], x))
+        hidden = ck.matmul(ck.layer_norm(x, *self.second_norm), self.up[0], epilogue=bias_gelu(self.up[1]))
+        return ck.matmul(hidden, self.down[0], epilogue=bias_add(self.down[1], x))
+
+
+class GPT2:
+    def __init__(self, weights: Mapping[str, Any], batch: int, capacity: int) -> None:
+        self.tokens, self.positions = (ck.asarray(weights[f"{x}.weight"], np.float16) for x in ("wte", "wpe"))
+        self.layers = [Layer(weights, name.removesuffix("ln_1.bias")) for name in first_norms(weights)]
+        self.norm = pair(weights, "ln_f")
+        shape = batch, capacity, 3 * self.tokens.shape[1]
+        self.caches = [np.empty_like(self.tokens, shape=shape) for _ in self.layers]
+        self.lengths = ck.asarray(np.zeros(batch, np.int32))
+
+    def __call__(self, tokens: Any, start: int) -> Any:
+        """Takes each text's tokens from position `start` on, and returns the logits of the one that follows them."""
+        new = slice(start, start + tokens.shape[1])
+        self.lengths.fill(new.stop)
+        x = self.tokens[tokens] + self.positions[new]
+        for layer, cache in zip(self.layers, self.caches, strict=True):
+            x = layer(x, cache, new, self.lengths)
+        return ck.matmul(ck.layer_norm(x[:, -1], *self.norm), self.tokens.T, dtype=np.float32)
+
+    def generate(self, tokens: Any, steps: int, start: int = 0) -> Iterator[Any]:
+        """Yields each text's likeliest next token, so many times."""
+        for _ in range(steps):
+            start, tokens = start + tokens.shape[1], ck.argmax(self(tokens, start), axis=1, keepdims=True)
+            yield tokens
+
+
+def pair(weights: Mapping[str, Any], name: str) -> tuple[Any, Any]:
+    return ck.asarray(weights[f"{name}.weight"], np.float16), ck.asarray(weights[f"{name}.bias"], np.float16)
+
+
+def first_norms(weights: Mapping[str, Any]) -> list[str]:
+    """Returns the name of one array in each layer, in the layers' order."""
+    return sorted((name for name in weights if name.endswith("ln_1.bias")), key=lambda name: int(name.split(".")[1]))
+
+
+def main() -> None:
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    parser = argparse.ArgumentParser(description="Continues a text with the likeliest tokens.")
+    parser.add_argument("text")
+    parser.add_argument("--steps", type=int, default=32, help="the number of tokens to add (default: 32)")
+    options = parser.parse_args()
+    weights, tokenizer = load_file(hf_hub_download(MODEL, "model.safetensors")), Tokenizer.from_pretrained(MODEL)
+    prompt, capacity = tokenizer.encode(options.text).ids, len(weights["wpe.weight"])
+    if not 0 < len(prompt) <= capacity - options.steps:
+        parser.error(f"the text has {len(prompt)} tokens; it needs at least 1, and at most {capacity} with the steps")
+    added = GPT2(weights, 1, capacity).generate(ck.asarray([prompt]), options.steps)
+    print(tokenizer.decode(prompt + [token.item() for token in added]))
+
+
+if __name__ == "__main__":
+    main()
