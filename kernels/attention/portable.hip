@@ -40,6 +40,7 @@ CK_DEVICE Scores multiply_keys(const char* queries, const char* keys) {
     b.read<TransposedTile<LoaderK::Tile>>(keys, 0, k);
     scores.multiply_add(a, b);
   }
+  scores.for_each([](u32, u32, float& score) { keep_in_register(score); });  // or ROCm 5.0's compiler crashes
   return scores;
 }
 

@@ -36,7 +36,8 @@ _WITH_CP_ASYNC = """
 """
 _THROUGH_REGISTERS = """
     mma_128x64_stages1_waves4  mma_128x32_stages2_waves4  mma_64x64_stages1_waves4  mma_64x32_stages1_waves4
-    mma_32x16_stages1_waves2  fma_64x32_stages1_waves4  fma_32x16_stages1_waves4  fma_16x8_stages1_waves2
+    mma_64x16_stages1_waves4  mma_32x16_stages1_waves2  fma_64x32_stages1_waves4  fma_32x16_stages1_waves4
+    fma_16x8_stages1_waves2
 """
 
 

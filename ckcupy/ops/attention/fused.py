@@ -9,6 +9,7 @@ from ckcupy.ops.costs import soft_maximum
 from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.gemm.schedule import MAX_COUNT, MAX_WORKSPACE_BYTES
 from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.strided import MAX_GRID_THREADS
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.tensors import Tensor
@@ -20,6 +21,7 @@ SOFTMAX_INSTRUCTIONS, LOAD_INSTRUCTIONS, ISSUE_RATE = (
     128,
 )  # for each score; for each operand; of a unit in a cycle
 MEMORY_BYTES_PER_CYCLE = 19  # for each unit
+MAX_AMD_BLOCKS = MAX_GRID_THREADS // 512
 
 
 class FusedKernel(ABC):
@@ -50,7 +52,9 @@ class FusedKernel(ABC):
         if reason := self._own_unsupported_reason():
             return reason
         jobs = Jobs(self.problem, self.tile, self._splits or 1)
-        if jobs.workspace_bytes > MAX_WORKSPACE_BYTES or jobs.count > MAX_COUNT:
+        if jobs.workspace_bytes > MAX_WORKSPACE_BYTES or jobs.count > (
+            MAX_AMD_BLOCKS if self.chip.is_amd else MAX_COUNT
+        ):
             return f"it would have {jobs.count} jobs, and {jobs.workspace_bytes} bytes of partial results"
         return None
 

@@ -27,7 +27,8 @@ LEAST_SIZE = 32  # to which head sizes are padded
 OTHER_REGISTERS = 56  # that a thread takes beside its scores, its sums and its loads in flight
 WMMA_REGISTERS = 40  # that RDNA's compilers take beyond those
 STEP_CYCLES = 300  # that a tile waits for its barrier
-SHARED_BYTES_PER_CYCLE = 128
+WAVE_STEP_CYCLES = 25  # for a wave's own bookkeeping in each tile
+SHARED_BYTES_PER_CYCLE, L2_BYTES_PER_CYCLE = 128, 32
 
 
 def check_portable_tile(tile: tuple[int, int], waves: int) -> None:
@@ -141,7 +142,8 @@ class PortableKernel(FusedKernel):
         (rows, keys), sizes = self.tile, sum(self._sizes)
         multiplying = rows * keys * sizes / self._instructions[1].rate
         reading = (self._waves * keys * sizes + rows * self._sizes[0]) * self._element.itemsize / SHARED_BYTES_PER_CYCLE
-        occupied = multiplying + self._softmax_cycles + reading / 2
+        loading = keys * sizes * self._element.itemsize / L2_BYTES_PER_CYCLE
+        occupied = multiplying + self._softmax_cycles + (reading + loading) / 2 + self._waves * WAVE_STEP_CYCLES
         return occupied, occupied * max(1.5, SIMDS / self._waves) + STEP_CYCLES
 
     def _launch(self, jobs: Jobs) -> Launch:
