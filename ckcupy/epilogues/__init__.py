@@ -7,7 +7,17 @@ import numpy as np
 from ckcupy.epilogues.activations import fast_gelu, relu
 from ckcupy.formula.binding import BoundFormula, BuiltIn
 
-__all__ = ["add_add_fastgelu", "bias", "bias_add", "bias_add_relu", "bias_relu", "bias_relu_add", "bilinear"]
+__all__ = [
+    "add_add_fastgelu",
+    "alibi",
+    "bias",
+    "bias_add",
+    "bias_add_relu",
+    "bias_relu",
+    "bias_relu_add",
+    "bilinear",
+    "softcap",
+]
 
 
 @BuiltIn
@@ -44,6 +54,18 @@ def bias_add_relu(acc: Any, b: Any, r: Any) -> Any:
 def add_add_fastgelu(acc: Any, d0: Any, d1: Any) -> Any:
     """Computes `fast_gelu(acc + d0 + d1)`."""
     return fast_gelu(acc + d0 + d1)
+
+
+@BuiltIn
+def softcap(score: Any, cap: Any) -> Any:
+    """Computes `cap * tanh(score / cap)`, which keeps a score or a logit between `-cap` and `cap`."""
+    return cap * np.tanh(score / cap)
+
+
+@BuiltIn
+def alibi(score: Any, slope: Any, query: Any, key: Any) -> Any:
+    """Computes `score + slope * (key - query)`. For attention, pass `ck.index(-2)` and `ck.index(-1)` as those two."""
+    return score + slope * (key - query)
 
 
 class _SkipsUnweighted(BuiltIn):

@@ -53,7 +53,25 @@ AGAINST_LIBRARIES = {
         "complex[8192x1x": "complex64, an 8192² matrix times a vector",
         "complex[1x": "complex64, a vector times an 8192² matrix",
     },
-    "Whole programs": {"pca": "PCA of 500000×512 in f32, to 32 components"},
+    "Attention": {
+        "attention[plain": "(4,32,4096,128)",
+        "attention[causal": "(4,32,4096,128), causal",
+        "attention[grouped": "(2,32/8,8192,128), causal",
+        "attention[size_64": "(16,16,1024,64)",
+        "attention[short": "(64,12,197,64)",
+        "attention[size_256": "(4,16,4096,256)",
+        "attention[softcap": "(2,32/8,8192,128), a window of 1,024 and a softcap",
+        "attention[alibi": "(4,32,4096,128), causal with ALiBi",
+        "attention[decoding_32": "One query: (32,32/8,8192,128)",
+        "attention[decoding_1": "One query: (1,32/8,32768,128)",
+        "attention[float32": "f32 (4,8,2048,64)",
+    },
+    "Whole programs": {
+        "pca": "PCA of 500000×512 in f32, to 32 components",
+        "gpt2[prefill": "GPT-2 small in f16: a prefill of 8×1,024",
+        "gpt2[decoding": "32 steps of decoding after it",
+        "gpt2[graph": "The same steps, replayed as one graph",
+    },
     "einsum": {
         f"einsum[{case}-{dtype}": f"{name} {label}"
         for case, label in {
@@ -148,7 +166,10 @@ OTHER_COMPARISONS = {
             for op in ("softmax", "layer_norm", "rms_norm")
         },
     },
-    "Without wgmma": {"portable_kernel": f"The mma.sync kernel, {SQUARE}"},
+    "Without wgmma": {
+        "portable_kernel": f"The mma.sync kernel, {SQUARE}",
+        "portable_attention": "Attention on mma.sync, (4,32,4096,128)",
+    },
 }
 
 # These have no peer. Each row is a label, and a format for the figures that the benchmark records.

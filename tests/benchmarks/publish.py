@@ -1,4 +1,7 @@
-"""Writes the tables of docs/performance.md and the README's chart, from the median of several runs. It needs no GPU."""
+"""Writes the tables of docs/performance.md and the README's chart, from the median of several runs.
+
+A benchmark that the runs leave out keeps the figures that the page has. This needs no GPU.
+"""
 
 import argparse
 import json
@@ -46,11 +49,41 @@ def take(figures, cases):
             yield label, figures.pop(name)
 
 
-def comparisons(figures, sections):
-    return {
-        heading: [Comparison(label, found["microseconds"], found["ratio"]) for label, found in take(figures, cases)]
-        for heading, cases in sections.items()
-    }
+def find_table(page, heading):
+    """Matches the first table under a heading, as group 1."""
+    return re.search(rf"^#+ {heading}\n(?:(?![|#]).*\n)*((?:\|.*\n)+)", page, re.MULTILINE)
+
+
+def published_rows(page, heading):
+    """Returns the cells of each row of a table, by the row's label and then by their column."""
+    found = find_table(page, heading)
+    header, _, *rows = (
+        ([x.strip() for x in line.split("|")[1:-1]] for line in found[1].splitlines()) if found else ((), ())
+    )
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+def published_comparison(cells):
+    time, peer = cells["Fastest peer"].split(" ", 1)
+    times = {peer: time} | {name: cells.get(name) for name in ("ckcupy", *NAMED_PEERS) if name != peer}  # it wins a tie
+    microseconds = {name: float(text.replace(",", "")) for name, text in times.items() if text}
+    return Comparison(cells["Case"], microseconds, float(cells["Ratio"]))
+
+
+def comparisons(figures, sections, page):
+    """Returns the rows of each section that has any, from the runs or else from the page."""
+    found = {}
+    for heading, cases in sections.items():
+        rows = {label: published_comparison(cells) for label, cells in published_rows(page, heading).items()}
+        rows |= {label: Comparison(label, new["microseconds"], new["ratio"]) for label, new in take(figures, cases)}
+        found[heading] = [rows[label] for label in cases.values() if label in rows]
+    return {heading: rows for heading, rows in found.items() if rows}
+
+
+def single_figures(figures, cases, old):
+    rows = {label: cells["Result"] for label, cells in old.items()}
+    rows |= {label: form.format_map(new) for (label, form), new in take(figures, cases)}
+    return markdown(["Case", "Result"], [[label, rows[label]] for label, _ in cases.values() if label in rows])
 
 
 def markdown(header, rows):
@@ -81,7 +114,8 @@ def table(rows):
 def with_tables(page, tables):
     """Replaces the first table under each heading."""
     for heading, text in tables.items():
-        found = re.search(rf"^#+ {heading}\n(?:(?![|#]).*\n)*((?:\|.*\n)+)", page, re.MULTILINE)
+        if not (found := find_table(page, heading)):
+            raise SystemExit(f"the page has no table under the heading {heading!r}; add both")
         page = page[: found.start(1)] + text + page[found.end(1) :]
     return page
 
@@ -105,7 +139,7 @@ def sweep_comparisons(sweep):
 def draw(sections, card, path, peer="The fastest peer"):
     """Draws a dot for every case, and names the slowest and the fastest of each section."""
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ckcupy"})
-    figure, axes = pyplot.subplots(figsize=(9, 4.8), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(9, 1.2 + 0.36 * len(sections)), layout="constrained")
     for line, rows in enumerate(sections.values()):
         ratios = [row.ratio for row in rows]
         axes.scatter(ratios, [line] * len(rows), c=[FASTER if ratio >= 1 else SLOWER for ratio in ratios], alpha=0.6)
@@ -134,18 +168,17 @@ def publish(runs, docs):
     sweeps = [run.pop("sweep") for run in runs if "sweep" in run]  # whose seeds may differ, so the last one is shown
     figures = median(runs)
     card = next(found["card"] for found in figures.values() if "card" in found)
-    charted = comparisons(figures, AGAINST_LIBRARIES)
-    tables = {heading: table(rows) for heading, rows in (charted | comparisons(figures, OTHER_COMPARISONS)).items()}
+    page = (path := docs / "performance.md").read_text(encoding="utf-8")
+    charted, others = (comparisons(figures, sections, page) for sections in (AGAINST_LIBRARIES, OTHER_COMPARISONS))
+    tables = {heading: table(rows) for heading, rows in (charted | others).items()}
     for heading, cases in SINGLE_FIGURES.items():
-        rows = [[label, form.format_map(found)] for (label, form), found in take(figures, cases)]
-        tables[heading] = markdown(["Case", "Result"], rows)
+        tables[heading] = single_figures(figures, cases, published_rows(page, heading))
     if sweeps:
         tables["Random problems"] = sweep_table(families := sweep_comparisons(sweeps[-1]))
         draw(families, card, docs / "sweep.svg", "Eager PyTorch")
     if figures:
         raise SystemExit(f"cases.py has no label for {', '.join(figures)}; every benchmark is published")
-    page = docs / "performance.md"
-    page.write_text(with_tables(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+    path.write_text(with_tables(page, tables), encoding="utf-8")
     draw(charted, card, docs / "speedups.svg")
 
 

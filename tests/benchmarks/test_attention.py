@@ -18,11 +18,6 @@ CAP = 50
 BACK_ENDS = {"cuDNN": "CUDNN_ATTENTION", "FlashAttention": "FLASH_ATTENTION", "memory-efficient": "EFFICIENT_ATTENTION"}
 
 
-@ck.epilogue
-def alibi(s, slope, i, j):
-    return s + slope * (j - i)
-
-
 def softcap(s):
     return CAP * np.tanh(s / CAP)
 
@@ -44,7 +39,8 @@ class Case(NamedTuple):
         return 2 ** (-8 * cupy.arange(1, self.sizes[1] + 1, dtype="f4") / self.sizes[1])
 
     def in_ckcupy(self, **options):
-        formulas = {"softcap": softcap, "alibi": alibi(self.slopes()[:, None, None], ck.index(-2), ck.index(-1))}
+        alibi = ck.epilogues.alibi(self.slopes()[:, None, None], ck.index(-2), ck.index(-1))
+        formulas = {"softcap": softcap, "alibi": alibi}
         options |= {"causal": self.causal, "window": self.window and (self.window - 1, None)}
         return lambda *qkv: ck.attention(*qkv, score=formulas.get(self.score), **options)
 

@@ -28,10 +28,18 @@ def saved_run(path, ours, names=("gated",)):
 
 def test_the_median_run_is_published_even_if_it_loses(docs):
     publish([saved_run(docs / f"{ours}.json", ours) for ours in (50, 400, 125)], docs)
-    section = (docs / "performance.md").read_text(encoding="utf-8").split("\n## ")[1]
     label = AGAINST_LIBRARIES["Fused GEMM"]["gated"]
-    assert section.endswith(f"|-|-|-|-|-|\n| {label} | 125.0 | 3,000 | 100.0 cuBLASLt | 0.80 |\n")
-    assert "slower in 1, and the median ratio is 0.80" in (docs / "speedups.svg").read_text(encoding="utf-8")
+    assert f"| {label} | 125.0 | 3,000 |  | 100.0 cuBLASLt | 0.80 |\n" in (docs / "performance.md").read_text(
+        encoding="utf-8"
+    )
+
+
+def test_a_benchmark_that_was_not_run_keeps_its_figures(docs):
+    before = (docs / "performance.md").read_text(encoding="utf-8").splitlines()
+    publish([saved_run(docs / "1.json", 5000)], docs)
+    after = (docs / "performance.md").read_text(encoding="utf-8").splitlines()
+    assert ["gated" in new for old, new in zip(before, after, strict=True) if old != new] == [True]
+    assert ">0.02<" in (docs / "speedups.svg").read_text(encoding="utf-8")
 
 
 def test_a_run_that_was_cut_short_is_refused(docs):

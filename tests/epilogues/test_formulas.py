@@ -16,6 +16,8 @@ from ckcupy.runtime.dtypes import BF16
 from tests.support import assert_equal, check_matmul, examples, layouts, place, sample
 
 BUILT_INS = {
+    "softcap": lambda acc, cap: cap * np.tanh(acc / cap),
+    "alibi": lambda acc, slope, i, j: acc + slope * (j - i),
     "bias": lambda c, b: c + b,
     "bias_relu": lambda c, b: max(c + b, 0),
     "bias_add": lambda c, b, r: c + b + r,
@@ -45,7 +47,7 @@ def test_built_ins(either, name):
     for sign in (1, -1):
         first, *rest = (sign * number for number in numbers)
         assert formula.__wrapped__(np.float64(first), *rest) == pytest.approx(plain(first, *rest))
-    operands = [sample((40, 56)), 0.5, -2] if name == "bilinear" else [sample(56), sample((40, 56))][: len(rest)]
+    operands = [sample((40, 56)), 0.5, -2] if name == "bilinear" else [sample(56), sample((40, 56)), 3][: len(rest)]
     check_matmul(sample((40, 24)), sample((24, 56)), formula, operands)
     assert pickle.loads(pickle.dumps(formula)) is formula
 

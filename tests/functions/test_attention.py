@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
+from ckcupy.epilogues import alibi, softcap
 from ckcupy.functions.dispatch import call_of
 from ckcupy.ops import base
 from ckcupy.ops.attention import schedule, unfused
@@ -28,16 +29,6 @@ from tests.support import (
 )
 
 HEADS_INSIDE = Layout(order=(0, 2, 1, 3))  # (B, S, H, D)
-
-
-@ck.epilogue
-def alibi(s, slope, i, j):
-    return s + slope * (j - i)
-
-
-@ck.epilogue
-def softcap(s, cap):
-    return cap * np.tanh(s / cap)
 
 
 def inputs(batch, heads, key_heads, queries, keys, size, dtype="f2", value_size=None):

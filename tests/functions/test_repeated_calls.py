@@ -42,6 +42,7 @@ CALLS = {
     "a formula": lambda x, v: ck.matmul(x, x, epilogue=ck.epilogues.bilinear(x, 0.5, 2.0)),
     "weights": lambda x, v: ck.layer_norm(x, v, v, eps=1e-3),
     "pre": lambda x, v: ck.softmax(x, pre=ck.epilogue(lambda s, k, mask: s * k + mask)(0.125, v)),
+    "attention": lambda x, v: ck.attention(x, x, x, mask=v, window=(2, None), score=ck.epilogues.softcap(9.0)),
     "alpha and a list": lambda x, v: ck.reduce(x, "sum", [0], alpha=2.0),
     "initial": lambda x, v: ck.sum(x, 0, initial=3),
     "a pair": lambda x, v: ck.reduce(x, "max", 0, return_indices=True)[1],

@@ -102,6 +102,12 @@ def test_rows(op):
     assert_matches(result, reference.Expected(value, x.dtype))
 
 
+def test_attention():
+    q, v = sample((2, 20, 16), "f4"), sample((2, 20, 8), "f4")
+    weights = np.tril(np.exp(q.astype("f8") @ q.swapaxes(1, 2) / 4))
+    assert_close(ck.attention(place(q), place(q), place(v), causal=True), weights @ v / weights.sum(2, keepdims=True))
+
+
 def test_an_out_that_overlaps_its_input():
     x = ck.asarray(host := sample((16, 16), "f4"))
     assert_close(ck.matmul(x, x, out=x), host.astype("f8") @ host)

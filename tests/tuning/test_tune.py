@@ -9,6 +9,7 @@ TWO = [ck.DeviceGemm(tile=(32, 32, 32), waves=(1, 1)), "DeviceGemm_fma_16x16x16_
 IMAGES, FILTERS, ROWS = (2, 7, 7, 8), (16, 3, 3, 8), (6, 100)
 CALLS = {
     "matmul": ([(3, 24, 32), (32, 16)], {"epilogue": ck.activations.relu}),
+    "attention": ([(4, 9, 16), (2, 40, 16), (2, 40, 16)], {"causal": True, "return_lse": True}),
     "conv2d": ([IMAGES, FILTERS], {"stride": 2, "padding": 1}),
     "conv2d_backward_data": ([(2, 5, 5, 16), FILTERS], {"input_shape": IMAGES}),
     "max_pool2d": ([IMAGES], {"window": 3, "return_indices": True}),

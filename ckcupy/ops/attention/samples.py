@@ -2,18 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from ckcupy.formula.binding import BuiltIn
+from ckcupy.epilogues import alibi
 from ckcupy.formula.index import index
 from ckcupy.ops.attention import DeviceAttention
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import BF16, F16, F32, DType
-
-
-@BuiltIn
-def _capped_alibi(score: Any, slope: Any, query: Any, key: Any) -> Any:
-    return 30 * np.tanh(score / 30) + slope * (key - query)
 
 
 def _attention(queries: int, keys: int, size: int, dtype: DType = F16, group: int = 1, **options: Any) -> Arguments:
@@ -21,7 +14,7 @@ def _attention(queries: int, keys: int, size: int, dtype: DType = F16, group: in
     return arguments(q, k, k, q, **options)
 
 
-_SCORE = _capped_alibi(SampleArray((2, 1, 1), F32), index(-2), index(-1))
+_SCORE = alibi(SampleArray((2, 1, 1), F32), index(-2), index(-1))
 
 SAMPLES = [
     Sample("attention", DeviceAttention, _attention(150, 170, 64, causal=True)),
