@@ -15,11 +15,8 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.tensors import Tensor
 
 JOB_CYCLES, MERGE_CYCLES = 1500, 3000  # to start and to finish a job; to launch the merging kernel
-SOFTMAX_INSTRUCTIONS, LOAD_INSTRUCTIONS, ISSUE_RATE = (
-    8,
-    4,
-    128,
-)  # for each score; for each operand; of a unit in a cycle
+SOFTMAX_INSTRUCTIONS, LOAD_INSTRUCTIONS = 8, 4  # for each score; added for each operand that it loads
+ISSUE_RATE = 128  # the instructions of a unit's lanes in one cycle
 MEMORY_BYTES_PER_CYCLE = 19  # for each unit
 MAX_AMD_BLOCKS = MAX_GRID_THREADS // 512
 

@@ -6,6 +6,7 @@ from ckcupy.ops.attention.fused import FusedKernel
 from ckcupy.ops.attention.parameters import describe
 from ckcupy.ops.attention.problem import AttentionProblem
 from ckcupy.ops.attention.schedule import Jobs
+from ckcupy.ops.costs import soft_maximum
 from ckcupy.ops.gemm.hopper.cost import WGMMA_RATE
 from ckcupy.ops.gemm.hopper.epilogue import MBARRIER_BYTES
 from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, wgmma
@@ -19,6 +20,7 @@ from ckcupy.runtime.tensors import round_up
 SIZE_MULTIPLE = 32  # to which head sizes are padded, so that TMA's lines have at least 64 bytes
 DATA_REGISTERS = {1: 208, 2: 196, 3: 128}  # for the scores, the weights and the sums, by the number of consumers
 STEP_CYCLES = 150  # for the barriers of each tile
+OVERLAP = 1.5  # the power with which the products and the softmax overlap, from times on an H200
 ALONE = Multicast(1, 1, 1)
 
 
@@ -58,7 +60,7 @@ class HopperKernel(FusedKernel):
         """A consumer's softmax overlaps its own second product, and both products of the other consumers."""
         scores, values = (math.prod(self.tile) * size / WGMMA_RATE for size in self._sizes)
         one_consumer = (scores + max(values, self._softmax_cycles)) / self._consumers
-        cycles = max(scores + values, self._softmax_cycles, one_consumer) + STEP_CYCLES
+        cycles = max(soft_maximum(scores + values, self._softmax_cycles, power=OVERLAP), one_consumer) + STEP_CYCLES
         return cycles, cycles
 
     def _launch(self, jobs: Jobs) -> Launch:
