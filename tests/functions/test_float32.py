@@ -81,19 +81,30 @@ def test_every_element_is_within_the_bound_whatever_the_values(split, ab):
     assert (is_right | ((size > LARGEST / 2) & ~np.isfinite(result))).all()
 
 
-@examples(12)
-@given(
-    seed=st.integers(0, 2**32),
-    width=st.sampled_from([0, 3, 20]),
-    k=st.sampled_from([512, 64, 2048]),
-    sign=st.booleans(),
-)
-def test_the_error_is_no_greater_than_that_of_multiply_adds(split, seed, width, k, sign):
+def norm_wise_errors(instance, seed, width, k, sign):
+    """Returns the relative errors of an instance and of multiply-adds."""
     random = np.random.default_rng(seed)
     a, b = (x if sign else abs(x) for x in (spread(random, shape, 0, width) for shape in ((64, k), (k, 64))))
     exact = a.astype("f8") @ b.astype("f8")
-    ours, plain = (np.linalg.norm(product(a, b, op) - exact) for op in (ck.DeviceGemm(**split), MULTIPLY_ADDS))
+    return [np.linalg.norm(product(a, b, op) - exact) / np.linalg.norm(exact) for op in (instance, MULTIPLY_ADDS)]
+
+
+@examples(12)
+@given(
+    seed=st.integers(0, 2**32),
+    width_and_k=st.sampled_from([(0, 512), (3, 512), (20, 512), (0, 64), (3, 64), (0, 2048), (3, 2048), (20, 2048)]),
+    sign=st.booleans(),
+)
+def test_the_error_is_no_greater_than_that_of_multiply_adds(split, seed, width_and_k, sign):
+    ours, plain = norm_wise_errors(ck.DeviceGemm(**split), seed, *width_and_k, sign)
     assert ours <= plain
+
+
+@examples(6)
+@given(seed=st.integers(0, 2**32), width=st.sampled_from([20, 10, 40]), sign=st.booleans())
+def test_a_short_sum_that_one_term_dominates_errs_by_about_one_rounding(split, seed, width, sign):
+    """Multiply-adds do better here, because matrix instructions truncate the small terms."""
+    assert norm_wise_errors(ck.DeviceGemm(**split), seed, width, 64, sign)[0] <= 1.5 * EPSILON
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan, 1e-40, 3e38, 1e-22])
