@@ -52,6 +52,8 @@ def guard(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return kind, value
+    if kind is BuiltIn:
+        return value
     if kind is float:
         return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if kind is np.ufunc and value.ntypes > 1:  # np.frompyfunc wraps any function in a ufunc with one loop
@@ -80,7 +82,7 @@ def _is_constant(value: Any) -> bool:
     kind = type(value)
     return (
         id(value) in _PURE
-        or isinstance(value, BuiltIn | np.dtype)
+        or isinstance(value, np.dtype)
         or (kind is BuiltinFunctionType and value.__self__ is math)
         or (kind is type and issubclass(value, np.generic) and value.__module__ in ("numpy", "ml_dtypes"))
         or (kind.__name__ == "ufunc" and kind.__module__.startswith("cupy."))

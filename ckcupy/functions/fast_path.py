@@ -24,6 +24,7 @@ from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 MISSED = object()  # what `Arguments.run` returns if the call must take the slow path
+_PLAIN_OPTIONS = frozenset({type(None), bool, int, str})  # whose values are their own keys
 
 
 class Prepared(NamedTuple):
@@ -122,6 +123,8 @@ class Arguments:
                 values.append(x)
                 args.append(x)
                 key.append(kind)
+            elif kind in _PLAIN_OPTIONS:
+                key += kind, x
             elif kind is Index:
                 values.append(x)
                 args.append(0)
@@ -138,7 +141,7 @@ class Arguments:
                 key.append(kind)
                 self._read(x.parts, key)
             else:
-                key.append(x if kind is str or isinstance(x, DeviceOperation) else guard(x))
+                key.append(x if isinstance(x, DeviceOperation) else guard(x))
 
     def _places(self, call: Call, constants: list[Any]) -> list[int] | None:
         """Returns where each of the call's values is among the caller's, or among the constants that this adds to."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ckcupy.runtime.tensor_map import MAP_BYTES, TensorMap
 
-_STREAMS_KEPT, _SHARED_KEPT = 8, 256
+_STREAMS_KEPT, _SHARED_KEPT, _ADDRESSES_KEPT = 8, 256, 128
 # Drivers up to 13.1 set a bit in the second word of an im2col map that is wrong for small tensors.
 _SMALL_IMAGES_BYTES, _WRONGLY_SET_BIT = 128 * 1024, 1 << 21
 
@@ -62,9 +62,16 @@ class MapEncoder(_DriverUser):
         self._needs_repair = (
             description.im2col and _is_small(description) and self._driver.cuDriverGetVersion()[1] <= 13010
         )
+        self._recent: dict[int, bytes] = {}
 
     def at(self, address: int) -> bytes:
-        address += self._description.offset
+        if not (encoded := self._recent.get(address)):
+            if len(self._recent) >= _ADDRESSES_KEPT:
+                self._recent = {}
+            encoded = self._recent[address] = self._moved_to(address + self._description.offset)
+        return encoded
+
+    def _moved_to(self, address: int) -> bytes:
         with self._lock:
             if self._encoded is None:
                 self._encoded = self._encode(address)

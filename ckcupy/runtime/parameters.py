@@ -12,7 +12,7 @@ from ckcupy.runtime.tensors import Buffer, Scalar, Tensor
 
 UNUSED_MAP = bytes(MAP_BYTES)
 WORKSPACE = -1  # the workspace's address is the last run-time argument
-_PACKINGS_KEPT = 16
+_PACKINGS_KEPT = 64  # one for each layer of a deep network
 
 
 @record

@@ -24,17 +24,17 @@ def bias_gelu(acc: Any, shift: Any) -> Any:
 
 
 class Layer:
-    def __init__(self, weights: Mapping[str, Any], prefix: str) -> None:
+    def __init__(self, weights: Mapping[str, Any], prefix: str, cache: Any) -> None:
         names = "ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"
         self.norm, self.qkv, self.mix, self.second_norm, self.up, self.down = (pair(weights, prefix + x) for x in names)
+        self.cache = cache
+        self.q, self.k, self.v = cache.reshape(*cache.shape[:2], 3, -1, HEAD_SIZE).transpose(2, 0, 3, 1, 4)
 
-    def __call__(self, x: Any, cache: Any, new: slice, lengths: Any) -> Any:
+    def __call__(self, x: Any, new: slice, lengths: Any) -> Any:
         """`x` holds the `new` positions, whose queries, keys and values go straight into the cache."""
-        batch, count, width = x.shape
-        ck.matmul(ck.layer_norm(x, *self.norm), self.qkv[0], out=cache[:, new], epilogue=bias(self.qkv[1]))
-        q, k, v = cache.reshape(batch, -1, 3, width // HEAD_SIZE, HEAD_SIZE).transpose(2, 0, 3, 1, 4)
-        attended = ck.attention(q[:, :, new], k, v, causal=True, key_lengths=lengths)
-        attended = attended.swapaxes(1, 2).reshape(batch, count, width)  # a view, as the result lies as q does
+        ck.matmul(ck.layer_norm(x, *self.norm), self.qkv[0], self.cache[:, new], epilogue=bias(self.qkv[1]))
+        attended = ck.attention(self.q[:, :, new], self.k, self.v, causal=True, key_lengths=lengths)
+        attended = attended.swapaxes(1, 2).reshape(x.shape)  # a view, as the result lies as q does
         x = ck.matmul(attended, self.mix[0], epilogue=bias_add(self.mix[1], x))
         hidden = ck.matmul(ck.layer_norm(x, *self.second_norm), self.up[0], epilogue=bias_gelu(self.up[1]))
         return ck.matmul(hidden, self.down[0], epilogue=bias_add(self.down[1], x))
@@ -43,19 +43,18 @@ class Layer:
 class GPT2:
     def __init__(self, weights: Mapping[str, Any], batch: int, capacity: int) -> None:
         self.tokens, self.positions = (ck.asarray(weights[f"{x}.weight"], np.float16) for x in ("wte", "wpe"))
-        self.layers = [Layer(weights, name.removesuffix("ln_1.bias")) for name in first_norms(weights)]
-        self.norm = pair(weights, "ln_f")
         shape = batch, capacity, 3 * self.tokens.shape[1]
-        self.caches = [np.empty_like(self.tokens, shape=shape) for _ in self.layers]
+        self.layers = [Layer(weights, prefix, np.empty_like(self.tokens, shape=shape)) for prefix in prefixes(weights)]
+        self.norm = pair(weights, "ln_f")
         self.lengths = ck.asarray(np.zeros(batch, np.int32))
 
     def __call__(self, tokens: Any, start: int) -> Any:
         """Takes each text's tokens from position `start` on, and returns the logits of the one that follows them."""
         new = slice(start, start + tokens.shape[1])
         self.lengths.fill(new.stop)
-        x = self.tokens[tokens] + self.positions[new]
-        for layer, cache in zip(self.layers, self.caches, strict=True):
-            x = layer(x, cache, new, self.lengths)
+        x = self.tokens.take(tokens, axis=0) + self.positions[new]
+        for layer in self.layers:
+            x = layer(x, new, self.lengths)
         return ck.matmul(ck.layer_norm(x[:, -1], *self.norm), self.tokens.T, dtype=np.float32)
 
     def generate(self, tokens: Any, steps: int, start: int = 0) -> Iterator[Any]:
@@ -69,9 +68,9 @@ def pair(weights: Mapping[str, Any], name: str) -> tuple[Any, Any]:
     return ck.asarray(weights[f"{name}.weight"], np.float16), ck.asarray(weights[f"{name}.bias"], np.float16)
 
 
-def first_norms(weights: Mapping[str, Any]) -> list[str]:
-    """Returns the name of one array in each layer, in the layers' order."""
-    return sorted((name for name in weights if name.endswith("ln_1.bias")), key=lambda name: int(name.split(".")[1]))
+def prefixes(weights: Mapping[str, Any]) -> list[str]:
+    """Returns the text with which the names of each layer's weights begin."""
+    return [f"h.{number}." for number in range(sum(name.endswith("ln_1.bias") for name in weights))]
 
 
 def main() -> None:

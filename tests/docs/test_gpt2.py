@@ -9,7 +9,7 @@ TEXTS = np.random.default_rng(1).integers(0, 50, (2, 22))
 
 def test_a_prefill_and_steps_give_what_float64_does_with_no_cache(both_kernels):
     model = GPT2(WEIGHTS, 2, 32)
-    for cache in model.caches:
+    for cache in (layer.cache for layer in model.layers):
         cache.fill(np.nan)
     for start, stop in (0, 20), (20, 21), (21, 22):
         logits = ck.asnumpy(model(ck.asarray(TEXTS[:, start:stop]), start))
