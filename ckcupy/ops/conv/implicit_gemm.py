@@ -41,10 +41,17 @@ class ImplicitGemm(GemmProblem):
         [a] = with_joined_pixels(pixels)
         b = replace(self.b, shape=self.b.shape[:1] + self.b.shape[3:], strides=self.b.strides[:1] + self.b.strides[3:])
         if a.row_rank > 1:
-            return self._by_images(pixels, b) or implicit
+            return self._by_images(pixels, b) or implicit._reading_only(pixels)
         ab = Operand.of(a), Operand.of(b)
         plain = GemmProblem(*ab, self.ab_dtypes, self.acc_dtype, epilogue, self.copies, self.updates_atomically)
         return plain if plain.e.is_row_major or plain.e.row_rank > 1 else plain.transposed
+
+    def _reading_only(self, pixels: Tensor) -> "ImplicitGemm":
+        """Returns a strided 1x1 convolution on just the pixels that it reads, if its images may have to be copied."""
+        if Matrix.of(self.a).has_aligned_rows(WIDEST_ACCESS):
+            return self
+        h, w = (WindowDim(length, 1, 1, 1, 0, 0, length) for length in pixels.shape[2:4])
+        return replace(self, a=Im2colOperand.over(pixels, h, w))
 
     def _by_images(self, pixels: Tensor, filters: Tensor) -> GemmProblem | None:
         """Returns a 1x1 convolution of channels-first images as a batch of GEMMs, one for each image, or else None."""

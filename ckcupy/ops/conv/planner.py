@@ -20,8 +20,10 @@ from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.records import cached_property, replace
+from ckcupy.runtime.tensors import round_up
 
 SAMPLED_REDUCTIONS = 4  # that the cost model looks at
+LAST_ROUND_GAIN = 16  # times the fix-up kernel's, which splitting the last of several rounds of tiles must promise
 
 
 class Planner:
@@ -47,14 +49,14 @@ class Planner:
         return self.total_cycles([self._least_gemm_cycles(op, gemm) for gemm in self._sampled])
 
     def plan_gemm(self, op: GemmOperation[Any], gemm: GemmProblem) -> GemmPlan:
-        """Returns the instance's best plan. If the tiles would not fill the chip, splitting K is considered too."""
+        """Returns the instance's best plan. If compute units would be idle, splitting K is considered too."""
         chip, simplified = self._chip, _simplified(gemm)
         if op.method == "direct":
             return _plan_direct(gemm, chip)
         whole = op.plan_tiled(simplified, chip, op.split_k)
         plans = [whole] if op.method else [whole, _plan_direct(gemm, chip)]
-        tiles = whole.schedule.tiles if isinstance(whole, TiledPlan) else math.inf
-        may_split = not op.split_k and tiles < chip.compute_units and self._may_gain(tiles, whole.cycles)
+        tiles = whole.schedule.tiles if isinstance(whole, TiledPlan) and not op.split_k else 0
+        may_split = tiles and self._may_gain(tiles, whole.cycles)
         if may_split and op.least_tiled_cycles(simplified, chip, is_split=True) < whole.cycles:
             split = op.plan_tiled(simplified, chip, SplitKConfig())
             if isinstance(split, TiledPlan) and self._has_room_for(split):
@@ -72,12 +74,14 @@ class Planner:
         copied = sum(x.span[1] for copy in copies for x in copy.tensors if x.is_in_workspace)
         return split.schedule.workspace_bytes <= min(self._problem_bytes, 2 * self._problem_bytes - copied)
 
-    def _may_gain(self, tiles: float, cycles: float) -> bool:
+    def _may_gain(self, tiles: int, cycles: float) -> bool:
         """Tells whether splitting K over the idle compute units could save more time than the fix-up kernel takes.
 
         The main loop's start and its epilogue cannot be split, and count as twice that kernel's time.
         """
-        return (1 - tiles / self._chip.compute_units) * max(0, cycles - 2 * self._least_fixup) > self._least_fixup
+        places, fixup = round_up(max(tiles, 1), self._chip.compute_units), self._least_fixup
+        least_gain = fixup if places == self._chip.compute_units else LAST_ROUND_GAIN * fixup
+        return (1 - tiles / places) * max(0, cycles - 2 * fixup) > least_gain
 
 
 class ConvPlan:
