@@ -37,6 +37,7 @@ class HopperCosts(Costs):
     busy_step: float = 0.7  # the fraction added to that if all SMs are busy
     cluster_step: float = 0.01  # the fraction added to each step of a cluster
     cluster_gradient: float = 0.03  # the further fraction added if that cluster gathers A, and B is not K-major
+    cluster_wait: float = 0.15  # the further fraction for tiles of 64 aligned rows, whose steps are short
     line: float = 1.1  # for one SM to receive 128 bytes
     l2_line: float = 2.3  # for L2 to deliver 128 bytes to every SM
     straddling: float = 0.2  # the fraction added to a line that straddles two cache lines
@@ -104,6 +105,7 @@ class HopperModel:
         self._a, self._b = _Loads(problem.a, problem.m, costs), _Loads(problem.b, problem.n, costs)
         is_gradient = problem.a.row_rank > 1 and not problem.b.is_row_major
         self._cluster_factor = 1 + costs.cluster_step + (costs.cluster_gradient if is_gradient else 0)
+        self._cluster_wait = costs.cluster_wait if min(x.line_alignment for x in problem.ab) >= SECTOR_BYTES else 0
         storing = 0 if access.tma_result else costs.store_instructions / access.store_vector
         self._accumulator, self._epi_columns = costs.instruction * (access.instructions + storing), access.most_columns
         written_byte = costs.written_byte + (0 if access.tma_result else costs.lane_byte)
@@ -128,7 +130,8 @@ class HopperModel:
         latency = soft_maximum(costs.line * (a + b), least_step)
         start, own_steps = costs.start + costs.tile * (load.tiles + load.partials), float(load.steps)
         if mainloop.cluster > 1:
-            start, own_steps = start + costs.cluster_start, own_steps * self._cluster_factor
+            start += costs.cluster_start
+            own_steps *= self._cluster_factor + (self._cluster_wait if m == WGMMA_M else 0)
 
         last, every = self._epilogue_cycles(mainloop, load)
         throughput, latency = own_steps * throughput, own_steps * latency
