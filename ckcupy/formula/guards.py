@@ -52,7 +52,7 @@ def guard(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return kind, value
-    if kind is BuiltIn:
+    if issubclass(kind, BuiltIn):
         return value
     if kind is float:
         return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
