@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import hashlib
 import itertools
+import re
 import struct
 import time
 import traceback
@@ -176,8 +177,10 @@ class Runtime:
 
     def hipModuleGetFunction(self, function: Handle, module: c_void_p, name: c_char_p):
         source = "#define CK_EMULATOR\n" + self._objects[module]
-        for instruction in matrix_instructions(self.chip).values():
-            source = source.replace(instruction.body(), instruction.emulated_body())
+        names = re.findall(r"^struct (\w+) {\n  static constexpr int M =", source, re.MULTILINE)
+        for instruction, own in itertools.product(matrix_instructions(self.chip).values(), names):
+            on_chip = instruction.definition(self.chip, own)
+            source = source.replace(on_chip, on_chip.replace(instruction.body(), instruction.emulated_body(own)))
         self._keep(function, EmulatedKernel(source, name.decode(), self.chip))
 
     def hipModuleLaunchKernel(
