@@ -183,7 +183,7 @@ SINGLE_FIGURES = {
     "A new shape in other functions": {
         "new_shapes_of_other_functions": (
             "sum; softmax; layer_norm; copyto; max_pool2d; conv2d",
-            "{sum:.0f}; {softmax:.0f}; {layer_norm:.0f}; {copyto:.0f}; {max_pool2d:.0f}; {conv2d:,.0f} µs",
+            "{sum:,.0f}; {softmax:,.0f}; {layer_norm:,.0f}; {copyto:.0f}; {max_pool2d:.0f}; {conv2d:,.0f} µs",
         ),
         "new_shapes_that_take_several_kernels": (
             "At random sizes: matmul of unaligned operands; sum along a middle axis. A gradient at stride 2",
