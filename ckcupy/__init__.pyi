@@ -11,11 +11,12 @@ from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain
 from .functions.int4 import pack_int4
 from .functions.matmul import matmul
-from .functions.norms import layer_norm, log_softmax, rms_norm, softmax
+from .functions.norms import group_norm, layer_norm, log_softmax, rms_norm, softmax
 from .functions.pooling import avg_pool2d, max_pool2d
 from .functions.reductions import (
     argmax,
     argmin,
+    logsumexp,
     max,
     mean,
     min,
@@ -29,14 +30,22 @@ from .functions.reductions import (
     var,
     vector_norm,
 )
+from .functions.scans import cumprod, cumsum
+from .functions.search import cdist, matmul_reduce, nearest
+from .functions.selection import segment_sum, topk
 from .ops.attention import DeviceAttention
 from .ops.base import UnsupportedArgumentError
 from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
 from .ops.copy import DevicePermute, DeviceTileCopy
+from .ops.distance import DeviceDistance
 from .ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
+from .ops.gemm_reduce import DeviceGemmReduce
 from .ops.norm import DeviceNormalization, DeviceSoftmax
 from .ops.pool import DevicePool2dFwd
 from .ops.reduce import DeviceReduce
+from .ops.scan import DeviceScan
+from .ops.segment import DeviceSegmentSum
+from .ops.topk import DeviceTopK
 from .runtime.current import asarray, emulate, release_graph_memory
 from .runtime.errors import CompileError, EmulationError, SetupError
 from .runtime.host import asnumpy
@@ -51,14 +60,19 @@ __all__ = [
     "DeviceBatchedGemm",
     "DeviceConv2dBwdData",
     "DeviceConv2dFwd",
+    "DeviceDistance",
     "DeviceGemm",
+    "DeviceGemmReduce",
     "DeviceGemmStreamK",
     "DeviceNormalization",
     "DevicePermute",
     "DevicePool2dFwd",
     "DeviceReduce",
+    "DeviceScan",
+    "DeviceSegmentSum",
     "DeviceSoftmax",
     "DeviceTileCopy",
+    "DeviceTopK",
     "EmulationError",
     "SetupError",
     "StreamConfig",
@@ -72,20 +86,26 @@ __all__ = [
     "asnumpy",
     "attention",
     "avg_pool2d",
+    "cdist",
     "conv2d",
     "conv2d_backward_data",
     "copyto",
+    "cumprod",
+    "cumsum",
     "dot",
     "einsum",
     "emulate",
     "epilogue",
     "epilogues",
     "explain",
+    "group_norm",
     "index",
     "launch_and_time_kernel",
     "layer_norm",
     "log_softmax",
+    "logsumexp",
     "matmul",
+    "matmul_reduce",
     "max",
     "max_pool2d",
     "mean",
@@ -93,16 +113,19 @@ __all__ = [
     "nanmax",
     "nanmin",
     "nansum",
+    "nearest",
     "pack_int4",
     "prod",
     "reduce",
     "release_graph_memory",
     "rms_norm",
+    "segment_sum",
     "softmax",
     "std",
     "sum",
     "tensordot",
     "time",
+    "topk",
     "tune",
     "var",
     "vector_norm",

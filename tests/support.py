@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.functions.dispatch import call_of, forget_choices
+from ckcupy.ops.base import Argument
+from ckcupy.ops.expected import expected_results
 from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.current import current_target
@@ -127,6 +129,16 @@ def assert_matches(result, expected):
 
 def assert_equal(result, expected):
     np.testing.assert_array_equal(ck.asnumpy(result).astype(np.float64), np.asarray(expected, np.float64))
+
+
+def check_call(function, *args, **kwargs):
+    """Runs a call, compares its results with the operation's own reference, and returns them on the host."""
+    results = function(*args, **kwargs)
+    outs = results if isinstance(results, tuple) else (results,)
+    call = call_of(function, args, kwargs)[0]._replace(outs=outs)
+    for result, expected in zip(outs, expected_results(Argument.of(call)), strict=True):
+        assert_matches(result, expected)
+    return tuple(map(ck.asnumpy, outs)) if isinstance(results, tuple) else ck.asnumpy(results)
 
 
 def check_matmul(a, b, formula=None, operands=(), *, dtype=None, layouts=(), instance=None):

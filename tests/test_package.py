@@ -73,7 +73,16 @@ def test_every_public_name_has_a_docstring():
 # A module may import only from its own layer and from those before it.
 LAYERS = ["runtime", "reference", "formula", "epilogues", "ops", "functions", "tuning", "dask", "cli"]
 # An operation builds on no other, except for these.
-BUILDS_ON = {"gemm": {"copy", "reduce"}, "conv": {"copy", "reduce", "gemm"}, "attention": {"copy", "reduce", "gemm"}}
+BUILDS_ON = {
+    "gemm": {"copy", "reduce"},
+    "conv": {"copy", "reduce", "gemm"},
+    "attention": {"copy", "reduce", "gemm"},
+    "scan": {"copy", "reduce"},
+    "topk": {"reduce"},
+    "segment": {"topk"},
+    "gemm_reduce": {"reduce", "gemm", "topk"},
+    "distance": {"copy", "reduce", "gemm", "topk", "gemm_reduce"},
+}
 
 
 def imports_of(path):

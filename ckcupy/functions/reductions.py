@@ -58,7 +58,7 @@ def reduce(
     """Computes `out = alpha * epilogue(op(pre(x))) + beta * out`, over any axes, in one pass.
 
     Args:
-        op: "sum", "prod", "min", "max", "absmax", "mean", "norm1" or "norm2".
+        op: "sum", "prod", "min", "max", "absmax", "mean", "norm1", "norm2" or "logsumexp".
         axis: An axis, a tuple of them, or None for all. They are axes of `x` broadcast with `pre`'s operands.
         alpha, beta: The factors of the result and of what `out` held. With `beta=0`, `out` is not read.
         propagate_nan: If False, "min", "max" and "absmax" skip NaNs.
@@ -269,6 +269,23 @@ def vector_norm(
     order = 1 if ord == math.inf and 0 in getattr(x, "shape", ()) else float(ord)  # either norm of nothing is 0
     options = ReduceOptions(_norm(order), read_axis(axis), keepdims, casts_freely=True, keeps_order=True)
     return Call(options, ("x",), (x,), (), ()), instance
+
+
+@drop_in
+def logsumexp(
+    x: Array,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    pre: Any = None,
+    out: Array = None,
+    dtype: Any = None,
+    epilogue: Any = None,
+    instance: Any = None,
+) -> Described:
+    """Returns `log(sum(exp(x)))`, in one pass and with no overflow. The arguments are those of `ck.reduce`."""
+    options = {"keepdims": keepdims, "pre": pre, "dtype": dtype, "epilogue": epilogue}
+    return make_reduce_call(x, out, "logsumexp", axis, **options), instance
 
 
 @functools.lru_cache(64)

@@ -211,7 +211,7 @@ def outputs(out: Any, *, is_pair: bool, second: str = "indices") -> tuple[tuple[
         return (() if out is None else (out,)), ("out",)
     if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
         raise TypeError(
-            f"out is a {type(out).__name__}, but with return_{second} it must be a pair: (values, {second})"
+            f"out is a {type(out).__name__}, but two arrays are returned, so it must be a pair: (values, {second})"
         )
     return tuple(out or ()), ("out[0]", "out[1]")
 

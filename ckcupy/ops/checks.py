@@ -21,6 +21,13 @@ def integers(name: str, values: Any, count: int) -> tuple[int, ...]:
     return numbers
 
 
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; it must be an integer") from None
+
+
 def for_both(value: Any) -> Any:
     """Reads an option for two axes. One value, alone or in a tuple, stands for both."""
     if not isinstance(value, Collection):

@@ -9,7 +9,7 @@ from ckcupy.formula.index import Index
 from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Trace
 from ckcupy.formula.tracer import trace
-from ckcupy.runtime.dtypes import F64, INDEX, DType, require_kernel_type
+from ckcupy.runtime.dtypes import F64, I64, INDEX, DType, require_kernel_type
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Scalar, Shape, Tensor
 
@@ -76,7 +76,7 @@ class UntypedFormula(NamedTuple):
 
 def chained(*formulas: UntypedFormula | Callable[[Any], Any] | None) -> UntypedFormula | None:
     """Returns one formula that applies each in turn. A plain function has no operands, and None does nothing."""
-    parts = [x if isinstance(x, UntypedFormula) else _of_function(x) for x in formulas if x]
+    parts = [x if isinstance(x, UntypedFormula) else formula_of(x) for x in formulas if x]
 
     def trace_in_turn(first: ValueType, default_float: DType) -> Trace:
         whole = parts[0].trace(first, default_float)
@@ -87,5 +87,7 @@ def chained(*formulas: UntypedFormula | Callable[[Any], Any] | None) -> UntypedF
     return UntypedFormula(trace_in_turn, sum((x.operands for x in parts), ())) if parts else None
 
 
-def _of_function(function: Callable[[Any], Any]) -> UntypedFormula:
-    return UntypedFormula(lambda first, default_float: trace(function, (first,), default_float))
+def formula_of(function: Callable[..., Any], *operands: Tensor | Scalar) -> UntypedFormula:
+    """Returns a plain function as a formula, with operands that an operation has chosen for itself."""
+    types = [ValueType(I64 if x.dtype == INDEX else x.dtype) for x in operands]
+    return UntypedFormula(lambda first, default_float: trace(function, (first, *types), default_float), operands)

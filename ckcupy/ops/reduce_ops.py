@@ -10,7 +10,7 @@ from ckcupy.runtime.dtypes import F16, F32, F64, I32, I64, U64, DType, is_float
 from ckcupy.runtime.program import template
 
 EXTREMES = "Min", "Max"
-_STATE_TERMS = {"Variance": 4, "MaskedVariance": 4, "MaskedMean": 2, "TwoNorm": 4, "PowerNorm": 2}  # if not 1
+_STATE_TERMS = {"Variance": 4, "MaskedVariance": 4, "MaskedMean": 2, "TwoNorm": 4, "PowerNorm": 2, "LogSumExp": 2}
 _STORED_NAMES = {"Sum": "total", "Min": "least", "Max": "largest"}  # in the keys of the tuning store
 _COUNT_BITS = 32  # of a float's exponents, those that a sum of many terms may use up
 
@@ -54,6 +54,7 @@ OPERATORS = {
     "mean": Operator("Mean", is_real=True),
     "norm1": Operator("Sum", lambda x: np.abs(x * 1.0), is_real=True),
     "norm2": Operator("Sum", lambda x: np.square(x * 1.0), np.sqrt, is_real=True, order=2),
+    "logsumexp": Operator("LogSumExp", lambda x: x * 1.0, is_real=True),
 }
 
 
@@ -82,7 +83,7 @@ class ReduceOp(NamedTuple):
     def definition(self, index_type: str) -> str:
         if self.name == "PowerNorm":
             return template(self.name, self.term, f"0x{struct.pack('>d', self.order).hex()}ull")
-        if self.name == "Mean":
+        if self.name in ("Mean", "LogSumExp"):
             return template(self.name, self.term, self.fast_math)
         if self.name not in EXTREMES:
             return template(self.name, self.term)
@@ -93,6 +94,10 @@ class ReduceOp(NamedTuple):
         if self.has_index:
             return 2 * max(self.term.itemsize, 4 if index_type == "u32" else 8)
         return self.term.itemsize * _STATE_TERMS.get(self.name, 1)
+
+    def state_type(self, index_type: str = "u32") -> DType:
+        """Returns an untyped dtype of a state's size, for arrays of states in the workspace."""
+        return np.dtype(f"V{self.state_bytes(index_type)}")
 
 
 def real_type(*involved: DType) -> DType:

@@ -1,6 +1,6 @@
 """float64 answers from NumPy, with the error that a right kernel may have. They share no code with the kernels."""
 
-from ckcupy.reference import attention, conv, gemm, reduce, rows
+from ckcupy.reference import attention, conv, gemm, reduce, rows, search
 from ckcupy.reference.estimate import Estimate, apply_formula
 from ckcupy.reference.expected import Comparison, Expected, round_to
 
@@ -15,4 +15,5 @@ __all__ = [
     "reduce",
     "round_to",
     "rows",
+    "search",
 ]

@@ -38,6 +38,11 @@ class Estimate(np.lib.mixins.NDArrayOperatorsMixin):
         """Returns the same value, which a formula now sees as having that type."""
         return Estimate(self.value, self.error, self.epsilon, self.activation_error, lambda: np.ones(1, dtype))
 
+    def rearranged(self, change: Callable[[Any], Any]) -> "Estimate":
+        """Returns it with its elements moved or picked, each with its own error."""
+        value, error = change(self.value), change(np.broadcast_to(self.error, self.value.shape))
+        return Estimate(value, error, self.epsilon, self.activation_error, self.sample)
+
     def astype(self, dtype: Any, copy: bool = True) -> "Estimate":
         dtype = np.dtype(dtype)
         wide = dtype if dtype in (bool, np.uint64) else np.int64 if dtype.kind in "iu" else np.float64

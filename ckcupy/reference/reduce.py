@@ -29,7 +29,7 @@ def reduced(
     """Applies one of `ck.reduce`'s operators, or "var". A sum of K terms may err by 4 sqrt(K) eps sum(|terms|)."""
     over: dict[str, Any] = {"axis": tuple(axes), "keepdims": keepdims}
     count = math.prod(x.value.shape[axis] for axis in axes)
-    if op in ("mean", "var", "norm1", "norm2"):
+    if op in ("mean", "var", "norm1", "norm2", "logsumexp"):
         x = Estimate(x.value.astype(np.float64), x.error, x.epsilon)
     growth = 4 * math.sqrt(count) * x.epsilon * (x.value.dtype.kind == "f")
     error = np.broadcast_to(x.error, x.value.shape)
@@ -44,6 +44,10 @@ def reduced(
             return Estimate(value := x.value.prod(**over), growth * abs(value), x.epsilon)
         if op == "var":
             return Estimate(value := x.value.var(**over), (growth + 8 * x.epsilon) * value, x.epsilon)
+        if op == "logsumexp":
+            value = np.logaddexp.reduce(x.value, **over)
+            inherited = np.where(np.isfinite(x.value), error, 0).max(**over, initial=0)
+            return Estimate(value, inherited + growth + 4 * x.epsilon * (1 + abs(value)), x.epsilon)
         if op == "norm2":
             root: Any = np.sqrt(reduced(x * x, "sum", axes, keepdims=keepdims))
             return root  # type: ignore[no-any-return]
@@ -66,6 +70,28 @@ def reduced_where(x: Estimate, op: str, axes: Sequence[int], where: Any, ddof: f
     neutral = np.array({"prod": 1, "min": high, "max": low}.get(op, 0), value.dtype)
     chosen = Estimate(np.where(where, value, neutral), np.where(where, x.error, 0), x.epsilon)
     return reduced(chosen, "sum", axes, **options) / count if op == "mean" else reduced(chosen, op, axes, **options)
+
+
+def scanned(x: Estimate, op: str, axis: int | None) -> Estimate:
+    """Returns the running "sum" or "prod". Each element may err as much as a reduction of its terms."""
+    counts = np.cumsum(np.ones(x.value.shape), axis)
+    with np.errstate(all="ignore"):
+        value = np.cumsum(x.value, axis) if op == "sum" else np.cumprod(x.value, axis)
+        size = np.cumsum(abs(x.value), axis) if op == "sum" else abs(value)
+        return Estimate(value, 4 * np.sqrt(counts) * x.epsilon * size if value.dtype.kind == "f" else 0.0, x.epsilon)
+
+
+def segment_sums(x: Estimate, labels: NDArray[Any], count: int) -> Estimate:
+    """Returns the sum of the rows that have each label from 0 up to `count`."""
+    is_counted = (labels >= 0) & (labels.astype(np.float64) < count)
+
+    def sums(terms: NDArray[Any]) -> NDArray[Any]:
+        np.add.at(totals := np.zeros((count, *terms.shape[1:]), terms.dtype), labels[is_counted], terms[is_counted])
+        return totals
+
+    with np.errstate(all="ignore"):
+        growth = 4 * np.sqrt(sums(np.ones(x.value.shape))) * x.epsilon * (x.value.dtype.kind == "f")
+        return Estimate(sums(x.value), growth * sums(abs(x.value)), x.epsilon)
 
 
 def indices(x: NDArray[Any], op: str, axes: Sequence[int], *, propagate_nan: bool = True) -> NDArray[Any]:

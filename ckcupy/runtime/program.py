@@ -92,7 +92,8 @@ class Program:
 def cpp(value: Definition) -> str:
     """Spells a number, a truth value or an element type in C++."""
     if isinstance(value, np.dtype):
-        return "IndexElement" if value == INDEX else CPP_NAMES[value]
+        is_untyped = value.type is np.void
+        return "IndexElement" if value == INDEX else f"Bits<{value.itemsize}>" if is_untyped else CPP_NAMES[value]
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -115,6 +115,10 @@ class Tensor:
     def permuted(self, order: Shape) -> "Tensor":
         return replace(self, shape=_picked(self.shape, order), strides=_picked(self.strides, order))
 
+    def with_last_axis(self, axis: int) -> "Tensor":
+        """Moves one axis to the end."""
+        return self.permuted((*range(axis), *range(axis + 1, self.ndim), axis))
+
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "Tensor":
         moved = start * self.strides[axis] * self.dtype.itemsize
         shape, strides = list(self.shape), list(self.strides)

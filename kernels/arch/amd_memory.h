@@ -102,6 +102,11 @@ CK_DEVICE Bits<BYTES> buffer_load(Buffer from, u32 offset) {
 template <class T>
 using Lds = __attribute__((address_space(3))) T;
 
+CK_DEVICE u32 atomic_increment_shared(u32* counter) {
+  constexpr int WORKGROUP_SCOPE = 3;
+  return __hip_atomic_fetch_add((Lds<u32>*)counter, 1u, __ATOMIC_RELAXED, WORKGROUP_SCOPE);
+}
+
 #if defined(__gfx950__)
 // With the builtin, the compiler would wait for this load before any read of LDS. In assembly it does not see the
 // hazards of m0 and of the descriptor either, so the no-op covers both.

@@ -9,6 +9,7 @@
 //                                            global memory, because programmatic dependent launch starts it early.
 //   shuffle_xor, in_all_lanes                A wave's shuffle and vote. All of its lanes must take part.
 //   atomic_add, atomic_cas
+//   atomic_increment_shared                  Adds 1 to a counter in shared memory, and returns what that held.
 //   load_with<POLICY>, store_with<POLICY>    Accesses with a cache policy, from a base that all lanes share.
 //   prefetch                                 Starts to bring a line into L2, on chips that can.
 //   interleave<MMAS, READS>                  Asks the scheduler to spread the memory instructions since the last call,

@@ -42,6 +42,8 @@ void atomic_add(T* to, T value) {
   *to += value;
 }
 
+inline u32 atomic_increment_shared(u32* counter) { return (*counter)++; }
+
 template <class Word>
 Word atomic_cas(Word* word, Word expected, Word replacement) {
   return __sync_val_compare_and_swap(word, expected, replacement);

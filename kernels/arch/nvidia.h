@@ -63,6 +63,8 @@ CK_DEVICE void atomic_add(T* to, T value) {
   }
 }
 
+CK_DEVICE u32 atomic_increment_shared(u32* counter) { return atomicAdd(counter, 1u); }
+
 // Returns what the word held.
 template <class Word>
 CK_DEVICE Word atomic_cas(Word* word, Word expected, Word replacement) {

@@ -118,6 +118,15 @@ CK_DEVICE Array<T, N> repeat(T value) {
   return values;
 }
 
+template <class T, int N>
+CK_DEVICE Array<T, N + 1> appended(const Array<T, N>& values, T last) {
+  Array<T, N + 1> longer;
+  CK_UNROLL
+  for (int i = 0; i < N; ++i) longer[i] = values[i];
+  longer[N] = last;
+  return longer;
+}
+
 constexpr float LOG2_E = 1.44269504f;
 
 // Rounds to nearest even, on chips with no instruction for it.

@@ -21,8 +21,8 @@
 namespace ck {
 
 template <template <class, class, class, int> class Kind>
-using StageProduct = Kind<Accumulators, LoaderA::Tile, LoaderB::Tile, WARPGROUPS_PER_TILE * Mma::M>;
-using Product = Conditional<SAME<Mma::Acc, double>, StageProduct<MmaSyncProduct>, StageProduct<WgmmaProduct>>;
+using OfStage = Kind<Accumulators, LoaderA::Tile, LoaderB::Tile, WARPGROUPS_PER_TILE * Mma::M>;
+using StageProduct = Conditional<SAME<Mma::Acc, double>, OfStage<MmaSyncProduct>, OfStage<WgmmaProduct>>;
 
 struct SharedStorage {
   Stage stages[STAGES];
@@ -53,7 +53,7 @@ CK_DEVICE void mainloop(SharedStorage& shared, Operands::State& state, int steps
     if (!is_full) shared.operands.consumer_wait(state);
     state.advance();
     is_full = shared.operands.consumer_test_wait(state);
-    Product::issue(shared.stages[stage].a, shared.stages[stage].b, warpgroup * Mma::M, acc, step == 0);
+    StageProduct::issue(shared.stages[stage].a, shared.stages[stage].b, warpgroup * Mma::M, acc, step == 0);
     wgmma_wait<1>();
     if (step > 0) shared.operands.consumer_release(previous);
     previous = stage;
@@ -64,7 +64,7 @@ CK_DEVICE void mainloop(SharedStorage& shared, Operands::State& state, int steps
   fence_accumulators(acc);
 }
 
-CK_DEVICE void consume(const Params& params, SharedStorage& shared, const Output& output, u32 consumer) {
+CK_DEVICE void consume(const Params& params, SharedStorage& shared, Output& output, u32 consumer) {
   const u32 order = consumer % CONCURRENT_TILES, warpgroup = consumer % WARPGROUPS_PER_TILE;
   if (order == 1) order_barrier_arrive(FIRST_ORDER_BARRIER);
   Operands::State state;
@@ -82,7 +82,7 @@ CK_DEVICE void consume(const Params& params, SharedStorage& shared, const Output
 
 CK_DEVICE void run(const Params& params) {
   SharedStorage& shared = *reinterpret_cast<SharedStorage*>(shared_memory<SHARED_BYTES>());
-  const Output output(params.epilogue, params.epilogue_maps, shared.epilogue_buffers, shared.epilogue_barriers);
+  Output output(params.epilogue, params.epilogue_maps, shared.epilogue_buffers, shared.epilogue_barriers);
   const int wave = wave_index();
   start_block(params, shared, wave);
 

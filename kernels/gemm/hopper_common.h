@@ -1,7 +1,8 @@
-// What the Hopper GEMMs share: their parameters, their schedule, and the warpgroup that loads and stores with TMA.
-// gemm/hopper.hip says who waits for whom. `Shared` is a kernel's shared memory.
+// What the Hopper GEMMs share: their parameters, their schedule, their sinks, and the warpgroup that loads and stores
+// with TMA. gemm/hopper.hip says who waits for whom. `Shared` is a kernel's shared memory.
 #pragma once
 #include "tile/acc_tile.h"
+#include "tile/row_reducer.h"
 #include "tile/tma_epilogue.h"
 #include "tile/warpgroup_product.h"
 
@@ -11,11 +12,45 @@ constexpr int CONSUMERS = 2, CONCURRENT_TILES = PINGPONG ? CONSUMERS : 1;
 constexpr int WARPGROUPS_PER_TILE = CONSUMERS / CONCURRENT_TILES, CLUSTER = CLUSTER_M * CLUSTER_N;
 constexpr int FIRST_ORDER_BARRIER = 1;  // named barrier 0 is sync_block's
 
+struct EpilogueConfig;  // which only the sink that stores needs
+
 using Operands = TmaPipeline<STAGES, CLUSTER>;
-using Output = TmaEpilogue<Epilogue, Mma, EpilogueConfig>;
 using Accumulators =
     AccTile<Mma, TILE_M / WARPGROUPS_PER_TILE, TILE_N>;  // a tile's warpgroups take Mma::M rows in turn
 using Corner = Epilogue::Position;
+
+// A sink takes each whole tile's accumulators. This one stores them.
+template <class AnyEpilogue>
+struct Sink : TmaEpilogue<AnyEpilogue, Mma, EpilogueConfig> {
+  using TmaEpilogue<AnyEpilogue, Mma, EpilogueConfig>::TmaEpilogue;
+};
+
+// This one reduces their rows, with no shared memory and no help from other waves.
+template <class Terms, class ReduceOp, int K>
+struct Sink<RowReduction<Terms, ReduceOp, K>> {
+  using Reduction = RowReduction<Terms, ReduceOp, K>;
+  struct Unused {
+    i64 word;
+    CK_DEVICE void init() {}
+  };
+  using Params = Unused;
+  using Buffers = Unused;
+  using Barriers = Unused;
+
+  CK_DEVICE Sink(const Reduction& reduction, const Params&, Buffers&, Barriers&) : reduction(reduction) {}
+
+  template <class ForEachTile>
+  CK_DEVICE void serve(int, ForEachTile) const {}
+
+  CK_DEVICE void compute(Accumulators& acc, Corner corner, u32, u32 warpgroup) {
+    reducer.add(reduction, acc, {corner.batch, corner.row + warpgroup * Mma::M, corner.column});
+  }
+
+  const Reduction& reduction;
+  RowReducer<Reduction, Accumulators, WARPGROUPS_PER_TILE * Mma::M> reducer;
+};
+
+using Output = Sink<Epilogue>;
 
 struct Params {
   LoaderA::Params a;
@@ -89,16 +124,7 @@ CK_DEVICE void start_block(const Params& params, Shared& shared, int wave) {
 template <class Shared>
 CK_DEVICE void load_and_store(const Params& params, Shared& shared, const Output& output, int wave) {
   if (wave == 0 && elect_one()) produce(params, shared);
-  if (wave == 1 && elect_one()) {
-    for_each_whole_tile(params, [&](Corner tile, u32 turn) { output.load_aux(tile, turn); });
-  }
-  if (wave == 2 && elect_one()) {
-    output.prefetch_store_map();
-    for_each_whole_tile(params, [&](Corner tile, u32 turn) { output.store(tile, turn); });
-  }
-  if (wave == 3 && EpilogueConfig::HAS_VECTORS) {
-    for_each_whole_tile(params, [&](Corner tile, u32 turn) { output.load_vectors(tile, turn); });
-  }
+  output.serve(wave, [&](auto visit) { for_each_whole_tile(params, visit); });
 }
 
 // A partial tile goes from the registers straight to the scheduler's workspace, two neighbouring columns at a time.

@@ -165,7 +165,7 @@ CK_DEVICE void mainloop(SharedStorage& shared, State& state, int left, u32 warpg
   while (multiply(even, odd) && multiply(odd, even)) continue;
 }
 
-CK_DEVICE void consume(const Params& params, SharedStorage& shared, const Output& output, u32 warpgroup) {
+CK_DEVICE void consume(const Params& params, SharedStorage& shared, Output& output, u32 warpgroup) {
   if (warpgroup == 1) order_barrier_arrive(FIRST_ORDER_BARRIER);
   State state;
   for_all_work(params, [&](const Scheduler::Work& work, Corner corner, u32 turn) {
@@ -178,7 +178,7 @@ CK_DEVICE void consume(const Params& params, SharedStorage& shared, const Output
 
 CK_DEVICE void run(const Params& params) {
   SharedStorage& shared = *reinterpret_cast<SharedStorage*>(shared_memory<SHARED_BYTES>());
-  const Output output(params.epilogue, params.epilogue_maps, shared.epilogue_buffers, shared.epilogue_barriers);
+  Output output(params.epilogue, params.epilogue_maps, shared.epilogue_buffers, shared.epilogue_barriers);
   const int wave = wave_index(), warpgroup = wave / WARPGROUP_WAVES;
   if (wave == 0) shared.piece_ring.init(CONSUMERS * WARPGROUP_WAVES, WARPGROUP_WAVES);
   start_block(params, shared, wave);

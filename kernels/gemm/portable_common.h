@@ -1,6 +1,7 @@
-// What the portable GEMMs share: their parameters, their loop over tiles, and their epilogue.
+// What the portable GEMMs share: their parameters, their loop over tiles, and their sinks.
 #pragma once
 #include "tile/pipeline.h"
+#include "tile/row_reducer.h"
 #include "tile/shuffle.h"
 
 namespace ck {
@@ -44,25 +45,39 @@ CK_DEVICE void sum_in_two_levels(const Params& params, char* shared, Scheduler::
   }
 }
 
-// A whole tile goes through the epilogue, and a partial one to the scheduler's workspace.
-template <class Schedule = Scheduler>
-CK_DEVICE void store(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) {
-  const auto tile = params.epilogue.tile({work.batch, i64(work.tile_row) * TILE_M, i64(work.tile_column) * TILE_N});
-  const u32 thread = fresh_thread_index();
-  Shuffle::for_each_vector(shared, acc, [&](u32 row, u32 column, const Shuffle::Vector& vector) {
-    row += wave_row(thread), column += wave_column(thread);
-    if (!tile.contains(row, column)) return;
-    if constexpr (Schedule::SPLITS) {
-      if (!work.is_whole()) return Schedule::store_partial(params.schedule, work.partial, row, column, vector);
-    }
-    tile.store(row, column, vector);
-  });
-}
+// A sink takes each tile's accumulators. Here a whole tile goes through the epilogue, and a partial one to the
+// scheduler's workspace.
+template <class AnyEpilogue, class Schedule = Scheduler>
+struct Sink {
+  CK_DEVICE void put(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc) const {
+    const AnyEpilogue& epilogue = params.epilogue;
+    const auto tile = epilogue.tile({work.batch, i64(work.tile_row) * TILE_M, i64(work.tile_column) * TILE_N});
+    const u32 thread = fresh_thread_index();
+    Shuffle::for_each_vector(shared, acc, [&](u32 row, u32 column, const Shuffle::Vector& vector) {
+      row += wave_row(thread), column += wave_column(thread);
+      if (!tile.contains(row, column)) return;
+      if constexpr (Schedule::SPLITS) {
+        if (!work.is_whole()) return Schedule::store_partial(params.schedule, work.partial, row, column, vector);
+      }
+      tile.store(row, column, vector);
+    });
+  }
+};
+
+// This one reduces their rows. Each wave must span the tile's columns.
+template <class Terms, class ReduceOp, int K>
+struct Sink<RowReduction<Terms, ReduceOp, K>> : RowReducer<RowReduction<Terms, ReduceOp, K>, Accumulators, Mma::M> {
+  CK_DEVICE void put(const Params& params, char*, const Scheduler::Work& work, Accumulators& acc) {
+    const i64 row = i64(work.tile_row) * TILE_M + wave_row();
+    this->add(params.epilogue, acc, {work.batch, row, i64(work.tile_column) * TILE_N});
+  }
+};
 
 CK_DEVICE void run(const Params& params) {
   char* const shared = shared_memory<SHARED_BYTES>();
   grid_dependency_wait();
   Scheduler scheduler(params.schedule, xcd_remap<CHIPLETS>(block_index(), block_count()), block_count());
+  Sink<Epilogue> sink;
   for (Scheduler::Work work; scheduler.next(work); sync_block()) {
     Accumulators acc = {};
     if constexpr (SUM_STEPS > 0) {
@@ -70,7 +85,7 @@ CK_DEVICE void run(const Params& params) {
     } else if (work.steps() > 0) {
       mainloop(reloaded(params), shared, work, acc);
     }
-    store(reloaded(params), shared, work, acc);
+    sink.put(reloaded(params), shared, work, acc);
   }
 }
 

@@ -60,7 +60,12 @@ struct MinMax : PlainOp<T> {
 
   static CK_DEVICE bool beats(T challenger, T holder) {
     const T must_be_number = PROPAGATE_NAN ? holder : challenger;
-    return !(LARGEST ? challenger <= holder : challenger >= holder) & (must_be_number == must_be_number);
+    return may_beat(challenger, holder) & (must_be_number == must_be_number);
+  }
+
+  // This takes one comparison, and is true of a NaN on either side.
+  static CK_DEVICE bool may_beat(T challenger, T holder) {
+    return !(LARGEST ? challenger <= holder : challenger >= holder);
   }
 
   template <bool IN_ORDER>
@@ -71,8 +76,9 @@ struct MinMax : PlainOp<T> {
 };
 
 // Finds the minimum or maximum, and the first position at which it stands.
-template <class Order, class Position>
+template <class Order_, class Position>
 struct ArgMinMax {
+  using Order = Order_;
   using Term = typename Order::Term;
   struct State {
     Term term;
@@ -83,11 +89,21 @@ struct ArgMinMax {
   static CK_DEVICE State lift(Term term, Position position) { return {term, position}; }
   static CK_DEVICE Term finalize(State state, double) { return state.term; }
 
+  // Orders states from the best to the worst, which is the identity.
+  static CK_DEVICE bool precedes(State a, State b) {
+    return Order::beats(a.term, b.term) | ((a.position < b.position) & !Order::beats(b.term, a.term));
+  }
+
   template <bool IN_ORDER>
   static CK_DEVICE State combine(State a, State b) {
     const bool b_wins_tie = !IN_ORDER & (b.position < a.position) & !Order::beats(a.term, b.term);
     const bool b_wins = Order::beats(b.term, a.term) | b_wins_tie;
     return {b_wins ? b.term : a.term, b_wins ? b.position : a.position};
+  }
+
+  // Selects each member on its own. ROCm 5.0's compiler would select between two structs through scratch memory.
+  static CK_DEVICE State either(bool is_first, State first, State second) {
+    return {is_first ? first.term : second.term, is_first ? first.position : second.position};
   }
 };
 
@@ -123,6 +139,28 @@ struct Variance {
     if (a.count == 0) a.pivot = b.pivot;
     if (b.count == 0) b.pivot = a.pivot;
     return (b.pivot - a.pivot) + (b.mean + -a.mean);
+  }
+};
+
+// Keeps the sum of exponentials relative to the largest term, so that none overflows. FAST_MATH is for 16-bit results.
+template <class T, bool FAST_MATH>
+struct LogSumExp {
+  using Term = T;
+  struct State {
+    T largest, total;  // of exp(term - largest)
+  };
+
+  static CK_DEVICE State identity() { return {-math::infinity(), 0}; }
+  static CK_DEVICE State lift(T term, u64) { return {term, 1}; }
+  static CK_DEVICE T finalize(State state, double) { return state.largest + math::log(state.total); }
+
+  template <bool IN_ORDER>
+  static CK_DEVICE State combine(State a, State b) {
+    const T gap = a.largest == b.largest ? 0 : -math::fabs(a.largest - b.largest);  // equal infinities have none
+    const T weight = FAST_MATH ? fast_exp(gap) : math::exp(gap);
+    const bool a_leads = a.largest > b.largest;
+    return {math::maximum(a.largest, b.largest),
+            (a_leads ? a.total : b.total) + (a_leads ? b.total : a.total) * weight};
   }
 };
 

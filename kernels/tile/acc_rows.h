@@ -29,6 +29,9 @@ class AccRows {
     return tile.items[row / MMA_ROWS][element / MMA_LENGTH][accumulator(row, element)];
   }
 
+  // Returns the number of lanes that share a row.
+  static CK_DEVICE constexpr int lanes() { return Tile::N / LENGTH; }
+
   // Returns the place in the tile of one of this thread's rows.
   static CK_DEVICE u32 tile_row(int row) {
     return row / MMA_ROWS * Mma::M + Mma::acc_row(thread(), accumulator(row, 0));
@@ -48,8 +51,8 @@ class AccRows {
   }
 
   // Combines a value from each of the lanes that share a row.
-  template <class Combine>
-  static CK_DEVICE Acc across_lanes(Acc value, Combine combine) {
+  template <class Value, class Combine>
+  static CK_DEVICE Value across_lanes(Value value, Combine combine) {
     CK_UNROLL
     for (int bit = 1; bit < LANES; bit *= 2) {
       if (Mma::acc_row(bit, 0) == Mma::acc_row(0, 0)) value = combine(value, shuffle_xor_words(value, bit));

@@ -106,6 +106,37 @@ class BackAndForth {
   u32 place, first = 0, end = 0;  // this worker's in a round; the round's first tile; the section's end
 };
 
+// Deals jobs to the workers in turn. A job is ROW_TILES rows of tiles, which it sweeps together from left to right,
+// through one split of the columns. Jobs that run at once have the same split, and so share B in L2.
+template <int BATCH_RANK, int ROW_TILES>
+class RowSweep {
+ public:
+  static constexpr bool SPLITS = false;
+  using Work = ck::Work<BATCH_RANK>;
+
+  struct Params {
+    Axes<BATCH_RANK> batches;
+    Axes<3> jobs;  // down a matrix, across its splits, and through the batch
+    i64 job_count, columns, split_columns, steps;
+  };
+
+  CK_DEVICE RowSweep(const Params& params, u32 worker, u32 workers) : params(params), job(worker), workers(workers) {}
+
+  CK_DEVICE bool next(Work& work) {
+    if (job >= u32(params.job_count)) return false;
+    const auto at = params.jobs.locate(job);
+    const u32 first = at[1] * u32(params.split_columns);
+    const int row = at[0] * ROW_TILES + done % ROW_TILES, column = first + done / ROW_TILES;
+    work = {params.batches.locate(at[2]), row, column, 0, int(params.steps)};
+    if (++done == ROW_TILES * min(u32(params.split_columns), u32(params.columns) - first)) done = 0, job += workers;
+    return true;
+  }
+
+ private:
+  const Params& params;
+  u32 job, workers, done = 0;  // `done` counts the current job's tiles
+};
+
 // The first `tiles` are split along K. They form groups, and each group's K steps are cut into stream-K units of nearly
 // equal length. With one group that is stream-K, and with a group for each tile it is split-K. A unit leaves one
 // partial tile for each tile that it touches.

@@ -81,6 +81,17 @@ class TmaEpilogue {
   CK_DEVICE TmaEpilogue(const Epilogue& epilogue, const Params& maps, Buffers& buffers, Barriers& barriers)
       : epilogue(epilogue), maps(maps), buffers(buffers), barriers(barriers) {}
 
+  // Runs the loads or the stores of wave 1, 2 or 3. for_each_tile(visit) calls visit(corner, turn) for a block's tiles.
+  template <class ForEachTile>
+  CK_DEVICE void serve(int wave, ForEachTile for_each_tile) const {
+    if (wave == 1 && elect_one()) for_each_tile([&](Position tile, u32 turn) { load_aux(tile, turn); });
+    if (wave == 2 && elect_one()) {
+      if (Config::TMA_STORE) maps.result.map.prefetch();
+      for_each_tile([&](Position tile, u32 turn) { store(tile, turn); });
+    }
+    if (wave == 3 && Config::HAS_VECTORS) for_each_tile([&](Position tile, u32 turn) { load_vectors(tile, turn); });
+  }
+
   CK_DEVICE void load_aux(Position tile, u32 turn) const {
     CK_NO_UNROLL
     for (u32 epi = 0, n = turn * EPI_TILES; epi < EPI_TILES; ++epi, ++n) {
@@ -113,10 +124,6 @@ class TmaEpilogue {
       arrive_for_wave(barriers.computed.items[first_barrier + epi]);
     }
     if (Config::HAS_VECTORS) arrive_for_wave(barriers.vectors_empty[turn % 2]);
-  }
-
-  CK_DEVICE void prefetch_store_map() const {
-    if (Config::TMA_STORE) maps.result.map.prefetch();
   }
 
   // Keeps about 8 KB of stores in flight behind the one that it starts, except at the end of a tile.

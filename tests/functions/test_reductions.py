@@ -14,7 +14,19 @@ from ckcupy import reference
 from ckcupy.reference import Expected
 from ckcupy.reference.reduce import exactly, reduced
 from ckcupy.runtime.dtypes import BF16, is_float
-from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample, shapes
+from tests.support import (
+    DTYPES,
+    Placed,
+    ar,
+    assert_equal,
+    assert_matches,
+    check_call,
+    examples,
+    layouts,
+    place,
+    sample,
+    shapes,
+)
 
 FUNCTIONS = [
     "sum",
@@ -362,3 +374,20 @@ def test_bad_input_is_named_and_writes_nothing(either, call, error, message):
     with pytest.raises(error, match=message):
         call(place(ar(4, 6)), out.array)
     assert out.is_blank()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i4"])
+def test_logsumexp_is_scipys(either, dtype):
+    x = (sample((3, 5, 700), "f8") * 300).astype(dtype)
+    for axis in (-1, (0, 2), None):
+        expected = pytest.importorskip("scipy.special").logsumexp(x.astype("f8"), axis)
+        np.testing.assert_allclose(
+            check_call(ck.logsumexp, place(x), axis), expected, rtol=1e-3 if dtype == "f2" else 1e-6
+        )
+
+
+def test_logsumexp_of_special_values(either):
+    inf, nan = np.inf, np.nan
+    x = np.array([[-inf, -inf, -inf], [inf, inf, 0], [nan, inf, 0], [-inf, 3e38, -3e38], [-inf, 2, -inf]], "f4")
+    assert_equal(ck.logsumexp(place(x), 1), np.float32([-inf, inf, nan, 3e38, 2]))
+    assert_equal(ck.logsumexp(place(ar(2, 0)), 1), [-inf, -inf])

@@ -46,6 +46,9 @@ CALLS = {
     "alpha and a list": lambda x, v: ck.reduce(x, "sum", [0], alpha=2.0),
     "initial": lambda x, v: ck.sum(x, 0, initial=3),
     "a pair": lambda x, v: ck.reduce(x, "max", 0, return_indices=True)[1],
+    "nearest": lambda x, v: ck.nearest(x, x, 2)[1],
+    "a reduced product": lambda x, v: ck.matmul_reduce(x, x, "max", k=2, pre=ck.epilogues.bias(v)),
+    "a scan": lambda x, v: ck.cumsum(x.T),
     "int4": lambda x, v: ck.matmul(packed := ck.pack_int4(x.astype("i1") % 4), packed, dtype="i4"),
 }
 

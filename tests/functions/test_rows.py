@@ -17,6 +17,7 @@ from tests.support import (
     ar,
     assert_equal,
     assert_matches,
+    check_call,
     examples,
     layouts,
     place,
@@ -244,3 +245,30 @@ def test_bad_input_is_named_and_writes_nothing(either, call, error, message):
     with pytest.raises(error, match=message):
         call(place(ar(4, 6)), out.array)
     assert out.is_blank()
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(("pixels", "groups", "size"), [((5, 7), 4, 10), ((), 3, 2), ((2, 3, 4), 1, 5), ((9,), 6, 1)])
+def test_group_norm(either, layout, pixels, groups, size):
+    x = 1000 + sample((2, groups * size, *pixels), "f4")
+    weight, bias = (sample(groups * size, "f4", seed) for seed in range(2))
+    rows = x.astype("f8").reshape(2, groups, -1)
+    scaled = ((rows - rows.mean(2, keepdims=True)) / np.sqrt(rows.var(2, keepdims=True) + 1e-5)).reshape(x.shape)
+    expected, axis = np.maximum(np.moveaxis(scaled, 1, -1) * weight + bias, 0), -1 if layout == "NHWC" else 1
+    options = {"layout": layout, "epilogue": ck.activations.relu}
+    result = check_call(ck.group_norm, place(np.moveaxis(x, 1, axis)), groups, place(weight), place(bias), **options)
+    np.testing.assert_allclose(np.moveaxis(result, axis, -1), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "weights", "message"),
+    [
+        ((2, 6), 4, 6, "6 channels, which 4 groups"),
+        ((6,), 2, 6, "an axis of images"),
+        ((2, 6), 0, 6, "groups is 0"),
+        ((2, 6), 2, 3, "weight has shape"),
+    ],
+)
+def test_group_norm_names_bad_arguments(emulator, shape, groups, weights, message):
+    with pytest.raises(ValueError, match=message):
+        ck.group_norm(ar(*shape), groups, ar(weights))

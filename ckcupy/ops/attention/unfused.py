@@ -3,25 +3,21 @@
 The scores go to the workspace, for a few queries at a time, so that it grows only linearly with the sequence.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ckcupy.formula.promotion import ValueType
-from ckcupy.formula.tracer import trace
 from ckcupy.ops.attention.problem import AttentionProblem
-from ckcupy.ops.call import CallSpec
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.epilogue import Accumulator, Epilogue
-from ckcupy.ops.formulas import UntypedFormula, chained
+from ckcupy.ops.formulas import UntypedFormula, chained, formula_of
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.problem import Problem
-from ckcupy.ops.reduce.lowering import ReduceOptions
+from ckcupy.ops.reduce.lowering import reduction
 from ckcupy.ops.reduce_ops import OPERATORS
-from ckcupy.ops.strided import TensorOrScalar
-from ckcupy.runtime.dtypes import I64, INDEX, DType
+from ckcupy.runtime.dtypes import I64, DType
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import Tensor
 
@@ -48,7 +44,9 @@ class Unfused:
         values = problem.v.with_new_axis(problem.v.ndim - 2)
         if problem.lengths:  # whatever lies past a length must not reach the product
             key, lengths = problem.positions[1].sliced(-3, 0, 1).sliced(-2, 0, 1), problem.lengths.sliced(-3, 0, 1)
-            within = _formula(lambda x, j, n: np.where(j < n, x, 0), _transposed(key), lengths.sliced(-2, 0, 1))
+            within = formula_of(
+                lambda x, j, n: np.where(j < n, x, 0), key.with_last_axis(key.ndim - 2), lengths.sliced(-2, 0, 1)
+            )
             plan.add(lower_copy(values, values := _workspace("values", values.dtype, values.shape), within))
         for first in range(0, problem.queries, self._queries_at_once):
             for step in self._steps(values, first, min(self._queries_at_once, problem.queries - first)):
@@ -67,13 +65,15 @@ class Unfused:
         )
         scoring = scoring._replace(operands=tuple(map(own, scoring.operands)))
         yield _product(own(problem.q), problem.k.with_new_axis(len(rows) - 2), problem.dtype, real, scoring, scores)
-        yield _reduction("max", scores, _formula(lambda top: np.where(top == -np.inf, 0, top)), maxima)
-        yield lower_copy(scores, scores, _formula(lambda score, top: np.exp(score - top), maxima))
-        yield _reduction("sum", scores, None, sums)
-        dividing = _formula(lambda weighted, total: np.where(total == 0, 0, weighted / total), sums)
-        yield _product(scores, _transposed(values), real, real, dividing, own(problem.result))
+        yield reduction(
+            OPERATORS["max"], scores, -1, maxima, epilogue=formula_of(lambda top: np.where(top == -np.inf, 0, top))
+        )
+        yield lower_copy(scores, scores, formula_of(lambda score, top: np.exp(score - top), maxima))
+        yield reduction(OPERATORS["sum"], scores, -1, sums)
+        dividing = formula_of(lambda weighted, total: np.where(total == 0, 0, weighted / total), sums)
+        yield _product(scores, values.with_last_axis(values.ndim - 2), real, real, dividing, own(problem.result))
         if problem.lse:
-            yield lower_copy(sums, own(problem.lse), _formula(lambda total, top: top + np.log(total), maxima))
+            yield lower_copy(sums, own(problem.lse), formula_of(lambda total, top: top + np.log(total), maxima))
 
     def _scoring(self) -> UntypedFormula:
         """Returns the formula that scales a product, applies the score's own formula, and hides keys."""
@@ -84,23 +84,14 @@ class Unfused:
             own = i + length - problem.queries if aligns_ends else i
             return np.where((j < length) & (own - before <= j) & (j <= own + after), x, -np.inf)
 
-        hiding = _formula(hidden, *problem.positions, problem.key_count, *filter(None, [problem.lengths]))
+        hiding = formula_of(hidden, *problem.positions, problem.key_count, *filter(None, [problem.lengths]))
         own = UntypedFormula(lambda *_: score.trace, score.operands) if score else None
         whole = chained(lambda x: x * problem.scale, own, hiding)
         return whole or hiding
 
 
-def _formula(function: Callable[..., Any], *operands: TensorOrScalar) -> UntypedFormula:
-    types = [ValueType(I64 if x.dtype == INDEX else x.dtype) for x in operands]
-    return UntypedFormula(lambda first, default_float: trace(function, (first, *types), default_float), operands)
-
-
 def _workspace(name: str, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     return Tensor.packed(f"the {name}", f"attention's {name}", dtype, shape)
-
-
-def _transposed(x: Tensor) -> Tensor:
-    return x.permuted((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
 def _product(a: Tensor, b: Tensor, dtype: DType, real: DType, formula: UntypedFormula, e: Tensor) -> Problem:
@@ -108,9 +99,3 @@ def _product(a: Tensor, b: Tensor, dtype: DType, real: DType, formula: UntypedFo
     epilogue = Epilogue.of(formula, Accumulator(real), e, is_type_given=True)
     problem = GemmProblem.of(a, b.broadcast_to((*a.shape[:-2], *b.shape[-2:])), dtype, real, epilogue)
     return replace(problem, is_batched=True)
-
-
-def _reduction(op: str, x: Tensor, formula: UntypedFormula | None, result: Tensor) -> Problem:
-    options = ReduceOptions(OPERATORS[op], -1, keepdims=True, has_initial=True)  # so that a row may be empty
-    lowered: Any = options.lower(CallSpec((x,), (None, formula, None), (result,), 0))
-    return lowered.problem  # type: ignore[no-any-return]

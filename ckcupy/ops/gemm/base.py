@@ -19,6 +19,7 @@ from ckcupy.ops.gemm.schedule import SplitKConfig, Tile
 from ckcupy.runtime.chips import Chip
 
 METHODS = "pingpong", "cooperative", "mma", "fma", "direct", "mma_bf16x6", "wgmma_bf16x6"
+PORTABLE_METHODS = "mma", "fma", "mma_bf16x6"
 DEFAULT_TILES = {"pingpong": (128, 128, 64), "cooperative": (128, 128, 64), "mma_bf16x6": (64, 64, 32)}
 MAX_STAGES = 16
 
@@ -59,7 +60,7 @@ class GemmOperation(DeviceOperation[P]):
         if self.method == "direct":
             self._refuse(**given, swizzle=swizzle, k_batch=k_batch)
         elif self.method:
-            is_portable, splits_floats = self.method in ("mma", "fma", "mma_bf16x6"), self.method.endswith("bf16x6")
+            is_portable, splits_floats = self.method in PORTABLE_METHODS, self.method.endswith("bf16x6")
             self.tile = Tile(*integers("tile", tile or DEFAULT_TILES.get(self.method, (128, 128, 32)), 3))
             self.stages = one_of(
                 "stages", stages or (2 if is_portable else 4), range(1 if is_portable else 2, MAX_STAGES + 1)

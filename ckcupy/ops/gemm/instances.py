@@ -80,6 +80,15 @@ _ANY_CHIP_STREAM_K = """
     mma_64x64x64_stages2_waves2x2  mma_32x32x64_stages2_waves2x2  mma_64x64x16_stages2_waves2x2
     fma_64x64x16_stages2_waves2x2  fma_32x32x32_stages2_waves2x2
 """
+# A product that is reduced needs registers for its rows' states, and each wave must span the tile's columns.
+_REDUCING = """
+    pingpong_128x128x64_stages6_cluster1  pingpong_64x128x64_stages8_cluster1  pingpong_64x128x128_stages8_cluster1
+    cooperative_128x64x16_stages8_cluster1  mma_128x64x32_stages2_waves4x1  mma_64x64x64_stages2_waves4x1
+    mma_64x32x16_stages2_waves2x1  fma_64x32x16_stages2_waves2x1  fma_16x16x16_stages2_waves1x1
+"""
+_REDUCING_BF16X6 = """
+    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x64x32_stages6  mma_bf16x6_128x64x32_stages2_waves4x1
+"""
 # These leave no registers for the addresses of a convolution's pixels.
 _NOT_FOR_CONV = "mma_256x256x128_stages2_waves2x4  mma_256x256x64_stages1_waves2x4  mma_128x128x64_stages2_waves2x4"
 
@@ -120,3 +129,7 @@ def stream_k_instances(chip: Chip) -> list[str]:
 def conv_instances(chip: Chip) -> list[str]:
     left_out = f"{_NOT_FOR_CONV} {_HOPPER_SMALL_CLUSTERS}".split()
     return _HOPPER_CONV.split() + [name for name in data_parallel_instances(chip) if name not in left_out]
+
+
+def reducing_instances(chip: Chip) -> list[str]:
+    return _REDUCING.split() + (_REDUCING_BF16X6.split() if chip.name in _BF16X6_BY_CHIP else [])

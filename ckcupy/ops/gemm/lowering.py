@@ -144,7 +144,7 @@ def _lower_matmul(a: Tensor, b: Tensor, spec: CallSpec, options: MatmulOptions) 
         ndim = outs[0].ndim if outs else max(a.ndim, b.ndim, 2) - 2 + rank
         last_axes = _ending_with("the result", ndim, rank, options.axes[2])
         outs = tuple(x.permuted(last_axes) for x in outs)
-    batches = _batches(a, b, outs)
+    batches = batches_of(a, b, outs)
     shape = (*batches, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     if last_axes and len(last_axes) == len(shape):
         shape = tuple(shape[last_axes.index(axis)] for axis in range(len(shape)))
@@ -180,7 +180,8 @@ def _ending_with(name: str, ndim: int, count: int, axes: Shape) -> Shape:
     return *(axis for axis in range(ndim) if axis not in last), *last
 
 
-def _batches(a: Tensor, b: Tensor, outs: tuple[Tensor, ...]) -> Shape:
+def batches_of(a: Tensor, b: Tensor, outs: tuple[Tensor, ...] = ()) -> Shape:
+    """Checks that two arrays can be multiplied, and returns the product's batch axes."""
     for x in (a, b):
         if x.ndim == 0:
             raise ValueError(f"{x.name} has no dimensions; to scale an array, use *")

@@ -1,13 +1,22 @@
 """What a main loop offers to the planner."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import Schedule, Tile
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.program import Part
 from ckcupy.runtime.tensors import ceil_div
+
+
+class Sink(NamedTuple):
+    """What a kernel does with its accumulators: its `Epilogue`, and the generated C++ which that needs."""
+
+    epilogue: Part
+    code: Sequence[str]
 
 
 class Mainloop(ABC):
@@ -39,6 +48,10 @@ class Mainloop(ABC):
         """Returns the number of workers that run at once."""
 
     @abstractmethod
+    def multiplying_threads(self, chip: Chip) -> int:
+        """Returns the number of a block's threads that hold accumulators."""
+
+    @abstractmethod
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float: ...
 
     @abstractmethod
@@ -46,7 +59,8 @@ class Mainloop(ABC):
         """Returns a quick lower bound on any candidate's time, or infinity if it cannot multiply such types."""
 
     @abstractmethod
-    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch: ...
+    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip, reduction: Sink | None = None) -> Launch:
+        """Returns the launch that stores the product, or that hands it to a reduction."""
 
     def steps(self, problem: GemmProblem) -> int:
         return ceil_div(problem.k, self.cluster_tile.k)

@@ -44,13 +44,18 @@ class GemmProblem(Problem):
 
     @classmethod
     def of(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
+        """Returns the problem `as_given`, or its transpose if that has a row-major E."""
+        problem = cls.as_given(a, b, ab_dtype, acc_dtype, epilogue)
+        return problem if problem.e.is_row_major else problem.transposed
+
+    @classmethod
+    def as_given(cls, a: Tensor, b: Tensor, ab_dtype: DType, acc_dtype: DType, epilogue: Epilogue) -> "GemmProblem":
         """Takes tensors with the same batch axes. It merges those axes, and joins one that shares B to the rows."""
         (e,) = epilogue.outputs
         if e.ndim > 2:
             a, b, *arrays = _with_merged_batches([a, b, e, *epilogue.arrays])
             epilogue = epilogue.with_arrays(arrays)
-        problem = cls(Operand.of(a), Operand.of(b), (ab_dtype, ab_dtype), acc_dtype, epilogue.map(Matrix.of))
-        return problem if problem.e.is_row_major else problem.transposed
+        return cls(Operand.of(a), Operand.of(b), (ab_dtype, ab_dtype), acc_dtype, epilogue.map(Matrix.of))
 
     @cached_property
     def e(self) -> Matrix:

@@ -11,12 +11,13 @@ from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.reference import Estimate, Expected
 from ckcupy.runtime.dtypes import F64, is_float
 
-_REFERENCE_NAMES = {"Sum": "sum", "Product": "prod", "Min": "min", "Max": "max", "Mean": "mean", "Variance": "var"}
+_OTHER_NAMES = {"Product": "prod", "Variance": "var"}  # of the reference's operators
 
 
 def expected(problem: ReduceProblem, call: Call) -> list[Expected]:
     options: Any = call.options
-    op, terms, name = options.operator, terms_of(call, problem.shape), _REFERENCE_NAMES[options.operator.reduce_op]
+    op, terms = options.operator, terms_of(call, problem.shape)
+    name = _OTHER_NAMES.get(op.reduce_op, op.reduce_op.lower())
     if options.casts_freely and options.has_values and options.dtype is not None and not op.is_real:
         terms = terms.astype(F64 if is_float(np.dtype(options.dtype)) else options.dtype)
     terms, results = op.term(terms) if op.term else terms, []

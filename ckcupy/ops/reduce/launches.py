@@ -3,23 +3,20 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.reduce import io
 from ckcupy.ops.reduce.cost import gains_from_pdl
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.strided import Access, Axis, Grid, count, counter, index_type, positions
+from ckcupy.ops.strided import Access, Axis, Grid, count, index_type, positions
 from ckcupy.ops.thread_map import ReduceDims, ThreadMap, VectorizedDims
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import BOOL
 from ckcupy.runtime.launch import Launch
-from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Part, Program, template
 from ckcupy.runtime.records import cached_property
 from ckcupy.runtime.tensors import Tensor
 
 PEEL_FROM = 32  # vectors in a row
-STATE = "ReduceOp::State"
 PARTIALS = "partial results"  # the name of their part of the workspace
 
 
@@ -37,8 +34,10 @@ class Reducer:
         dims = ReduceDims.of(problem.shape, problem.axes, inputs, [counted, None, *problem.epilogue.tensors], 0)
         kept = [self._with_partials_stride(axis, count(dims.kept[:place])) for place, axis in enumerate(dims.kept)]
         self._reach = max(count(kept), count(dims.reduced))  # a block has at least one item, so no grid is larger
-        self._state_bytes = problem.reduce_op.state_bytes(index_type(self._reach))
-        peel_from = PEEL_FROM if len(problem.reads) == 1 else math.inf
+        self._merges_states = io.holds_states(inputs[0])
+        self._position_type = "u32" if self._merges_states else index_type(self._reach)
+        self._state_bytes = problem.reduce_op.state_bytes(self._position_type)
+        peel_from = PEEL_FROM if len(problem.reads) == 1 and not self._merges_states else math.inf
         self._dims = dims._replace(kept=kept, state_bytes=self._state_bytes, peel_from=peel_from)
 
     @cached_property
@@ -59,11 +58,9 @@ class Reducer:
     def in_two_calls(self, first: ThreadMap, second: ThreadMap, plan: PlanBuilder) -> None:
         plan.reserve(partials := self._workspace(first.splits))
         splits = self.second_dims(first.splits).unvectorized.reduced[0]._replace(length=2)
-        written = Access.of(partials, self._partials, _kept_vector(first.dims), [*first.dims.kept, splits])
-        read = Access.of(partials, self._partials, second.dims.vector, [*second.dims.kept, *second.dims.reduced])
-        sink, source = (
-            Part(template(name, x.accessor(0, STATE, STATE), len(first.dims.kept)), {"tensor": x.fields()})
-            for name, x in (("ToPartials", written), ("FromPartials", read))
+        sink = io.to_partials(partials, self._partials, _kept_vector(first.dims), [*first.dims.kept, splits])
+        source = io.from_partials(
+            partials, self._partials, second.dims.vector, [*second.dims.kept, *second.dims.reduced]
         )
         plan.launch(self._launch(first, self._elements(first.dims), sink, plan.chip))
         plan.launch(self._launch(second, source, self._epilogue("ToEpilogue", second.dims), plan.chip, is_second=True))
@@ -80,24 +77,18 @@ class Reducer:
         return Axis(axis.length, (*axis.strides[: self._partials], stride, *axis.strides[self._partials + 1 :]))
 
     def _workspace(self, splits: int) -> Tensor:
-        state = np.dtype(f"V{self._state_bytes}")
+        state = self._problem.reduce_op.state_type(self._position_type)
         return Tensor.packed("the workspace", PARTIALS, state, (splits, count(self._dims.kept)))
 
     def _elements(self, dims: VectorizedDims) -> Part:
         problem = self._problem
-        accesses = [
-            Access.of(x, number, dims.vector, [*dims.kept, *dims.reduced], dims.is_peeled)
-            for number, x in enumerate(problem.inputs)
-        ]
-        accessors = [x.accessor(number, problem.term.inputs[number]) for number, x in enumerate(accesses)]
-        source = template("FromElements", "ReduceOp", "TermFormula", len(dims.kept), len(dims.reduced), *accessors)
-        counting = counter(self._positions, dims.vector, dims.reduced)
-        fields: Struct = {"tensors": [x.fields() for x in accesses], "positions": counting}
+        source = io.source(problem.inputs, problem.term, dims, self._positions)
         if not problem.mask:
-            return Part(source, fields)
-        mask = Access.of(problem.mask, len(accesses), dims.vector, [*dims.kept, *dims.reduced])
-        masked = template("Masked", "ReduceOp", source, mask.accessor(0, BOOL), len(dims.kept), len(dims.reduced))
-        return Part(masked, {"elements": fields, "mask": mask.fields()})
+            return source
+        mask = Access.of(problem.mask, len(problem.inputs), dims.vector, [*dims.kept, *dims.reduced])
+        ranks = len(dims.kept), len(dims.reduced)
+        masked = template("Masked", "ReduceOp", source.definition, mask.accessor(0, BOOL), *ranks)
+        return Part(masked, {"elements": source.fields, "mask": mask.fields()})
 
     def _epilogue(self, sink: str, dims: VectorizedDims) -> Part:
         epilogue = self._problem.epilogue.strided(_kept_vector(dims), dims.kept)
@@ -121,9 +112,9 @@ class Reducer:
             definitions={
                 **thread_map.definitions(grid, shared_bytes),
                 "BATCH": thread_map.batch,
-                "IN_ORDER": not is_second and _is_ascending(strides),
+                "IN_ORDER": not (is_second or self._merges_states) and _is_ascending(strides),
                 "PEELED": dims.is_peeled,
-                "ReduceOp": problem.reduce_op.definition(index_type(self._reach)),
+                "ReduceOp": problem.reduce_op.definition(self._position_type),
                 "Source": source.definition,
                 "Sink": sink.definition,
             },

@@ -11,7 +11,7 @@ from ckcupy.ops.axes import common_shape, normalised_axes, read_axis
 from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered, outputs
 from ckcupy.ops.checks import as_mask, one_of
 from ckcupy.ops.epilogue import Accumulator, Epilogue
-from ckcupy.ops.formulas import chained
+from ckcupy.ops.formulas import UntypedFormula, chained
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import OPERATORS, Operator, ReduceOp, powers_stay_in_range, real_type
 from ckcupy.runtime.dtypes import F32, I64, DType, as_dtype, is_float, require_kernel_type
@@ -41,7 +41,7 @@ class ReduceOptions(NamedTuple):
     def lower(self, spec: CallSpec) -> Lowered | Fallback:
         types = [x.dtype for x in (*spec.inputs, *spec.outs)] + ([] if self.dtype is None else [as_dtype(self.dtype)])
         if not self.numpy_name or all(dtype.kind != "c" for dtype in types):
-            return Lowered(*_lower_in_range(spec, self))
+            return Lowered(*lower_reduction(spec, self))
         if len(spec.inputs) > 1 or self.has_initial:
             raise TypeError(COMPLEX_OPTIONS)
         given = {"axis": self.axis, "keepdims": self.keepdims, "dtype": self.dtype, "ddof": self.ddof or None}
@@ -75,14 +75,33 @@ def make_reduce_call(
     epilogue: Any = None,
 ) -> Call:
     """Returns the call for `ck.reduce`'s arguments. Its formulas are `pre`, the epilogue, and the scaling."""
+    chosen = read_operator(op, return_indices=return_indices)
+    outs, out_names = outputs(out, is_pair=return_indices)
+    options = ReduceOptions(chosen, read_axis(axis), keepdims, dtype, bool(propagate_nan), True, bool(return_indices))
+    return Call(options, ("x",), (x,), (bind(pre), bind(epilogue), _scaling(alpha, beta, outs)), outs, out_names)
+
+
+def reduction(
+    op: Operator,
+    x: Tensor,
+    axis: int | None,
+    result: Tensor,
+    *,
+    pre: UntypedFormula | None = None,
+    epilogue: UntypedFormula | None = None,
+) -> ReduceProblem:
+    """Returns a reduction that is a step of another operation. The result keeps the axis, which may be empty."""
+    options = ReduceOptions(op, axis, keepdims=True, has_initial=True)
+    return lower_reduction(CallSpec((x,), (pre, epilogue, None), (result,), 0), options)[0]
+
+
+def read_operator(op: str, *, return_indices: bool) -> Operator:
     if op in ("argmin", "argmax"):
         raise ValueError(f"op is {op!r}; pass {op[3:]!r} with return_indices=True, which gives (values, indices)")
     chosen = OPERATORS[one_of("op", op, OPERATORS)]
     if return_indices and not chosen.is_extreme:
         raise ValueError(f"op is {op!r}, which picks no element; return_indices needs 'min', 'max' or 'absmax'")
-    outs, out_names = outputs(out, is_pair=return_indices)
-    options = ReduceOptions(chosen, read_axis(axis), keepdims, dtype, bool(propagate_nan), True, bool(return_indices))
-    return Call(options, ("x",), (x,), (bind(pre), bind(epilogue), _scaling(alpha, beta, outs)), outs, out_names)
+    return chosen
 
 
 def _scaling(alpha: Any, beta: Any, outs: tuple[Array, ...]) -> BoundFormula | None:
@@ -93,7 +112,7 @@ def _scaling(alpha: Any, beta: Any, outs: tuple[Array, ...]) -> BoundFormula | N
     return None if np.isscalar(alpha) and alpha == 1 else _scaled(alpha)
 
 
-def _lower_in_range(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple[Tensor, ...]]:
+def lower_reduction(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple[Tensor, ...]]:
     """Returns the problem, and its results in the shape that the user sees.
 
     The inputs are the array and perhaps a mask. A winner is stored for the plainest form of the problem: with its
@@ -124,7 +143,7 @@ def _lower(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple
     require_kernel_type(x.name, x.dtype)
 
     asked = None if options.dtype is None else as_dtype(options.dtype)
-    before = chained(pre, _cast(x.dtype, asked, op) if options.casts_freely and values else None, op.term)
+    before = chained(pre, cast_of_terms(x.dtype, asked, op) if options.casts_freely and values else None, op.term)
     inputs = tuple(
         y.broadcast_to(shape) if isinstance(y, Tensor) else y for y in (x, *(before.operands if before else ()))
     )
@@ -134,7 +153,8 @@ def _lower(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple
     term = before and before.as_term(x.dtype, real)
     counts_terms = bool(masks) and op.reduce_op in ("Mean", "Variance")
     name, term_type = "Masked" * counts_terms + op.reduce_op, op.term_type(term.result if term else x.dtype, real)
-    reduce_op = ReduceOp(name, term_type, options.propagate_nan, bool(indices), order=op.order)
+    fast_math = name == "LogSumExp" and term_type == F32 and values is not None and values.dtype.itemsize <= 2
+    reduce_op = ReduceOp(name, term_type, options.propagate_nan, bool(indices), fast_math, op.order)
 
     after = chained(op.finish, user_epilogue, scaling)
     if values is None or (options.casts_freely and after is None):
@@ -186,7 +206,7 @@ def _outputs(
     return values, indices
 
 
-def _cast(element: DType, asked: DType | None, op: Operator) -> Any:
+def cast_of_terms(element: DType, asked: DType | None, op: Operator) -> Any:
     """Returns NumPy's conversion of each term to `dtype`, unless leaving it out changes no answer."""
     if asked is None or op.is_real or asked.kind == element.kind:
         return None

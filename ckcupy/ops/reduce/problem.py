@@ -18,7 +18,8 @@ class ReduceProblem(Problem):
 
     Attributes:
         axes: The axes that are reduced.
-        inputs: The arguments of `term`, the formula that gives each element to be reduced.
+        inputs: The arguments of `term`, the formula that gives each element to be reduced. They may instead be one
+            array of the operator's states, whose positions have 32 bits, and which is reduced along one axis.
         divisor: What a mean or a variance is divided by.
         is_linear: Whether the results of parts add up to the result of the whole.
         mask: If given, only the terms at which it is true count.

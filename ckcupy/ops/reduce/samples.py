@@ -15,5 +15,6 @@ SAMPLES = [
     Sample("reduce mean", DeviceReduce, _reduce("mean", 0, F16), "threadwise"),
     Sample("reduce max", DeviceReduce, _reduce("max", 1, F16, I64), "blockwise"),
     Sample("reduce norm2", DeviceReduce, _reduce("norm2", 1, F16), "two_call"),
+    Sample("reduce logsumexp", DeviceReduce, _reduce("logsumexp", 1, F16), "blockwise"),
     Sample("reduce sum", DeviceReduce, _reduce("sum", 0, F32), "atomic"),
 ]

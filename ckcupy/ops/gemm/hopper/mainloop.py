@@ -9,7 +9,7 @@ from ckcupy.ops.gemm.hopper.cost import Steps, hopper_model
 from ckcupy.ops.gemm.hopper.epilogue import CONSUMERS, MBARRIER_BYTES, TmaEpilogue
 from ckcupy.ops.gemm.instructions.mma import usual_accumulator
 from ckcupy.ops.gemm.instructions.nvidia import WARPGROUP_THREADS, WGMMA_M, WGMMA_TYPES, wgmma, wide_double
-from ckcupy.ops.gemm.mainloop import Mainloop
+from ckcupy.ops.gemm.mainloop import Mainloop, Sink
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, Multicast, Operand, SwizzledTile
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles, repacked
@@ -18,9 +18,10 @@ from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH
 from ckcupy.runtime.chips import SECTOR_BYTES, Chip
 from ckcupy.runtime.dtypes import F32, F64
 from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition, Program, template
 from ckcupy.runtime.records import cached_property, record, replace
-from ckcupy.runtime.tensors import ceil_div
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 LEAST_REUSE = 1024  # rows of the other operand, from which an operand may be worth repacking
 MAX_ACCUMULATORS, MAX_DOUBLE_ACCUMULATORS = 208, 64  # in one thread's registers
@@ -126,6 +127,9 @@ class HopperMainloop(Mainloop):
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return max(1, int(chip.compute_units * (UNITS_IN_LARGE_CLUSTERS if self.cluster > 2 else 1)) // self.cluster)
 
+    def multiplying_threads(self, chip: Chip) -> int:
+        return CONSUMERS * WARPGROUP_THREADS
+
     def schedule(self, problem: GemmProblem, chip: Chip, group_m: int | None = None) -> Schedule:
         """Tiles that all run at once need no groups. Neighbouring blocks should then share the larger operand."""
         whole = super().schedule(problem, chip, group_m)
@@ -152,12 +156,19 @@ class HopperMainloop(Mainloop):
             least = min(least, cycles + copying_cycles(form, chip))
         return least
 
-    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
-        (m, n, k), (cluster_m, cluster_n), output = self.tile, self.cluster_shape, _epilogue(self, problem, chip)
+    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip, reduction: Sink | None = None) -> Launch:
+        (m, n, k), (cluster_m, cluster_n) = self.tile, self.cluster_shape
         a = problem.a.tma_loader(self._operand_tile(problem.a, m, Multicast(cluster_n, cluster_m, self.cluster)))
         b = problem.b.tma_loader(self._operand_tile(problem.b, n, Multicast(cluster_m, 1, self.cluster)))
-        scheduler, epilogue = schedule.scheduler(), tile_epilogue(problem, output.loads)
-        kernel, shared_bytes = self._kernel(problem, chip), chip.shared_bytes - output.unused_bytes
+        scheduler, kernel = schedule.scheduler(), self._kernel(problem, chip)
+        maps: Struct
+        if reduction:
+            (epilogue, code), maps, shared_bytes = reduction, {"word": 0}, self.pipeline_bytes + WIDEST_ACCESS
+        else:
+            output = _epilogue(self, problem, chip)
+            epilogue, maps = tile_epilogue(problem, output.loads), output.maps()
+            code = output.config(), problem.epilogue.formula.definition("Formula")
+            shared_bytes = chip.shared_bytes - output.unused_bytes
         program = Program(
             entry=kernel.entry,
             file=kernel.file,
@@ -180,12 +191,12 @@ class HopperMainloop(Mainloop):
                 "Scheduler": scheduler.definition,
                 "Epilogue": epilogue.definition,
             },
-            code=[kernel.mma, output.config(), problem.epilogue.formula.definition("Formula")],
+            code=[kernel.mma, *code],
         )
         parameters = {
             "a": a.fields,
             "b": b.fields,
-            "epilogue_maps": output.maps(),
+            "epilogue_maps": maps,
             "schedule": scheduler.fields,
             "epilogue": epilogue.fields,
         }

@@ -8,7 +8,7 @@ from ckcupy.ops.gemm.instructions import matrix_instructions, matrix_instruction
 from ckcupy.ops.gemm.instructions.fma import multiply_add
 from ckcupy.ops.gemm.instructions.mma import Instruction
 from ckcupy.ops.gemm.instructions.split import split_instructions
-from ckcupy.ops.gemm.mainloop import Mainloop
+from ckcupy.ops.gemm.mainloop import Mainloop, Sink
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE
 from ckcupy.ops.gemm.portable.cost import least_portable_cycles, least_step_cycles, portable_cycles
 from ckcupy.ops.gemm.portable.layout import BlockLayout, block_layout
@@ -80,6 +80,9 @@ class PortableMainloop(Mainloop):
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return chip.compute_units * _layout(self, problem, chip).occupancy
 
+    def multiplying_threads(self, chip: Chip) -> int:
+        return math.prod(self.waves) * chip.lanes
+
     def estimate(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> float:
         layout = _layout(self, problem, chip)
         return (SPILL_MARGIN if layout.spills_totals else 1) * portable_cycles(layout, problem, schedule, chip)
@@ -90,10 +93,10 @@ class PortableMainloop(Mainloop):
             return math.inf
         return least_portable_cycles(problem, self.tiles(problem), self.steps(problem), step, chip, is_split=is_split)
 
-    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip) -> Launch:
+    def launch(self, problem: GemmProblem, schedule: Schedule, chip: Chip, reduction: Sink | None = None) -> Launch:
         layout = _layout(self, problem, chip)
         (a, b), scheduler = (x.loader() for x in layout.stagings), schedule.scheduler()
-        epilogue = (chip.is_amd and aligned_epilogue(problem, layout.epilogue_vector)) or tile_epilogue(problem)
+        epilogue, code = reduction or _storing(problem, layout, chip)
         program = Program(
             *self._kernel,
             threads=layout.threads,
@@ -114,7 +117,7 @@ class PortableMainloop(Mainloop):
                 "Scheduler": scheduler.definition,
                 "Epilogue": epilogue.definition,
             },
-            code=[layout.mma.definition(chip), problem.epilogue.formula.definition("Formula")],
+            code=[layout.mma.definition(chip), *code],
         )
         parameters = {"a": a.fields, "b": b.fields, "schedule": scheduler.fields, "epilogue": epilogue.fields}
         use_pdl = self.estimate(problem, schedule, chip) < SHORT_LAUNCH
@@ -151,6 +154,11 @@ class PortableSplitMainloop(PortableMainloop):
         if not self.runs_on(chip):
             return f"{chip.name} has no matrix instruction for bfloat16"
         return f"it accumulates float32 in float32, not {types}"
+
+
+def _storing(problem: GemmProblem, layout: BlockLayout, chip: Chip) -> Sink:
+    epilogue = (chip.is_amd and aligned_epilogue(problem, layout.epilogue_vector)) or tile_epilogue(problem)
+    return Sink(epilogue, [problem.epilogue.formula.definition("Formula")])
 
 
 @functools.lru_cache(64)

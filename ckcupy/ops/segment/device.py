@@ -1,0 +1,124 @@
+"""DeviceSegmentSum: a stable sort of the labels, and then the kernels of kernels/reduce/segments.h."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ckcupy.formula.codegen import identity
+from ckcupy.ops.base import Argument, DeviceOperation
+from ckcupy.ops.checks import one_of
+from ckcupy.ops.epilogue import Epilogue
+from ckcupy.ops.formulas import formula_of
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.registry import register
+from ckcupy.ops.segment.lowering import make_segment_sum_call
+from ckcupy.ops.segment.problem import MAX_COUNT, SegmentSumProblem
+from ckcupy.ops.strided import Access, Grid, axes_of, count, divisors, merged
+from ckcupy.ops.topk.problem import TopKProblem, ranking
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import F32, I32, I64
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Address, Struct
+from ckcupy.runtime.program import Program
+from ckcupy.runtime.target import Array
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div
+
+FAN_IN = 32
+MAX_VECTOR_BYTES = 32  # of a thread's sums
+LABELS, ORDER, NODES = "sorted labels", "the order of the rows", "sums of rows"  # parts of the workspace
+
+
+@register
+class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
+    """One instance of a segmented sum.
+
+    Args:
+        threads: The number of threads in a block.
+    """
+
+    problem_type = SegmentSumProblem
+    name_format: ClassVar = {"threads": "threads"}
+
+    def __init__(self, *, threads: int = 128) -> None:
+        self.threads = one_of("threads", threads, (64, 128, 256, 512))
+
+    @classmethod
+    @functools.cache
+    def instances_for(cls, chip: Chip) -> Sequence["DeviceSegmentSum"]:
+        return (cls(),)
+
+    @staticmethod
+    def make_argument(x: Array, labels: Array, out: Array, count: int, **options: Any) -> Argument[Any]:
+        """Returns the argument for `ck.segment_sum`, whose keywords it takes."""
+        return Argument.of(make_segment_sum_call(x, labels, out, count, **options))
+
+    def estimate(self, problem: SegmentSumProblem, chip: Chip) -> float:
+        return problem.work / chip.compute_units
+
+    def build(self, problem: SegmentSumProblem, plan: PlanBuilder) -> None:
+        rows, columns = problem.labels.size, math.prod(problem.x.shape[1:])
+        levels = list(itertools.takewhile(bool, (rows // FAN_IN**level for level in itertools.count(1))))
+        labels, order = (plan.workspace(name, (max(rows, 1),), I32).sliced(0, 0, rows) for name in (LABELS, ORDER))
+        plan.workspace(NODES, (sum(levels) or 1, columns), problem.reduce_op.term)
+        plan.add(_sorting(problem.labels, labels, order))
+        for level, nodes in enumerate(levels, 1):
+            plan.launch(self._launch("segment_tree", problem, nodes, level))
+        plan.launch(self._launch("segment_sum", problem, problem.writes[0].shape[0], 0))
+
+    def _launch(self, kernel: str, problem: SegmentSumProblem, sums: int, level: int) -> Launch:
+        x, tensors = problem.x, (problem.x, *problem.epilogue.tensors)
+        down, *across = axes_of((max(x.shape[0], problem.writes[0].shape[0]), *x.shape[1:]), tensors)
+        inner, *outer = merged(across, 0, len(tensors))
+        widest = math.gcd(
+            inner.length, WIDEST_ACCESS // x.dtype.itemsize, MAX_VECTOR_BYTES // problem.reduce_op.term.itemsize
+        )
+        vector, inner = inner.split(Access.of(x, 0, inner.split(widest)[0], [*outer, down]).width)
+        columns = [inner, *outer]
+        rows, epilogue = Access.of(x, 0, vector, [*columns, down]), problem.epilogue.strided(vector, [*columns, down])
+        items = sums * count(columns)
+        grid = Grid.of(ceil_div(items, self.threads), self.threads, items + self.threads)
+        program = Program(
+            entry=kernel,
+            file=f"reduce/{kernel}.hip",
+            threads=self.threads,
+            headers=["reduce/ops.h", "reduce/epilogue.h"],
+            code=[problem.epilogue.formula.definition("Formula")],
+            definitions={
+                "THREADS": self.threads,
+                "FAN_IN": FAN_IN,
+                "VEC": vector.length,
+                "RANK": len(columns),
+                "Index": grid.index_type,
+                "ReduceOp": problem.reduce_op.definition(grid.index_type),
+                "Rows": rows.accessor(0, problem.reduce_op.term),
+                "Outputs": epilogue.definition,
+            },
+        )
+        parameters: Struct = {
+            "columns": divisors(axis.length for axis in columns),
+            "items": divisors([count(columns), sums]),
+            "item_count": items,
+            "row_count": x.shape[0],
+            "level": level,
+            "x": rows.fields(),
+            "labels": Address(LABELS),
+            "order": Address(ORDER),
+            "nodes": Address(NODES),
+            "outputs": epilogue.fields,
+        }
+        return Launch(program, grid.blocks, 0, parameters)
+
+
+def _sorting(labels: Tensor, sorted_labels: Tensor, order: Tensor) -> TopKProblem:
+    """Returns the stable sort of the labels as int32. Those that it cannot hold stay out of every segment's range."""
+
+    def narrowed(label: Any) -> Any:
+        return np.clip(label.astype(I64), -1, MAX_COUNT)
+
+    term = identity(I32) if np.can_cast(labels.dtype, I32) else formula_of(narrowed).as_term(labels.dtype, F32)
+    epilogue = Epilogue.plain(I32, sorted_labels)._replace(indices=order)
+    return TopKProblem((labels,), term, ranking(I32, largest=False), epilogue)
