@@ -1,9 +1,12 @@
-"""Random normal data, made on the device, and the lists of shapes."""
+"""Random normal data, made on the device; the lists of shapes; and the examples."""
 
 import csv
+import runpy
 from pathlib import Path
 
 import cupy
+
+from tests.support import ROOT
 
 
 def normal(shape, dtype=cupy.float16, scale=1.0):
@@ -28,3 +31,8 @@ def label(value):
 def shape_list(name):
     with Path(__file__).with_name("shapes").joinpath(name).open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def example(name):
+    """Returns the function of that name from the example of that name."""
+    return runpy.run_path(str(ROOT / f"docs/examples/{name}.py"))[name]

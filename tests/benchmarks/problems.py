@@ -30,7 +30,8 @@ class Problem(NamedTuple):
 
     def run(self, *arrays):
         function, args, kwargs = self.call(*arrays)
-        return function(*args, **kwargs)
+        results = function(*args, **kwargs)
+        return results[0] if isinstance(results, tuple) else results
 
 
 def matmul(dtype, sizes, layout="mk,nk", *, has_bias=False):
@@ -154,6 +155,60 @@ def copy(dtype, shape, order):
     return Problem(
         f"{dtype} copy {shape} to {order}", [Operand(shape, dtype, order=order)], call, lambda _, x: x.contiguous()
     )
+
+
+def scan(dtype, name, shape, axis):
+    """A running product's terms lie near 0, so it soon underflows, which costs neither side any time."""
+    title, operand = f"{dtype} {name} {shape} along {axis}", Operand(shape, dtype, 0.25)
+    return Problem(title, [operand], lambda x: (getattr(ck, name), (x, axis), {}), lambda _, x: getattr(x, name)(axis))
+
+
+def topk(dtype, shape, k, axis):
+    title = f"{dtype} top {k} of {shape} along {axis}"
+    return Problem(
+        title, [Operand(shape, dtype)], lambda x: (ck.topk, (x, k, axis), {}), lambda _, x: x.topk(k, axis)[0]
+    )
+
+
+def group_norm(dtype, shape, groups, layout):
+    def call(x, *affine):
+        return ck.group_norm, (x, groups, *affine), {"layout": layout}
+
+    def in_torch(torch, x, *affine):
+        return _from_nchw(torch.nn.functional.group_norm(_as_nchw(x, layout), groups, *affine), layout)
+
+    operands = [Operand(_laid_out(shape, layout), dtype), *[Operand(shape[3:], dtype)] * 2]
+    return Problem(f"{dtype} group_norm {shape}, {groups} groups, {layout}", operands, call, in_torch)
+
+
+def segment_sum(dtype, shape):
+    """The labels are normal, with a spread of 32, and are read as unsigned bytes."""
+
+    def in_torch(torch, x, labels):
+        return x.new_zeros(256, shape[1]).index_add_(0, labels.to(torch.uint8).int(), x)
+
+    def call(x, labels):
+        return ck.segment_sum, (x, labels.view("u1"), 256), {}
+
+    return Problem(f"{dtype} segment_sum {shape}", [Operand(shape, dtype), Operand(shape[:1], I8)], call, in_torch)
+
+
+def search(dtype, name, sizes, k):
+    """`name` is "cdist", "nearest", or "matmul_reduce", which finds the largest products."""
+
+    def call(x, y):
+        calls = {"cdist": ((x, y), {}), "nearest": ((x, y, k), {}), "matmul_reduce": ((x, y.T, "max"), {"k": k})}
+        return getattr(ck, name), *calls[name]
+
+    def in_torch(torch, x, y):
+        scores = x @ y.T if name == "matmul_reduce" else torch.cdist(x, y, compute_mode="use_mm_for_euclid_dist")
+        if name == "cdist":
+            return scores
+        is_product = name == "matmul_reduce"
+        return scores.topk(k, largest=is_product)[0] if k else scores.amax(1) if is_product else scores.min(1)[0]
+
+    operands = [Operand((count, sizes[2]), dtype) for count in sizes[:2]]
+    return Problem(f"{dtype} {name} {sizes}{f', k={k}' * bool(k)}", operands, call, in_torch)
 
 
 def _laid_out(nhwc_shape, layout):

@@ -110,6 +110,44 @@ def _copy(draw):
     return order != sorted(order) and problems.copy(draw.choice([*FLOATS, I8]), shape, tuple(order))
 
 
+def _scan(draw):
+    if not (shape := _shape(draw, [2, 2, 3])):
+        return None
+    name, axis = draw.choice(["cumsum", "cumsum", "cumprod"]), draw.randrange(len(shape))
+    return problems.scan(draw.choice([F32, F32, F64]), name, shape, axis)  # PyTorch's 16-bit scans drift too far
+
+
+def _topk(draw):
+    if not (shape := _shape(draw, [2, 2, 3])):
+        return None
+    axis = draw.randrange(len(shape)) if draw.random() < 0.2 else -1
+    return problems.topk(draw.choice(FLOATS), shape, _length(draw, 1, min(shape[axis], 4096)), axis)
+
+
+def _grouped_reduction(draw):
+    kind, dtype = draw.choice(["logsumexp", "group_norm", "segment_sum"]), draw.choice(FLOATS)
+    if kind == "group_norm":
+        groups, side = draw.choice([1, 8, 32]), _length(draw, 7, 256)
+        shape = _length(draw, 1, 128), side, side, groups * _length(draw, 2, 64)
+        return math.prod(shape) in ELEMENTS and problems.group_norm(dtype, shape, groups, draw.choice(["NHWC", "NCHW"]))
+    if not (shape := _shape(draw, [2])):
+        return None
+    if kind == "segment_sum":
+        return problems.segment_sum(draw.choice([F32, F32, F64]), shape)
+    return problems.reduction(dtype, kind, shape, draw.randrange(2))
+
+
+def _search(draw):
+    name, (m, n) = (
+        draw.choice(["cdist", "nearest", "nearest", "matmul_reduce"]),
+        (_length(draw, 64, 2**18) for _ in "mn"),
+    )
+    k = None if name == "cdist" or draw.random() < 0.4 else _length(draw, 2, 64)
+    return m * n in ELEMENTS and problems.search(
+        draw.choice([F16, F32, F32, F64]), name, (m, n, _length(draw, 3, 512, 8)), k
+    )
+
+
 FAMILIES = {
     "GEMM": (_matmul, 65),
     "Convolution": (_convolution, 45),
@@ -120,4 +158,8 @@ FAMILIES = {
     "Copies": (_copy, 30),
     "GEMM in float32": (lambda draw: _matmul(draw, [F32]), 15),
     "Convolution in float32": (lambda draw: _convolution(draw, [F32]), 10),
+    "Scans": (_scan, 15),
+    "Top-k": (_topk, 15),
+    "logsumexp, group_norm and segment_sum": (_grouped_reduction, 20),
+    "Distances and reduced products": (_search, 20),
 }

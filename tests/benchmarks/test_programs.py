@@ -1,28 +1,34 @@
 """The whole programs of docs/examples, by the wall clock, beside the same in CuPy, PyTorch and torch.compile."""
 
-import runpy
+import functools
 
 import cupy
 import pytest
 
+import ckcupy as ck
 from tests import gpt2
 from tests.benchmarks import torch_gpt2
-from tests.benchmarks.data import normal
+from tests.benchmarks.data import example, normal
 from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import GraphContender, ProgramContender
-from tests.support import ROOT
+from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
 BATCH, PROMPT, STEPS = 8, 1024, 32
 CAPACITY = PROMPT + STEPS
 NETWORK_TOLERANCE = 4e-3  # for results that have been rounded to float16 some eighty times
 
 
-def example(name):
-    return runpy.run_path(str(ROOT / f"docs/examples/{name}.py"))[name]
-
-
-def by_wall_clock(contender):
-    return contender and ProgramContender(contender.calls)
+def race_program(race, sets, in_ckcupy, in_cupy, in_torch, *, bar):
+    """A program is judged by its first result, against the CuPy program's in float64."""
+    contenders = {
+        "ckcupy": on_cupy(in_ckcupy, sets),
+        "CuPy": on_cupy(in_cupy, sets),
+        "PyTorch": on_torch(in_torch, sets),
+        "torch.compile": on_torch(in_torch, sets, compiled=True),
+    }
+    timed = {name: x and ProgramContender(x.calls) for name, x in contenders.items()}
+    expected = in_cupy(*map(as_float64, sets[0]))
+    race(timed.pop("ckcupy"), timed, expected=expected[0] if isinstance(expected, tuple) else expected, bar=bar)
 
 
 def test_pca(race):
@@ -44,13 +50,45 @@ def test_pca(race):
         coordinates, variances = pca(x, components)
         return variances[::-1], coordinates
 
-    peers = {
-        "CuPy": on_cupy(in_cupy, sets),
-        "PyTorch": on_torch(in_torch, sets),
-        "torch.compile": on_torch(in_torch, sets, compiled=True),
-    }
-    peers = {name: by_wall_clock(peer) for name, peer in peers.items()}
-    race(by_wall_clock(on_cupy(in_ckcupy, sets)), peers, expected=in_cupy(as_float64(sets[0][0]))[0], bar=1.6)
+    race_program(race, sets, in_ckcupy, in_cupy, in_torch, bar=1.6)
+
+
+def test_kmeans(race):
+    """The points lie in clusters that are far apart, so that rounding changes no label."""
+    rounds, count = 10, 1024
+    x = normal((count, 128), "f4", 4)[cupy.arange(10**6) % count] + normal((10**6, 128), "f4")
+    sets = [
+        (x[cupy.concatenate([cupy.arange(count), count + cupy.random.permutation(10**6 - count)])], x[:count].copy())
+    ]
+
+    def in_cupy(x, centres):
+        for _ in range(rounds):
+            labels = nearest_in_cupy(x, centres)[1][:, 0]
+            cupy.add.at(totals := cupy.zeros_like(centres), labels, x)
+            cupy.add.at(sizes := cupy.zeros((count, 1), x.dtype), labels, 1)
+            centres = cupy.where(sizes > 0, totals / sizes, centres)
+        return centres
+
+    def in_torch(torch, x, centres):
+        for _ in range(rounds):
+            labels = nearest_in_torch(torch, x, centres)[1][:, 0]
+            totals = torch.zeros_like(centres).index_add_(0, labels, x)
+            sizes = x.new_zeros(count, 1).index_add_(0, labels, x.new_ones(len(x), 1))
+            centres = torch.where(sizes > 0, totals / sizes, centres)
+        return centres
+
+    race_program(race, sets, functools.partial(example("kmeans"), rounds=rounds), in_cupy, in_torch, bar=2.2)
+
+
+def test_neighbours(race):
+    sets = [(normal((10**4, 128), "f4"), normal((200000, 128), "f4"))]
+    functions = functools.partial(ck.nearest, metric="sqeuclidean"), nearest_in_cupy, nearest_in_torch
+    race_program(race, sets, *(functools.partial(function, k=10) for function in functions), bar=4)
+
+
+def test_rbf(race):
+    sets, functions = [(normal((32768, 16), "f4"), normal(32768, "f4"))], (example("rbf"), rbf_in_cupy, rbf_in_torch)
+    race_program(race, sets, *(functools.partial(function, gamma=1 / 16) for function in functions), bar=3)
 
 
 @pytest.fixture(scope="module")

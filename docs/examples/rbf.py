@@ -1,0 +1,31 @@
+"""Multiplies a vector by a Gaussian (RBF) kernel matrix, which is never written.
+
+python rbf.py
+"""
+
+from typing import Any
+
+import numpy as np
+
+import ckcupy as ck
+
+
+@ck.epilogue
+def weighted_kernel(product: Any, row_square: Any, column_square: Any, weight: Any, gamma: Any) -> Any:
+    return np.exp(gamma * (2 * product - row_square - column_square)) * weight
+
+
+def rbf(x: Any, weights: Any, gamma: float) -> Any:
+    """Returns the sum over j of `exp(-gamma * |x[i] - x[j]|²) * weights[j]`, for points that lie near the origin."""
+    squares = ck.reduce(x, "sum", 1, pre=np.square)
+    return ck.matmul_reduce(x, x.T, "sum", pre=weighted_kernel(squares[:, None], squares, weights, gamma))
+
+
+def main() -> None:
+    x = ck.asarray(np.random.default_rng(0).standard_normal((1000, 16)), np.float32)
+    density = ck.asnumpy(rbf(x, ck.asarray(np.full(1000, 1e-3), np.float32), 1 / 16))
+    print(f"The mean of the kernel matrix is {density.mean():.2f}")
+
+
+if __name__ == "__main__":
+    main()
