@@ -9,9 +9,10 @@ from .functions.contractions import dot, einsum, tensordot
 from .functions.convolution import conv2d, conv2d_backward_data
 from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain
+from .functions.group_norm import group_norm
 from .functions.int4 import pack_int4
 from .functions.matmul import matmul
-from .functions.norms import group_norm, layer_norm, log_softmax, rms_norm, softmax
+from .functions.norms import layer_norm, log_softmax, rms_norm, softmax
 from .functions.pooling import avg_pool2d, max_pool2d
 from .functions.reductions import (
     argmax,
@@ -40,6 +41,7 @@ from .ops.copy import DevicePermute, DeviceTileCopy
 from .ops.distance import DeviceDistance
 from .ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 from .ops.gemm_reduce import DeviceGemmReduce
+from .ops.group_norm import DeviceGroupNorm
 from .ops.norm import DeviceNormalization, DeviceSoftmax
 from .ops.pool import DevicePool2dFwd
 from .ops.reduce import DeviceReduce
@@ -64,6 +66,7 @@ __all__ = [
     "DeviceGemm",
     "DeviceGemmReduce",
     "DeviceGemmStreamK",
+    "DeviceGroupNorm",
     "DeviceNormalization",
     "DevicePermute",
     "DevicePool2dFwd",

@@ -77,9 +77,10 @@ BUILDS_ON = {
     "gemm": {"copy", "reduce"},
     "conv": {"copy", "reduce", "gemm"},
     "attention": {"copy", "reduce", "gemm"},
+    "group_norm": {"copy", "reduce", "norm"},
     "scan": {"copy", "reduce"},
     "topk": {"reduce"},
-    "segment": {"topk"},
+    "segment": {"scan"},
     "gemm_reduce": {"reduce", "gemm", "topk"},
     "distance": {"copy", "reduce", "gemm", "topk", "gemm_reduce"},
 }

@@ -10,7 +10,10 @@ from ckcupy.runtime.dtypes import F16, F32, F64, I32, I64, U64, DType, is_float
 from ckcupy.runtime.program import template
 
 EXTREMES = "Min", "Max"
-_STATE_TERMS = {"Variance": 4, "MaskedVariance": 4, "MaskedMean": 2, "TwoNorm": 4, "PowerNorm": 2, "LogSumExp": 2}
+_STATE_TERMS = {  # if not 1
+    **dict.fromkeys(["Variance", "MaskedVariance", "Centre", "TwoNorm"], 4),
+    **dict.fromkeys(["MaskedMean", "PowerNorm", "LogSumExp"], 2),
+}
 _STORED_NAMES = {"Sum": "total", "Min": "least", "Max": "largest"}  # in the keys of the tuning store
 _COUNT_BITS = 32  # of a float's exponents, those that a sum of many terms may use up
 

@@ -142,6 +142,12 @@ struct Variance {
   }
 };
 
+// Takes the mean from the variance's state.
+template <class T>
+struct Centre : Variance<T> {
+  static CK_DEVICE T finalize(typename Variance<T>::State state, double) { return state.pivot + state.mean; }
+};
+
 // Keeps the sum of exponentials relative to the largest term, so that none overflows. FAST_MATH is for 16-bit results.
 template <class T, bool FAST_MATH>
 struct LogSumExp {

@@ -19,8 +19,8 @@ struct Params {
   i64 item_count, row_count;
   i64 level;  // that is being made
   Strided<RANK + 1> x;
-  const i32 *labels, *order;  // both sorted
-  Sums* nodes;                // of level 1, then level 2, and so on
+  const i32 *labels, *rows;  // in the order of the labels
+  Sums* nodes;               // of level 1, then level 2, and so on
   Outputs::Params outputs;
 
   CK_DEVICE i32 label(u32 place) const { return load_global<i32>(labels + place); }
@@ -60,7 +60,7 @@ CK_DEVICE Sums sum_of_nodes(const Params& params, u32 level, u32 begin, u32 end,
   }
   const i64 column = params.x.offset(params.columns.locate(vector));
   return sum_of(begin, end, [&](u32 place) {
-    return Rows::read<VEC>(params.x, column + load_global<i32>(params.order + place) * params.x.strides[RANK]);
+    return Rows::read<VEC>(params.x, column + load_global<i32>(params.rows + place) * params.x.strides[RANK]);
   });
 }
 

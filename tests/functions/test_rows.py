@@ -261,6 +261,17 @@ def test_group_norm(either, layout, pixels, groups, size):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "shape", "groups"), [("f2", (2, 30, 31, 40), 4), (BF16, (3, 700, 9), 3), ("f2", (1, 1, 8), 8)]
+)
+def test_group_norm_by_whole_pixels_in_place(target, dtype, shape, groups):
+    x, weight = (30 + sample(shape, "f4")).astype(dtype), place(sample(shape[-1], dtype))
+    options = {"epilogue": ck.activations.silu, "instance": "DeviceGroupNorm_columnwise"}
+    result, placed = check_call(ck.group_norm, place(x), groups, weight, weight, **options), Placed(x)
+    ck.group_norm(placed.array, groups, weight, weight, out=placed.array, **options)
+    assert_equal(placed.get(), result)
+
+
+@pytest.mark.parametrize(
     ("shape", "groups", "weights", "message"),
     [
         ((2, 6), 4, 6, "6 channels, which 4 groups"),

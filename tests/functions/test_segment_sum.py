@@ -29,6 +29,19 @@ def test_one_label_with_most_rows(target):
     assert_equal(ck.segment_sum(place(x.astype("f4")), place(labels), 6), expected)
 
 
+@pytest.mark.parametrize("count", [2048, 70000])
+def test_many_segments_take_several_passes_of_the_sort(either, count):
+    labels, x = np.random.default_rng(0).integers(-9, 3000, 5000) * (count // 2000), sample(5000, "i1")
+    is_counted = (labels >= 0) & (labels < count)
+    expected = np.bincount(labels[is_counted], x[is_counted], count)
+    assert_equal(ck.segment_sum(place(x), place(labels), count), expected)
+
+
+def test_rows_are_added_in_their_own_order(either):
+    x = np.array([2**24, 5, 1, 5, -(2**24), 5, 1], "f4")
+    assert_equal(ck.segment_sum(place(x), place(np.arange(7) % 2), 2), [1, 15])
+
+
 def test_labels_beyond_int32_are_left_out(either):
     labels = np.array([2**32, 1, -(2**32), 2**32 + 1, 0])
     assert_equal(ck.segment_sum(place(ar(5) + 1), place(labels), 2), [5, 2])

@@ -6,17 +6,13 @@ from ckcupy.formula.binding import BuiltIn, bind
 from ckcupy.formula.codegen import identity
 from ckcupy.ops.axes import common_shape, normalised_axes, read_axis
 from ckcupy.ops.call import Call, CallSpec, Lowered
-from ckcupy.ops.checks import integer, one_of
 from ckcupy.ops.epilogue import Accumulator, Epilogue
 from ckcupy.ops.formulas import UntypedFormula, chained
 from ckcupy.ops.norm.problem import NormProblem
 from ckcupy.ops.reduce_ops import powers_stay_in_range, real_type
 from ckcupy.runtime.dtypes import F64, is_float, require_kernel_type
-from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape, Tensor
-
-_CHANNEL_AXES = {"NHWC": -1, "NCHW": 1}
 
 
 class NormOptions(NamedTuple):
@@ -28,35 +24,8 @@ class NormOptions(NamedTuple):
     dtype: Any
 
     def lower(self, spec: CallSpec) -> Lowered:
-        problem = _lower(spec, self)
+        problem = lower_norm(spec, self)
         return Lowered(problem, tuple(problem.writes))
-
-
-class GroupNormOptions(NamedTuple):
-    """A group norm is a layer norm of a view that has an axis for the groups, and one for each group's channels."""
-
-    groups: int
-    channel_axis: int
-    eps: float
-    dtype: Any
-
-    def lower(self, spec: CallSpec) -> Lowered:
-        (x,), groups = spec.inputs, self.groups
-        if x.ndim < 2:
-            raise ValueError(f"x has shape {x.shape}; it needs an axis of images and one of channels")
-        axis = self.channel_axis % x.ndim
-        size, rest = divmod(x.shape[axis], groups)
-        if rest:
-            raise ValueError(f"x has shape {x.shape}, so {x.shape[axis]} channels, which {groups} groups cannot share")
-
-        def grouped(y: Any) -> Any:
-            return y.split(axis, groups, size)
-
-        whole = _lower(spec, NormOptions("layer_norm", None, self.eps, self.dtype), affine_axes=(axis,))
-        axes = tuple(each for each in range(1, x.ndim + 1) if each != axis)
-        source, epilogue = grouped(whole.inputs[0]), whole.epilogue.map(grouped)
-        problem = replace(whole, shape=source.shape, axes=axes, inputs=(source,), epilogue=epilogue)
-        return Lowered(problem, tuple(whole.writes))
 
 
 @BuiltIn
@@ -90,17 +59,8 @@ def make_norm_call(
     return Call(NormOptions(op, read_axis(axis), float(eps), dtype), ("x",), (x,), formulas, outs)
 
 
-def make_group_norm_call(x: Array, out: Array, groups: int, *affine: Array, layout: str, **options: Any) -> Call:
-    if integer("groups", groups) < 1:
-        raise ValueError(f"groups is {groups}; it must be 1 or more")
-    call, channel_axis = (
-        make_norm_call("layer_norm", x, out, *affine, **options),
-        _CHANNEL_AXES[one_of("layout", layout, _CHANNEL_AXES)],
-    )
-    return call._replace(options=GroupNormOptions(int(groups), channel_axis, float(options["eps"]), options["dtype"]))
-
-
-def _lower(spec: CallSpec, options: NormOptions, affine_axes: Shape | None = None) -> NormProblem:
+def lower_norm(spec: CallSpec, options: NormOptions, affine_axes: Shape | None = None) -> NormProblem:
+    """Returns the problem. Its weight and bias lie along `affine_axes`, or by default along the row's axes."""
     (x,), (pre, scaling, shift, formula) = spec.inputs, spec.formulas
     require_kernel_type(x.name, x.dtype)
     arguments = x, *(pre.operands if pre else ())
@@ -114,7 +74,7 @@ def _lower(spec: CallSpec, options: NormOptions, affine_axes: Shape | None = Non
     accumulator = Accumulator(real_type(real, term.result), real=real)
     is_type_given = options.dtype is not None or bool(spec.outs)
     finish = Epilogue.of(formula, accumulator, result, is_type_given=is_type_given)
-    if affine := [_along(each, shape, affine_axes or axes) for each in (scaling, shift) if each]:
+    if affine := [laid_along(each, shape, affine_axes or axes) for each in (scaling, shift) if each]:
         finish = Epilogue.of(chained(*affine, formula), accumulator, result, is_type_given=is_type_given)
     inputs = tuple(y.broadcast_to(shape) if isinstance(y, Tensor) else y for y in arguments)
     return NormProblem(
@@ -124,7 +84,7 @@ def _lower(spec: CallSpec, options: NormOptions, affine_axes: Shape | None = Non
     )
 
 
-def _along(formula: UntypedFormula, shape: Shape, axes: tuple[int, ...]) -> UntypedFormula:
+def laid_along(formula: UntypedFormula, shape: Shape, axes: tuple[int, ...]) -> UntypedFormula:
     """Lays a weight or a bias along the row's axes."""
     (operand,), row = formula.operands, tuple(shape[axis] for axis in axes)
     if not isinstance(operand, Tensor):

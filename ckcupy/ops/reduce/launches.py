@@ -91,6 +91,9 @@ class Reducer:
         return Part(masked, {"elements": source.fields, "mask": mask.fields()})
 
     def _epilogue(self, sink: str, dims: VectorizedDims) -> Part:
+        if io.holds_states(result := self._problem.epilogue.outputs[0]):
+            one_split = dims.kept[0]._replace(length=1)
+            return io.to_partials(result, self._partials + 1, _kept_vector(dims), [*dims.kept, one_split])
         epilogue = self._problem.epilogue.strided(_kept_vector(dims), dims.kept)
         return Part(template(sink, epilogue.definition), {"outputs": epilogue.fields, "count": self._problem.divisor})
 

@@ -16,6 +16,8 @@ from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 class ReduceProblem(Problem):
     """All the arrays have the problem's shape. The epilogue's have no stride along the reduced axes.
 
+    If the result is an array of the operator's states, they are stored as they are, for a later reduction.
+
     Attributes:
         axes: The axes that are reduced.
         inputs: The arguments of `term`, the formula that gives each element to be reduced. They may instead be one

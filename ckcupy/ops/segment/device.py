@@ -6,30 +6,24 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
-from ckcupy.formula.codegen import identity
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
-from ckcupy.ops.epilogue import Epilogue
-from ckcupy.ops.formulas import formula_of
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.ops.segment.lowering import make_segment_sum_call
-from ckcupy.ops.segment.problem import MAX_COUNT, SegmentSumProblem
+from ckcupy.ops.segment.problem import SegmentSumProblem
+from ckcupy.ops.segment.sorting import Sorted, sort_by_label
 from ckcupy.ops.strided import Access, Grid, axes_of, count, divisors, merged
-from ckcupy.ops.topk.problem import TopKProblem, ranking
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.dtypes import F32, I32, I64
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div
+from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 FAN_IN = 32
 MAX_VECTOR_BYTES = 32  # of a thread's sums
-LABELS, ORDER, NODES = "sorted labels", "the order of the rows", "sums of rows"  # parts of the workspace
+NODES = "sums of rows"  # the name of their part of the workspace
 
 
 @register
@@ -62,14 +56,14 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
     def build(self, problem: SegmentSumProblem, plan: PlanBuilder) -> None:
         rows, columns = problem.labels.size, math.prod(problem.x.shape[1:])
         levels = list(itertools.takewhile(bool, (rows // FAN_IN**level for level in itertools.count(1))))
-        labels, order = (plan.workspace(name, (max(rows, 1),), I32).sliced(0, 0, rows) for name in (LABELS, ORDER))
+        segments = problem.writes[0].shape[0]
+        order = sort_by_label(problem.labels, segments, plan)
         plan.workspace(NODES, (sum(levels) or 1, columns), problem.reduce_op.term)
-        plan.add(_sorting(problem.labels, labels, order))
         for level, nodes in enumerate(levels, 1):
-            plan.launch(self._launch("segment_tree", problem, nodes, level))
-        plan.launch(self._launch("segment_sum", problem, problem.writes[0].shape[0], 0))
+            plan.launch(self._launch("segment_tree", problem, order, nodes, level))
+        plan.launch(self._launch("segment_sum", problem, order, segments, 0))
 
-    def _launch(self, kernel: str, problem: SegmentSumProblem, sums: int, level: int) -> Launch:
+    def _launch(self, kernel: str, problem: SegmentSumProblem, order: Sorted, sums: int, level: int) -> Launch:
         x, tensors = problem.x, (problem.x, *problem.epilogue.tensors)
         down, *across = axes_of((max(x.shape[0], problem.writes[0].shape[0]), *x.shape[1:]), tensors)
         inner, *outer = merged(across, 0, len(tensors))
@@ -105,20 +99,8 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
             "row_count": x.shape[0],
             "level": level,
             "x": rows.fields(),
-            "labels": Address(LABELS),
-            "order": Address(ORDER),
+            **{name: Address.of(each) for name, each in order._asdict().items()},
             "nodes": Address(NODES),
             "outputs": epilogue.fields,
         }
         return Launch(program, grid.blocks, 0, parameters)
-
-
-def _sorting(labels: Tensor, sorted_labels: Tensor, order: Tensor) -> TopKProblem:
-    """Returns the stable sort of the labels as int32. Those that it cannot hold stay out of every segment's range."""
-
-    def narrowed(label: Any) -> Any:
-        return np.clip(label.astype(I64), -1, MAX_COUNT)
-
-    term = identity(I32) if np.can_cast(labels.dtype, I32) else formula_of(narrowed).as_term(labels.dtype, F32)
-    epilogue = Epilogue.plain(I32, sorted_labels)._replace(indices=order)
-    return TopKProblem((labels,), term, ranking(I32, largest=False), epilogue)
