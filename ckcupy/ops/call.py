@@ -205,14 +205,16 @@ class Call(NamedTuple):
         return Signature._make((type(self.options), self.options, *arrays, has_shared_start)), args
 
 
-def outputs(out: Any, *, is_pair: bool, second: str = "indices") -> tuple[tuple[Array, ...], tuple[str, ...]]:
-    """Reads `out=` as a call's `outs` and `out_names`. Where a second array is returned too, it is a pair."""
+def outputs(out: Any, *, is_pair: bool, second: str | None = "indices") -> tuple[tuple[Array, ...], tuple[str, ...]]:
+    """Reads `out=` as a call's `outs` and `out_names`. Where a second array is returned too, it is a pair.
+
+    `second` is that array's name in the `return_` keyword that asks for it, or None if it is always returned.
+    """
     if not is_pair:
         return (() if out is None else (out,)), ("out",)
     if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
-        raise TypeError(
-            f"out is a {type(out).__name__}, but two arrays are returned, so it must be a pair: (values, {second})"
-        )
+        why = "two arrays are returned, so" if second is None else f"with return_{second}"
+        raise TypeError(f"out is a {type(out).__name__}, but {why} it must be a pair: (values, {second or 'indices'})")
     return tuple(out or ()), ("out[0]", "out[1]")
 
 

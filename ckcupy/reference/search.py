@@ -33,6 +33,8 @@ def best(x: Estimate, k: int, axis: int, *, largest: bool) -> tuple[Estimate, Es
 
 def first_extreme(x: Estimate, axis: int, *, largest: bool) -> Estimate:
     """Returns the position that `argmax` or `argmin` gives, where the first NaN wins. The errors are as in `best`."""
+    if not x.value.shape[axis]:
+        return Estimate(np.zeros(x.value.shape).sum(axis), 0.0, 0.0)
     if not largest and x.value.dtype.kind == "f":
         x, largest = Estimate(-x.value, x.error, x.epsilon), True
     return best(x, 1, axis, largest=largest)[1].rearranged(lambda each: each.squeeze(axis))

@@ -23,7 +23,7 @@ def test_names_rebuild_their_instances(operation):
 def test_an_unknown_name_lists_the_nearest(operation):
     chip = KNOWN_CHIPS["gfx90a"]
     name = operation.instances_for(chip)[-1].name
-    for wrong in (name + "s", name.lower(), name.replace("_", "_x", 1)):
+    for wrong in (name + "s", name.lower(), name.replace("_", "_x", 1) if "_" in name else f"{name}_x"):
         with pytest.raises(ValueError, match=f"instance is '{wrong}'.*the nearest are .*{name}"):
             operation.named(wrong, chip)
 

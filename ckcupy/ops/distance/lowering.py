@@ -84,7 +84,7 @@ def make_nearest_call(
     options = NearestOptions(
         one_of("metric", metric, (*EXPANDED_METRICS, "dot")), k if k is None else integer("k", k), dtype
     )
-    return Call(options, ("x", "y"), (x, y), (), *outputs(out, is_pair=True))
+    return Call(options, ("x", "y"), (x, y), (), *outputs(out, is_pair=True, second=None))
 
 
 def _count(points: Tensor, others: Tensor) -> int:

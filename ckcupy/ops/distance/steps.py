@@ -32,9 +32,8 @@ class Steps:
         self._x, self._y = (Points.of(each, problem, plan) for each in (problem.x, problem.y))
         centre = find_centre(self._y, problem, plan)
         if problem.epilogue.indices and problem.metric != "cosine" and problem.ab_dtype != F16:  # only the order counts
-            shifting = formula_of(
-                lambda x, origin, scale: (x - origin) * scale, centre, find_scale(self._y, centre, problem, plan)
-            )
+            scale = find_scale(self._y, centre, problem, plan)
+            shifting = formula_of(lambda x, origin, factor: (x - origin) * factor, centre, scale)
         else:
             shifting = formula_of(np.subtract, centre)
         self._a, self._b = (each.centred(shifting, problem, plan) for each in (self._x, self._y))

@@ -21,12 +21,8 @@ def expected(problem: GemmReduceProblem, call: Call) -> list[Expected]:
     terms = replace(terms, value=np.broadcast_to(terms.value, product.value.shape))
     if options.k is None:
         values = reference.reduce.reduced(terms, op, [axis % product.value.ndim])
-        positions = (
-            reference.search.first_extreme(abs(terms) if op == "absmax" else terms, axis, largest=op != "min")
-            if call.outs[1:]
-            else None
-        )
+        positions = reference.search.first_extreme(abs(terms) if op == "absmax" else terms, axis, largest=op != "min")
     else:
         values, positions = reference.search.best(terms, options.k, axis, largest=op == "max")
-    results = [finished(values.with_dtype(problem.reduce_op.value), call.formulas[1:], call)]
-    return [*results, Expected(positions, call.outs[1].dtype)] if positions is not None and call.outs[1:] else results
+    values = values.with_dtype(problem.reduce_op.value)
+    return [finished(values, call.formulas[1:], call), *(Expected(positions, out.dtype) for out in call.outs[1:])]

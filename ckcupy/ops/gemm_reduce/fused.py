@@ -89,10 +89,8 @@ class Fused:
         return self._cycles(self._form) if self.problem.product.n else 0
 
     def notes(self) -> list[str]:
-        splitting = (
-            [f"the columns are cut into {splits} splits"] if (splits := self._sweep(self._form).splits) > 1 else []
-        )
-        return GemmPlan(self._form, None).notes + splitting
+        splits, copies = self._sweep(self._form).splits, GemmPlan(self._form, None).notes
+        return [*copies, f"the columns are cut into {splits} splits"] if splits > 1 else copies
 
     def build(self, plan: PlanBuilder) -> None:
         form, sweep = self._form, self._sweep(self._form)
@@ -116,13 +114,8 @@ class Fused:
 
     @property
     def _list_registers(self) -> int:
-        words = (
-            self._row_tiles
-            * self.mainloop.cluster_tile.m
-            * self._list_length
-            * self.problem.reduce_op.state_bytes("u32")
-            // WORD
-        )
+        entries = self._row_tiles * self.mainloop.cluster_tile.m * self._list_length
+        words = entries * self.problem.reduce_op.state_bytes("u32") // WORD
         return words // self.mainloop.multiplying_threads(self.chip)
 
     @cached_property
@@ -157,6 +150,6 @@ class Fused:
 def _load(x: Matrix | Scalar) -> AuxLoad:
     if isinstance(x, Scalar):
         return AuxLoad("SCALAR")
-    return AuxLoad(
-        {(0, 1): "ROW_BROADCAST"}.get((x.strides[-2], x.strides[-1]), "ELEMENTS" if x.strides[-1] else "COL_BROADCAST")
-    )
+    if x.strides[-2:] == (0, 1):
+        return AuxLoad("ROW_BROADCAST")
+    return AuxLoad("ELEMENTS" if x.strides[-1] else "COL_BROADCAST")

@@ -59,4 +59,4 @@ def make_topk_call(
     x: Array, out: Any, k: int, axis: int = -1, *, largest: bool = True, pre: Any = None, dtype: Any = None
 ) -> Call:
     options = TopKOptions(integer("k", k), integer("axis", axis), bool(largest), dtype)
-    return Call(options, ("x",), (x,), (bind(pre), None), *outputs(out, is_pair=True))
+    return Call(options, ("x",), (x,), (bind(pre), None), *outputs(out, is_pair=True, second=None))
