@@ -55,6 +55,11 @@ def in_both_modes(function, sets):
     }
 
 
+def compiled_peers(function, sets, *, autotunes):
+    """Returns `torch.compile` in its default mode and, if it `autotunes`, with max-autotune too."""
+    return in_both_modes(function, sets) if autotunes else {"torch.compile": on_torch(function, sets, compiled=True)}
+
+
 def as_float64(x):
     """A CuPy array or a torch tensor, as a CuPy array. A complex one gets parts of float64."""
     if not isinstance(x, cupy.ndarray):

@@ -39,8 +39,12 @@ def nearest_in_cupy(x, y, k=None):
 
 
 def rbf_in_torch(torch, x, weights, gamma):
+    """torch.compile fuses a weighted sum into one pass. Eager PyTorch does better in place, and with a product."""
     squares = (x * x).sum(1)
-    return (torch.exp(gamma * (2 * (x @ x.T) - squares[:, None] - squares)) * weights).sum(1)
+    if torch.compiler.is_compiling():
+        return (torch.exp(gamma * (2 * (x @ x.T) - squares[:, None] - squares)) * weights).sum(1)
+    exponents = torch.addmm(squares, x, x.T, beta=-gamma, alpha=2 * gamma)
+    return exponents.sub_(squares[:, None], alpha=gamma).exp_() @ weights
 
 
 @cupy.fuse()

@@ -9,7 +9,7 @@ import ckcupy as ck
 from tests import gpt2
 from tests.benchmarks import torch_gpt2
 from tests.benchmarks.data import example, normal
-from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import HAS_TORCH, as_float64, compiled_peers, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import GraphContender, ProgramContender
 from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
@@ -18,13 +18,13 @@ CAPACITY = PROMPT + STEPS
 NETWORK_TOLERANCE = 4e-3  # for results that have been rounded to float16 some eighty times
 
 
-def race_program(race, sets, in_ckcupy, in_cupy, in_torch, *, bar):
+def race_program(race, sets, in_ckcupy, in_cupy, in_torch, *, bar, autotunes=True):
     """A program is judged by its first result, against the CuPy program's in float64."""
     contenders = {
         "ckcupy": on_cupy(in_ckcupy, sets),
         "CuPy": on_cupy(in_cupy, sets),
         "PyTorch": on_torch(in_torch, sets),
-        "torch.compile": on_torch(in_torch, sets, compiled=True),
+        **compiled_peers(in_torch, sets, autotunes=autotunes),
     }
     timed = {name: x and ProgramContender(x.calls) for name, x in contenders.items()}
     expected = in_cupy(*map(as_float64, sets[0]))
@@ -50,7 +50,7 @@ def test_pca(race):
         coordinates, variances = pca(x, components)
         return variances[::-1], coordinates
 
-    race_program(race, sets, in_ckcupy, in_cupy, in_torch, bar=1.6)
+    race_program(race, sets, in_ckcupy, in_cupy, in_torch, bar=1.6, autotunes=False)
 
 
 def test_kmeans(race):

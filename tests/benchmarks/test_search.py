@@ -8,18 +8,19 @@ import pytest
 import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.data import example, label, normal
-from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import HAS_TORCH, as_float64, compiled_peers, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import rotation
 from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
 pytestmark = pytest.mark.skipif(not HAS_TORCH, reason="PyTorch gives the answers in float64")
 
 
-def race_all(race, sets, ours, in_torch, in_cupy=None, *, bar):
+def race_all(race, sets, ours, in_torch, in_cupy=None, *, bar, has_product=False):
+    """Where a formula follows a product, torch.compile also runs with max-autotune, which can fuse the two."""
     peers = {
         "CuPy": in_cupy and on_cupy(in_cupy, sets, can_be_captured=False),
         "PyTorch": on_torch(in_torch, sets),
-        "torch.compile": on_torch(in_torch, sets, compiled=True),
+        **compiled_peers(in_torch, sets, autotunes=has_product),
     }
     wide = [x if x.dtype.kind == "i" else as_float64(x) for x in sets[0]]
     expected = on_torch(in_torch, [wide]).calls[0]()
@@ -42,20 +43,30 @@ def race_all(race, sets, ours, in_torch, in_cupy=None, *, bar):
 def test_nearest(race, sizes, k, dtype, bar):
     sets = rotation(lambda: tuple(normal((count, sizes[2]), dtype) for count in sizes[:2]))
     functions = functools.partial(ck.nearest, metric="sqeuclidean"), nearest_in_torch, nearest_in_cupy
-    race_all(race, sets, *(functools.partial(function, k=k) for function in functions), bar=bar)
+    race_all(race, sets, *(functools.partial(function, k=k) for function in functions), bar=bar, has_product=True)
 
 
 def test_kernel_sum(race):
     sets = [(normal((32768, 16), "f4"), normal(32768, "f4"))]
     functions = example("rbf"), rbf_in_torch, rbf_in_cupy
-    race_all(race, sets, *(functools.partial(function, gamma=1 / 16) for function in functions), bar=3.0)
+    race_all(
+        race, sets, *(functools.partial(function, gamma=1 / 16) for function in functions), bar=3.0, has_product=True
+    )
 
 
 def test_cdist(race):
     def in_torch(torch, x, y):
         return torch.addmm((y * y).sum(1), x, y.T, alpha=-2).add_((x * x).sum(1, keepdim=True)).clamp_min_(0).sqrt_()
 
-    race_all(race, rotation(lambda: tuple(normal((16384, 128), "f4") for _ in "xy")), ck.cdist, in_torch, bar=3.0)
+    @cupy.fuse()
+    def distance(product, x_square, y_square):
+        return cupy.sqrt(cupy.maximum(x_square + y_square - 2 * product, 0))
+
+    def in_cupy(x, y):
+        return distance(x @ y.T, (x * x).sum(1, keepdims=True), (y * y).sum(1))
+
+    sets = rotation(lambda: tuple(normal((16384, 128), "f4") for _ in "xy"))
+    race_all(race, sets, ck.cdist, in_torch, in_cupy, bar=3.0, has_product=True)
 
 
 @pytest.mark.parametrize(("shape", "k", "bar"), [((4096, 50257), 50, 5), ((64, 2**20), 1024, 3)], ids=label)
@@ -84,8 +95,14 @@ def test_segment_sum(race, share, bar):
     def in_torch(torch, x, labels):
         return x.new_zeros(1024, 128).index_add_(0, labels, x)
 
+    def in_cupy(x, labels):
+        cupy.add.at(totals := cupy.zeros((1024, 128), x.dtype), labels, x)
+        return totals
+
     labels = cupy.where(cupy.random.random(2**20) < share, 7, cupy.random.randint(0, 1024, 2**20, "i8"))
-    race_all(race, [(normal((2**20, 128), "f4"), labels)], lambda *x: ck.segment_sum(*x, 1024), in_torch, bar=bar)
+    race_all(
+        race, [(normal((2**20, 128), "f4"), labels)], lambda *x: ck.segment_sum(*x, 1024), in_torch, in_cupy, bar=bar
+    )
 
 
 def test_group_norm(race):
