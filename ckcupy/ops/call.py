@@ -64,6 +64,10 @@ class CallSpec:
             raise TypeError(f"dtype is {wanted}, but {out.name} is {out.dtype}; give one of them, or make them agree")
         return out.dtype
 
+    def is_type_given(self, dtype: Any) -> bool:
+        """Tells whether the caller chose the result's type, by `dtype=` or by `out`."""
+        return dtype is not None or bool(self.outs)
+
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> Tensor:
         """Returns the caller's array after checking it, or else the array that will be allocated."""
         if not self.outs:

@@ -10,7 +10,8 @@ from ckcupy.ops.strided import Access, Axis, TensorOrScalar, unused_tensor
 from ckcupy.runtime.dtypes import F32, F64, I32, I64, DType, is_float
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Part, template
-from ckcupy.runtime.tensors import Tensor
+from ckcupy.runtime.records import replace
+from ckcupy.runtime.tensors import Shape, Tensor
 
 
 class Accumulator(NamedTuple):
@@ -78,6 +79,10 @@ class Epilogue(NamedTuple):
         """Returns it with `change(x)` in place of each array, in the order of `tensors`."""
         values, indices, *inputs = [change(x) if isinstance(x, Tensor) else x for x in self.tensors]
         return Epilogue(self.formula, tuple(inputs), values, indices)  # type: ignore[arg-type]
+
+    def broadcast_over_terms(self, shape: Shape) -> "Epilogue":
+        """Broadcasts its arrays to a reduction's shape. The reduced axes come last, and the arrays may lack them."""
+        return self.map(lambda x: replace(x, shape=shape, strides=(*x.moving_strides, *(0,) * (len(shape) - x.ndim))))
 
     def with_arrays(self, arrays: Iterable[Tensor]) -> "Epilogue":
         """Returns it with other arrays: first its outputs, and then its inputs."""

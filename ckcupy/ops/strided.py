@@ -94,6 +94,15 @@ class Access:
         return {"data": origin(self.tensor), "step": size * self.step, "strides": [size * x for x in self.strides]}
 
 
+def vector_length(tensor: Tensor, number: int, along: Axis, others: Iterable[Axis], most: int = WIDEST_ACCESS) -> int:
+    """Returns the length of the widest vector that one load can move, and that divides both the axis and `most`.
+
+    `number` is the tensor's place among each axis's strides.
+    """
+    widest = math.gcd(along.length, most, max(1, WIDEST_ACCESS // tensor.dtype.itemsize))
+    return Access.of(tensor, number, along.split(widest)[0], others).width
+
+
 def origin(x: TensorOrScalar) -> Address | Scalar:
     """Returns the `data` of an `Origin` in kernels/core/axes.h: an array's address, or a scalar's value."""
     return x if isinstance(x, Scalar) else Address.of(x)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckcupy.ops.strided import Access, Axis, Grid, TensorOrScalar, axes_of, count, divisors, merged
+from ckcupy.ops.strided import Axis, Grid, TensorOrScalar, axes_of, count, divisors, merged, vector_length
 from ckcupy.runtime.chips import REGISTER_FILE
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Definition
@@ -76,12 +76,7 @@ class VectorizedDims:
         )
         widest = max(1, WIDEST_ACCESS // unvectorized.primary_input.dtype.itemsize)
         widest = widest if is_rowwise else max(1, min(widest, MAX_VECTOR_STATE_BYTES // unvectorized.state_bytes))
-        length = Access.of(
-            unvectorized.primary_input,
-            unvectorized.number,
-            inner.split(math.gcd(inner.length, widest))[0],
-            [*outer, *other],
-        ).width
+        length = vector_length(unvectorized.primary_input, unvectorized.number, inner, [*outer, *other], widest)
         is_peeled = (
             is_rowwise
             and not outer
@@ -97,6 +92,11 @@ class VectorizedDims:
     def without_terms(self) -> "VectorizedDims":
         reduced = [axis._replace(length=0) for axis in self.reduced]
         return VectorizedDims(self.unvectorized, self.is_rowwise, self.vector, self.kept, reduced, is_peeled=False)
+
+    @property
+    def kept_vector(self) -> Axis:
+        """Returns the vector of results that a thread holds. A vector along a row gives only one."""
+        return self.vector._replace(length=1) if self.is_rowwise else self.vector
 
     @cached_property
     def kept_items(self) -> int:

@@ -20,7 +20,7 @@ FAR = 4  # standard deviations
 
 
 class Points(NamedTuple):
-    """The caller's points, and for the cosine metric a column of their norms."""
+    """Holds the caller's points, and for the cosine metric a column of their norms."""
 
     given: Tensor
     norms: Tensor | None

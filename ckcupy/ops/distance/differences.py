@@ -1,17 +1,15 @@
 """Configures the kernels in kernels/distance/, which compute distances from differences."""
 
-import math
-
 from ckcupy.ops.distance.centring import Points
 from ckcupy.ops.distance.problem import EXPANDED_METRICS, DistanceProblem
 from ckcupy.ops.epilogue import Epilogue
-from ckcupy.ops.strided import Access, Axis, Grid, axes_of, divisors
+from ckcupy.ops.strided import Access, Axis, Grid, axes_of, divisors, vector_length
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Definition, Program, template
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_of_two
+from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 
 THREADS = 256
 ITEMS = 4  # vectors of the result that a thread looks at
@@ -103,5 +101,4 @@ def _along_points(x: Points, y: Points) -> tuple[Axis, Axis, Axis]:
 
 def _vectorized(inner: Axis, outer: Axis, arrays: list[Tensor]) -> tuple[Axis, Axis]:
     """Cuts an axis into the widest vectors that all the arrays can load at once."""
-    widest = math.gcd(inner.length, *(WIDEST_ACCESS // each.dtype.itemsize for each in arrays))
-    return inner.split(min(Access.of(each, i, inner.split(widest)[0], [outer]).width for i, each in enumerate(arrays)))
+    return inner.split(min(vector_length(each, i, inner, [outer]) for i, each in enumerate(arrays)))

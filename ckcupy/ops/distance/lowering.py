@@ -17,7 +17,6 @@ from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import ReduceOp, real_type
 from ckcupy.ops.topk.problem import ranking
 from ckcupy.runtime.dtypes import F32, F64, DType, is_float, promote, require_kernel_type
-from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
@@ -32,9 +31,7 @@ class CdistOptions(NamedTuple):
         (x, y), (formula,) = spec.inputs, spec.formulas
         result = spec.output((_count(x, y), _count(y, x)), spec.result_type(self.dtype, _float_type(x, y)))
         ab_dtype, real = _types(x, y, result)
-        epilogue = Epilogue.of(
-            formula, Accumulator(real), result, is_type_given=self.dtype is not None or bool(spec.outs)
-        )
+        epilogue = Epilogue.of(formula, Accumulator(real), result, is_type_given=spec.is_type_given(self.dtype))
         if self.metric in DIRECT_METRICS:
             return Lowered(_directly(x, y, ReduceOp(DIRECT_METRICS[self.metric], real), epilogue), (result,))
         traced = formula.traced(ValueType(real), F64) if formula else None
@@ -115,5 +112,5 @@ def _directly(x: Tensor, y: Tensor, reduce_op: ReduceOp, epilogue: Epilogue) -> 
     shape, real = (x.shape[0], *y.shape), reduce_op.term
     inputs = x.with_new_axis(1).broadcast_to(shape), y.broadcast_to(shape)
     term = formula_of(lambda a, b: np.abs(a.astype(real) - b.astype(real)), y).as_term(x.dtype, real)
-    spread = epilogue.map(lambda each: replace(each, shape=shape, strides=(*each.moving_strides, 0)))
+    spread = epilogue.broadcast_over_terms(shape)
     return ReduceProblem(shape, (2,), inputs, term, reduce_op if shape[2] else ReduceOp("Sum", real), spread)

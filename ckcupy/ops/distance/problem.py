@@ -7,11 +7,8 @@ from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Tensor, format_sizes
 
-EXPANDED_METRICS = (
-    "euclidean",
-    "sqeuclidean",
-    "cosine",
-)  # those that a product gives, in the order of the kernels' Metric
+# These metrics can be found from a product. They are in the order of the kernels' `Metric`.
+EXPANDED_METRICS = "euclidean", "sqeuclidean", "cosine"
 
 
 @record

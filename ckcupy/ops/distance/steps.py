@@ -25,7 +25,7 @@ SAFE_SQUARES = {F32: (2.0**-60, 2.0**125), F64: (2.0**-900, 2.0**1021)}  # nothi
 
 
 class Steps:
-    """Making this adds the steps that centre the points."""
+    """Adds the steps of a distance problem to a plan. The constructor adds the first ones, which centre the points."""
 
     def __init__(self, problem: DistanceProblem, plan: PlanBuilder) -> None:
         self._problem, self._plan = problem, plan

@@ -94,7 +94,7 @@ class ProductTypes(NamedTuple):
                 raise TypeError(f"the product is {ab_dtype}, and a complex product takes no epilogue; apply it after")
             factors, ab_dtype, sums = list(map(real_view, factors)), np.finfo(ab_dtype).dtype, real_view(sums)
         acc_dtype = accumulator_dtype(factors, ab_dtype, sums, depth, has_formula=has_formula)
-        return cls(ab_dtype, acc_dtype, result, spec, dtype is not None or bool(spec.outs), is_unchecked)
+        return cls(ab_dtype, acc_dtype, result, spec, spec.is_type_given(dtype), is_unchecked)
 
     @property
     def is_complex(self) -> bool:
@@ -164,7 +164,7 @@ def _lower_matmul(a: Tensor, b: Tensor, spec: CallSpec, options: MatmulOptions) 
         return x.broadcast_to((*batches, *x.shape[-2:])) if batches else x
 
     a_rows = a.with_new_axis(0) if a.ndim == 1 else a
-    b_rows = b.with_new_axis(0) if b.ndim == 1 else b.permuted((*range(b.ndim - 2), b.ndim - 1, b.ndim - 2))
+    b_rows = b.with_new_axis(0) if b.ndim == 1 else b.with_last_axis(b.ndim - 2)
     epilogue = epilogue.map(with_both_axes) if 1 in (a.ndim, b.ndim) else epilogue
     factors = in_batches(a_rows), in_batches(b_rows), types.ab_dtype, types.acc_dtype
     return complex_gemm(*factors, *epilogue.outputs) if types.is_complex else GemmProblem.of(*factors, epilogue), result

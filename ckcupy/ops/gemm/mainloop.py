@@ -13,7 +13,7 @@ from ckcupy.runtime.tensors import ceil_div
 
 
 class Sink(NamedTuple):
-    """What a kernel does with its accumulators: its `Epilogue`, and the generated C++ which that needs."""
+    """Holds the `Epilogue` that takes a kernel's accumulators, and the generated C++ which that epilogue needs."""
 
     epilogue: Part
     code: Sequence[str]

@@ -28,7 +28,7 @@ class GemmReduceOptions(NamedTuple):
     has_indices: bool
     dtype: Any
 
-    def reduction(self, dtype: Any = None) -> ReduceOptions | TopKOptions:
+    def reduction(self, dtype: Any) -> ReduceOptions | TopKOptions:
         """Returns the options of the same reduction of an array, whose result has that type."""
         if self.k is not None:
             return TopKOptions(self.k, self.axis, self.op == "max", dtype, self.has_indices)

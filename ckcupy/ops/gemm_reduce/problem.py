@@ -11,7 +11,7 @@ from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.ops.topk.problem import TopKProblem
 from ckcupy.runtime.dtypes import I8, DType
-from ckcupy.runtime.records import cached_property, record, replace
+from ckcupy.runtime.records import cached_property, record
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
 MAX_COLUMNS = 2**31 - 2**10  # so that a column's number has 31 bits, even in the last tile
@@ -78,7 +78,7 @@ class GemmReduceProblem(Problem):
         """Returns the problem that combines each row's states, and runs the epilogue."""
         if self.is_top_k:
             return TopKProblem.of_entries(states, self.reduce_op, self.epilogue)
-        spread = self.epilogue.map(lambda x: replace(x, shape=states.shape, strides=x.moving_strides))
+        spread = self.epilogue.broadcast_over_terms(states.shape)
         last = (states.ndim - 1,)
         return ReduceProblem(
             states.shape, last, (states,), identity(self.reduce_op.term), self.reduce_op, spread, self.divisor

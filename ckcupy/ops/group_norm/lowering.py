@@ -44,10 +44,8 @@ class GroupNormOptions(NamedTuple):
         whole = lower_norm(spec, NormOptions("layer_norm", None, self.eps, self.dtype), affine_axes=(axis,))
         axes = tuple(each for each in range(1, x.ndim + 1) if each != axis)
         source, epilogue = grouped(whole.inputs[0]), whole.epilogue.map(grouped)
-        rows, (result,) = (
-            replace(whole, shape=source.shape, axes=axes, inputs=(source,), epilogue=epilogue),
-            whole.writes,
-        )
+        rows = replace(whole, shape=source.shape, axes=axes, inputs=(source,), epilogue=epilogue)
+        (result,) = whole.writes
         steps: tuple[Problem, ...] = ()
         if x.dtype in (F16, BF16) and whole.fast_math and x.size and axis > 1 and x.strides[axis] == 1:
             finishing = chained(*(laid_along(each, x.shape, (axis,)) for each in affine if each), formula)

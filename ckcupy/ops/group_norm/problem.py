@@ -11,7 +11,7 @@ from ckcupy.runtime.tensors import Tensor
 
 @record
 class GroupNormProblem(Problem):
-    """The epilogue is that of `rows`.
+    """A group norm runs either as one layer norm or as several steps. Its epilogue is that of the layer norm.
 
     Attributes:
         rows: The layer norm, each of whose rows is one group of one image.

@@ -73,7 +73,7 @@ def _lower(spec: CallSpec, options: PoolOptions) -> Lowered:
     term = op.term_type(x.dtype, real_type(x.dtype, values.dtype))
     fast_math = values.dtype in (F16, BF16) and not formula
     reduce_op = ReduceOp(op.reduce_op, term, has_index=options.has_indices, fast_math=fast_math)
-    is_type_given = options.dtype is not None or bool(spec.outs)
+    is_type_given = spec.is_type_given(options.dtype)
     accumulator = Accumulator(reduce_op.value, x.dtype if op.is_extreme and not is_float(x.dtype) else None)
     epilogue = Epilogue.of(formula, accumulator, values, is_type_given=is_type_given)._replace(indices=indices)
     in_order = epilogue.map(lambda y: in_batch(y).permuted(order))

@@ -58,7 +58,7 @@ class Reducer:
     def in_two_calls(self, first: ThreadMap, second: ThreadMap, plan: PlanBuilder) -> None:
         plan.reserve(partials := self._workspace(first.splits))
         splits = self.second_dims(first.splits).unvectorized.reduced[0]._replace(length=2)
-        sink = io.to_partials(partials, self._partials, _kept_vector(first.dims), [*first.dims.kept, splits])
+        sink = io.to_partials(partials, self._partials, first.dims.kept_vector, [*first.dims.kept, splits])
         source = io.from_partials(
             partials, self._partials, second.dims.vector, [*second.dims.kept, *second.dims.reduced]
         )
@@ -93,8 +93,8 @@ class Reducer:
     def _epilogue(self, sink: str, dims: VectorizedDims) -> Part:
         if io.holds_states(result := self._problem.epilogue.outputs[0]):
             one_split = dims.kept[0]._replace(length=1)
-            return io.to_partials(result, self._partials + 1, _kept_vector(dims), [*dims.kept, one_split])
-        epilogue = self._problem.epilogue.strided(_kept_vector(dims), dims.kept)
+            return io.to_partials(result, self._partials + 1, dims.kept_vector, [*dims.kept, one_split])
+        epilogue = self._problem.epilogue.strided(dims.kept_vector, dims.kept)
         return Part(template(sink, epilogue.definition), {"outputs": epilogue.fields, "count": self._problem.divisor})
 
     def _launch(
@@ -124,10 +124,6 @@ class Reducer:
         )
         parameters = {**thread_map.fields(), "source": source.fields, "sink": sink.fields}
         return Launch(program, grid.blocks, shared_bytes, parameters, not chip or gains_from_pdl(thread_map, chip))
-
-
-def _kept_vector(dims: VectorizedDims) -> Axis:
-    return dims.vector._replace(length=1) if dims.is_rowwise else dims.vector
 
 
 def _is_ascending(strides: Sequence[int]) -> bool:

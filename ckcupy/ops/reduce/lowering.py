@@ -165,7 +165,7 @@ def _lower(spec: CallSpec, options: ReduceOptions) -> tuple[ReduceProblem, tuple
         is_element = op.is_extreme and not (before or is_float(x.dtype) or options.has_initial)
         narrowest = real if term and term.is_float else None
         accumulator = Accumulator(reduce_op.value, x.dtype if is_element else None, narrowest)
-        finish = Epilogue.of(after, accumulator, values, is_type_given=asked is not None or bool(spec.outs))
+        finish = Epilogue.of(after, accumulator, values, is_type_given=spec.is_type_given(asked))
 
     def spread(y: Tensor) -> Tensor:
         for axis in () if options.keepdims else axes:

@@ -42,7 +42,7 @@ class ReduceProblem(Problem):
     @classmethod
     def sum_of_last_axes(cls, terms: Tensor, count: int, acc_dtype: DType, epilogue: Epilogue) -> "ReduceProblem":
         """Returns the sum over so many of the last axes. The epilogue's arrays have only the other axes."""
-        spread = epilogue.map(lambda x: replace(x, shape=terms.shape, strides=(*x.moving_strides, *(0,) * count)))
+        spread = epilogue.broadcast_over_terms(terms.shape)
         axes = tuple(range(terms.ndim - count, terms.ndim))
         return cls(terms.shape, axes, (terms,), identity(acc_dtype), ReduceOp("Sum", acc_dtype), spread)
 

@@ -111,8 +111,7 @@ def _launch(problem: ScanProblem, thread_map: ThreadMap, carries: Tensor) -> Lau
     carry_op = op._replace(term=F64) if is_float(op.term) else op
     source = io.source([problem.x], problem.term, dims, POSITIONS)
     result = Access.of(problem.writes[0], RESULT, dims.vector, [*dims.kept, *dims.reduced])
-    across = dims.vector._replace(length=1) if dims.is_rowwise else dims.vector
-    carried = Access.of(carries, CARRIES, across, [*dims.kept, Axis(2, dims.unvectorized.reduced[0].strides)])
+    carried = Access.of(carries, CARRIES, dims.kept_vector, [*dims.kept, Axis(2, dims.unvectorized.reduced[0].strides)])
     grid = Grid.of(thread_map.tiles * thread_map.splits, threads, dims.kept_items + threads, 2 * problem.x.shape[-1])
     shared_bytes = threads * op.term.itemsize * (thread_map.batch if dims.is_rowwise else dims.vector.length)
     program = Program(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ckcupy.formula.codegen import identity
 from ckcupy.ops.axes import normalised_axes
-from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered
+from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered, outputs
 from ckcupy.ops.checks import integer, one_of
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.epilogue import Epilogue
@@ -42,10 +42,8 @@ class ScanOptions(NamedTuple):
         if not spec.outs:
             result = Tensor.packed_in_order(result.name, result.buffer, dtype, x.shape, x.memory_order)
 
-        real, cast = (
-            real_type(x.dtype, dtype, dtype if asked is None else asked),
-            chained(cast_of_terms(x.dtype, asked, op)),
-        )
+        real = real_type(x.dtype, dtype, dtype if asked is None else asked)
+        cast = chained(cast_of_terms(x.dtype, asked, op))
         term = cast and cast.as_term(x.dtype, real)
         reduce_op = ReduceOp(op.reduce_op, op.term_type(term.result if term else x.dtype, real))
         epilogue = Epilogue.plain(reduce_op.term, result.with_last_axis(axis))
@@ -55,7 +53,7 @@ class ScanOptions(NamedTuple):
 
 def make_scan_call(x: Array, out: Array, op: str, axis: Any = None, dtype: Any = None) -> Call:
     options = ScanOptions(one_of("op", op, ("sum", "prod")), None if axis is None else integer("axis", axis), dtype)
-    return Call(options, ("x",), (x,), (), () if out is None else (out,))
+    return Call(options, ("x",), (x,), (), *outputs(out, is_pair=False))
 
 
 def _joined_axes(x: Tensor) -> list[Axis]:

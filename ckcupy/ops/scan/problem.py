@@ -12,7 +12,7 @@ from ckcupy.runtime.tensors import Tensor, format_sizes
 
 @record
 class ScanProblem(Problem):
-    """The epilogue only converts.
+    """This is a running sum or product of `x`. Its epilogue only converts each result to the output's type.
 
     Attributes:
         flattening: The copy that leaves `x` in the workspace, if the caller's array cannot be viewed as one line.
@@ -26,7 +26,7 @@ class ScanProblem(Problem):
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        """Returns no arrays, so that `out` may be the input: a thread writes only elements that it has read."""
+        """Leaves out `x`, so that `out` may be the input: a thread writes only elements that it has read."""
         return (self.flattening.source,) if self.flattening else ()
 
     @property
@@ -47,6 +47,6 @@ class ScanProblem(Problem):
         name = f"the totals of {splits} splits"
         totals = Tensor.packed_in_order(name, name, dtype, (*x.shape[:-1], splits - 1), x.memory_order)
         terms, plain = x.split(x.ndim - 1, splits - 1, length), Epilogue.plain(dtype, totals)
-        spread = plain.map(lambda y: y.with_new_axis(x.ndim).broadcast_to(terms.shape))
+        spread = plain.broadcast_over_terms(terms.shape)
         totalling = ReduceProblem(terms.shape, (x.ndim,), (terms,), self.term, self.reduce_op, spread)
         return totalling, ScanProblem(totals, identity(dtype), self.reduce_op, plain)

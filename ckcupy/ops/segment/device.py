@@ -13,13 +13,13 @@ from ckcupy.ops.registry import register
 from ckcupy.ops.segment.lowering import make_segment_sum_call
 from ckcupy.ops.segment.problem import SegmentSumProblem
 from ckcupy.ops.segment.sorting import Sorted, sort_by_label
-from ckcupy.ops.strided import Access, Grid, axes_of, count, divisors, merged
+from ckcupy.ops.strided import Access, Grid, axes_of, count, divisors, merged, vector_length
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
+from ckcupy.runtime.tensors import ceil_div
 
 FAN_IN = 32
 MAX_VECTOR_BYTES = 32  # of a thread's sums
@@ -67,10 +67,8 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
         x, tensors = problem.x, (problem.x, *problem.epilogue.tensors)
         down, *across = axes_of((max(x.shape[0], problem.writes[0].shape[0]), *x.shape[1:]), tensors)
         inner, *outer = merged(across, 0, len(tensors))
-        widest = math.gcd(
-            inner.length, WIDEST_ACCESS // x.dtype.itemsize, MAX_VECTOR_BYTES // problem.reduce_op.term.itemsize
-        )
-        vector, inner = inner.split(Access.of(x, 0, inner.split(widest)[0], [*outer, down]).width)
+        most = MAX_VECTOR_BYTES // problem.reduce_op.term.itemsize
+        vector, inner = inner.split(vector_length(x, 0, inner, [*outer, down], most))
         columns = [inner, *outer]
         rows, epilogue = Access.of(x, 0, vector, [*columns, down]), problem.epilogue.strided(vector, [*columns, down])
         items = sums * count(columns)

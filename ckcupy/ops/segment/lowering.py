@@ -28,7 +28,7 @@ class SegmentSumOptions(NamedTuple):
         for each in (x, result):
             require_kernel_type(each.name, each.dtype)
         reduce_op = ReduceOp(op.reduce_op, op.term_type(x.dtype, real_type(x.dtype, result.dtype)))
-        is_type_given = self.dtype is not None or bool(spec.outs)
+        is_type_given = spec.is_type_given(self.dtype)
         epilogue = Epilogue.of(spec.formulas[0], Accumulator(reduce_op.term), result, is_type_given=is_type_given)
         return Lowered(SegmentSumProblem(x, labels, reduce_op, epilogue), (result,))
 

@@ -1,9 +1,9 @@
-"""Configures the kernels in kernels/select/."""
+"""Configures kernels/select/select.hip and kernels/select/merge.hip."""
 
 import math
 
 from ckcupy.ops.reduce import io
-from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors, merged, positions
+from ckcupy.ops.strided import Axis, Grid, axes_of, count, divisors, merged, positions, vector_length
 from ckcupy.ops.thread_map import ReduceDims, VectorizedDims
 from ckcupy.ops.topk.problem import TopKProblem
 from ckcupy.runtime.chips import Chip
@@ -11,7 +11,7 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, Program, template
 from ckcupy.runtime.records import replace
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_of_two
+from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 
 BATCH_BYTES = 128  # of the entries that a thread holds at once
 FULL_UNIT = 1024  # threads
@@ -19,10 +19,11 @@ MERGE_THREADS = 256
 
 
 class Selector:
-    """A problem with its rows' axes merged. Each axis has the strides of the inputs, the positions and the epilogue.
+    """Makes the launches of a top-k problem, whose rows' axes it merges.
 
+    Each axis has the strides of the inputs, the positions and the epilogue.
     Between launches, a row's entries lie in the workspace as sorted lists. Those arrays have the shape
-    (rows, lists, entries), and their rows are in the order of `rows` here.
+    (rows, lists, entries), and their rows are in the order of the merged axes.
     """
 
     def __init__(self, problem: TopKProblem) -> None:
@@ -31,9 +32,8 @@ class Selector:
         *rows, self._along = axes_of(shape, self._tensors)
         self._rows = merged(rows, 0, len(self._tensors))
         self._state = problem.reduce_op.state_type()
-        x = problem.reads[0]
-        widest = math.gcd(shape[-1], WIDEST_ACCESS // x.dtype.itemsize, BATCH_BYTES // self._state.itemsize)
-        self.vector, self.items = self._along.split(Access.of(x, 0, self._along.split(widest)[0], self._rows).width)
+        length = vector_length(problem.reads[0], 0, self._along, self._rows, BATCH_BYTES // self._state.itemsize)
+        self.vector, self.items = self._along.split(length)
 
     def lists(self, name: str, lists: int, length: int) -> Tensor:
         return Tensor.packed(name, name, self._state, (self._problem.rows, lists, length))

@@ -44,7 +44,7 @@ class TopKOptions(NamedTuple):
         real = real_type(*(y.dtype for y in (*arguments, values) if isinstance(y, Tensor)))
         term = pre and pre.as_term(x.dtype, real)
         reduce_op = ranking(OPERATORS["max"].term_type(term.result if term else x.dtype, real), largest=self.largest)
-        is_type_given = self.dtype is not None or bool(spec.outs)
+        is_type_given = spec.is_type_given(self.dtype)
         epilogue = Epilogue.of(formula, Accumulator(reduce_op.term), values, is_type_given=is_type_given)._replace(
             indices=indices
         )
