@@ -34,6 +34,8 @@ from .functions.reductions import (
 from .functions.scans import cumprod, cumsum
 from .functions.search import cdist, matmul_reduce, nearest
 from .functions.selection import segment_sum, topk
+from .fusion.fused import fuse
+from .fusion.operations.devices import DeviceElementwise, DeviceRows
 from .ops.attention import DeviceAttention
 from .ops.base import UnsupportedArgumentError
 from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
@@ -63,6 +65,7 @@ __all__ = [
     "DeviceConv2dBwdData",
     "DeviceConv2dFwd",
     "DeviceDistance",
+    "DeviceElementwise",
     "DeviceGemm",
     "DeviceGemmReduce",
     "DeviceGemmStreamK",
@@ -71,6 +74,7 @@ __all__ = [
     "DevicePermute",
     "DevicePool2dFwd",
     "DeviceReduce",
+    "DeviceRows",
     "DeviceScan",
     "DeviceSegmentSum",
     "DeviceSoftmax",
@@ -101,6 +105,7 @@ __all__ = [
     "epilogue",
     "epilogues",
     "explain",
+    "fuse",
     "group_norm",
     "index",
     "launch_and_time_kernel",

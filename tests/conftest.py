@@ -124,8 +124,8 @@ def hopper(request, monkeypatch):
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Gives small problems the kernels of large ones, which are specialised to more alignments and lengths."""
-    for operation in "gemm", "norm":
-        monkeypatch.setattr(f"ckcupy.ops.{operation}.problem.SMALL_WORK", 0)
+    for module in "gemm.problem", "row_kernel":
+        monkeypatch.setattr(f"ckcupy.ops.{module}.SMALL_WORK", 0)
     support.forget_shapes()
     yield
     support.forget_shapes()

@@ -1,4 +1,4 @@
-"""One fused product: verified, and timed beside the fastest way to write it in CuPy."""
+"""A fused product and a fused function: each is verified, and timed beside CuPy."""
 
 import argparse
 
@@ -16,7 +16,34 @@ e = __fdividef(x, 1 + __expf(-x * (1.5957691f + 0.0713548f * x * x)));
 """
 
 
+def _classify(x: Array, w: Array) -> Array:
+    h = np.maximum(x @ w.T, 0)
+    p = np.exp(h - h.max(axis=1, keepdims=True))
+    return p / p.sum(axis=1, keepdims=True)
+
+
 def run(_: argparse.Namespace) -> int:
+    is_wrong = _product()
+    print()
+    return int(_function() or is_wrong)
+
+
+def _function() -> bool:
+    emulated, random = current_target().chip.emulated, np.random.default_rng(0)
+    rows, width = (96, 128) if emulated else (16384, 512)
+    host = [random.standard_normal((count, width), np.float32) * width**-0.25 for count in (rows, 4 * width)]
+    arrays, fused = list(map(ck.asarray, host)), ck.fuse(_classify, kernel_name="@ck.fuse on plain NumPy")
+    print(ck.explain(fused, *arrays), flush=True)
+    expected = _classify(*(x.astype(np.float64) for x in host))
+    is_right = np.allclose(ck.asnumpy(fused(*arrays)), expected, rtol=1e-4, atol=0)
+    config = ck.StreamConfig(warmup=0, repeat=1) if emulated else None
+    ours, theirs = (ck.time(function, *arrays, config=config) for function in (fused, _classify))
+    print(f"{'verified' if is_right else 'WRONG'} against float64")
+    print(f"fused {ours:.3g} ms{' (emulated)' * emulated}; undecorated {theirs:.3g} ms")
+    return not is_right
+
+
+def _product() -> bool:
     target = current_target()
     emulated, xp = target.chip.emulated, target.xp
     m, n, k = (192, 256, 256) if emulated else (3840, 4096, 4096)
@@ -52,7 +79,7 @@ def run(_: argparse.Namespace) -> int:
     else:
         print(f"ckcupy, one kernel:                  {ours:7.3f} ms, {2 * m * n * k / 1e9 / ours:.0f} TFlops")
         print(f"CuPy's @, then an ElementwiseKernel: {theirs:7.3f} ms, {theirs / ours:.2f} times as long")
-    return int(found.wrong > 0)
+    return found.wrong > 0
 
 
-COMMAND = Command("demo", "verify a fused product, and time it beside CuPy", [], run)
+COMMAND = Command("demo", "verify a fused product and a fused function, and time them beside CuPy", [], run)

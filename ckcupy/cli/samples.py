@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ckcupy.cli.command import Parameter, UsageError
+from ckcupy.fusion.samples import SAMPLES as FUSED_SAMPLES
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.samples import Sample, all_samples
 from ckcupy.runtime.chips import Chip
@@ -21,7 +22,7 @@ CHOICE = [Parameter("--sample", help="take one instance for each kind of problem
 
 
 def wanted_samples(options: argparse.Namespace) -> list[Sample]:
-    samples = all_samples()
+    samples = [*all_samples(), *FUSED_SAMPLES]
     for start in options.only or ():
         if not any(sample.name.startswith(start) for sample in samples):
             names = ", ".join(dict.fromkeys(sample.name.split()[0].rstrip(",") for sample in samples))

@@ -60,7 +60,8 @@ def _tune(call: Listed, *, verify: bool) -> Tuning:
 
     out, epilogue = call.out and array(call.out), call.bias and ck.epilogues.bias(array(call.bias))
     inputs = map(array, call.inputs)
-    return ck.tune(call.function, *inputs, out=out, epilogue=epilogue, verify=verify, **dict(call.options))
+    tuning: Tuning = ck.tune(call.function, *inputs, out=out, epilogue=epilogue, verify=verify, **dict(call.options))
+    return tuning
 
 
 @contextlib.contextmanager

@@ -183,7 +183,7 @@ def _is_constant(argument: Any) -> bool:
 
 def _plain_operand(name: str, operand: Any) -> Any:
     """Returns a scalar as one of Python's own types or of NumPy's, and anything else as it is."""
-    if getattr(operand, "ndim", 0) or type(operand) is float:
+    if getattr(operand, "ndim", 0) or type(operand) is float or hasattr(operand, "tape"):
         return operand
     if type(operand) is np.ndarray:
         operand = operand[()]

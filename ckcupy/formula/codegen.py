@@ -81,19 +81,23 @@ class Writer:
     def __init__(self, real: DType, *, quick: bool) -> None:
         self._real, self._quick = real, quick
         self._values: list[Term] = []
-        self._lines: list[str] = []
+        self.lines: list[str] = []  # one for each step
         self._cost = 0
 
     def write(self, trace: Trace, first: DType, output: DType | None = None) -> TypedFormula:
-        inputs = tuple(self.enter(_as_used(trace, index)) for index in range(len(trace.inputs)))
-        for step in trace.steps:
-            self.step(step)
-        value = self.term(trace.result)
+        inputs, value = self.write_steps(trace), self.term(trace.result)
         result, code = value.dtype, value.code
         if output is not None and output.kind in "iu":
             result, code = output, f"saturate<{cpp(output)}>({code})"
-        body, known_as = (*self._lines, f"return {code};"), fingerprint(trace, first, self._real, output)
+        body, known_as = (*self.lines, f"return {code};"), fingerprint(trace, first, self._real, output)
         return TypedFormula(inputs, result, is_float(value.dtype), self._cost, body, known_as)
+
+    def write_steps(self, trace: Trace) -> tuple[DType, ...]:
+        """Writes a line for each step, and returns the types in which the inputs enter."""
+        inputs = tuple(self.enter(_as_used(trace, index)) for index in range(len(trace.inputs)))
+        for step in trace.steps:
+            self.step(step)
+        return inputs
 
     def enter(self, value: ValueType) -> DType:
         is_scalar = value.is_weak and not value.is_index
@@ -117,13 +121,15 @@ class Writer:
         elif step.operation == "where":
             condition, chosen, other = (x.to(to).code for x, to in zip(terms, (BOOL, dtype, dtype), strict=True))
             value, cost = Term(f"{condition} ? {chosen} : {other}", dtype), 1
+        elif step.operation == "gather":
+            value, cost = Term(f"gather<{cpp(step.dtype)}>({terms[0].code}, {terms[1].code})", step.dtype).to(dtype), 4
         elif step.operation == "power" and (factors := SMALL_POWERS.get(getattr(step.arguments[1], "text", ""))):
             value, cost = Term(" * ".join([terms[0].to(dtype).code] * factors), dtype), factors - 1
         else:
             value, cost = self._operation(step, terms)
         is_scalar = all(term.is_scalar for term in terms)
         self._values.append(Term(f"x{len(self._values)}", value.dtype, step.is_weak and is_scalar))
-        self._lines.append(f"const {cpp(value.dtype)} {self._values[-1].code} = {value.code};")
+        self.lines.append(f"const {cpp(value.dtype)} {self._values[-1].code} = {value.code};")
         self._cost += 0 if is_scalar else cost  # the compiler takes it out of the loop over elements
 
     def _operation(self, step: Step, terms: list[Term]) -> tuple[Term, int]:

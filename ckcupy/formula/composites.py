@@ -55,6 +55,51 @@ def _isclose(_: "Tape", a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equa
     return is_close | (a != a) & (b != b) if equal_nan else is_close
 
 
+def _logaddexp2(_: "Tape", x: Any, y: Any) -> Any:
+    gap = np.where(x == y, 0, -np.fabs(_real(x) - y))
+    return np.maximum(_real(x), y) + np.log1p(np.exp2(gap)) / math.log(2)
+
+
+def _real(x: Any) -> Any:
+    """Returns a value in the float type that NumPy's functions give it."""
+    return np.copysign(x, x) if hasattr(x, "tape") else x
+
+
+def _sinc(_: "Tape", x: Any) -> Any:
+    angle = math.pi * x
+    return np.where(x == 0, 1, np.sin(angle) / angle)
+
+
+def _ldexp(tape: "Tape", x: Any, exponent: Any) -> Any:
+    """Scales in three steps, since float64 cannot hold every factor that takes one of its values to another."""
+    x = tape.record("copysign", x, x)
+    whole = tape.record("maximum", tape.record("minimum", np.float64(1) * exponent, 2200), -2200)
+    third = np.trunc(whole / 3)
+    return (x * np.exp2(third) * np.exp2(third) * np.exp2(whole - 2 * third)).astype(x.dtype)
+
+
+def _frexp(tape: "Tape", x: Any) -> Any:
+    """The logarithm of a value just under a power of two may round up, which the second step corrects."""
+    guess = np.where(np.isfinite(x) & (x != 0), np.floor(np.log2(abs(x.astype(np.float64)))) + 1, 0)
+    exponent = (guess - ((x != 0) & (abs(_ldexp(tape, x.astype(np.float64), -guess)) < 0.5))).astype(np.int32)
+    return _ldexp(tape, x, -exponent), exponent
+
+
+def _nextafter(tape: "Tape", x: Any, toward: Any) -> Any:
+    dtype = tape.record("copysign", x, toward).dtype
+    x, limits = tape.record("positive", x).astype(dtype), ml_dtypes.finfo(dtype)
+    fraction, exponent = _frexp(tape, x)
+    leaves_binade = (abs(fraction) == 0.5) & ((toward > x) != (x > 0))
+    exponent = np.where(x == 0, limits.minexp, exponent - leaves_binade)
+    step = _ldexp(tape, np.where(toward > x, np.float64(1), -1), np.maximum(exponent - 1, limits.minexp) - limits.nmant)
+    moved = np.copysign(np.where(np.isinf(x), float(limits.max), x + step), np.where(x == 0, step, x))
+    return np.where(x == toward, toward, np.where(toward != toward, math.nan, moved)).astype(dtype)
+
+
+def _lcm(_: "Tape", x: Any, y: Any) -> Any:
+    return abs(x // np.gcd(x, y) * y)
+
+
 def _scaled_by(factor: float) -> Callable[..., Any]:
     return lambda _, x: x * factor
 
@@ -85,6 +130,13 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "modf": _modf,
     "nan_to_num": _nan_to_num,
     "isclose": _isclose,
+    "logaddexp2": _logaddexp2,
+    "sinc": _sinc,
+    "ldexp": _ldexp,
+    "frexp": _frexp,
+    "nextafter": _nextafter,
+    "lcm": _lcm,
+    "bitwise_count": lambda tape, x: tape.record("count_bits", x).astype(np.uint8),
     "isposinf": lambda _, x: x == math.inf,
     "isneginf": lambda _, x: x == -math.inf,
     **dict.fromkeys(("deg2rad", "radians"), _scaled_by(math.pi / 180)),

@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterator
+from inspect import isdatadescriptor
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -19,24 +20,52 @@ import numpy as np
 
 from ckcupy.formula.binding import BuiltIn, Formula
 from ckcupy.formula.composites import COMPOSITES
+from ckcupy.formula.index import Index, index
 from ckcupy.formula.operations import ALIASES, OPERATIONS
 
 MAX_DEPTH = 12  # of calls and containers, which also ends any cycle
 MAX_ITEMS = 64  # in a container; tracing is cheaper than copying a larger one
 
-_ATOMS = frozenset({type(None), bool, int, str, bytes, range})
+_ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...), Index})
 _PURE_BUILTINS = (
     *(abs, all, any, bool, callable, dict, divmod, enumerate, float, int, isinstance, len, list, map, max, min, pow),
-    *(range, reversed, round, sorted, str, sum, tuple, zip, functools.reduce, TypeError, ValueError),
+    *(complex, range, reversed, round, slice, sorted, str, sum, tuple, zip, functools.reduce),
+    *(AssertionError, TypeError, ValueError),
 )
-_PURE = {id(x) for x in (*_PURE_BUILTINS, np.dtype, np.finfo, np.iinfo, np.issubdtype, ml_dtypes.finfo)}
-_TRACEABLE = {*OPERATIONS, *COMPOSITES, *ALIASES}
+_PURE = {id(x) for x in (*_PURE_BUILTINS, np.dtype, np.finfo, np.iinfo, np.issubdtype, ml_dtypes.finfo, index)}
 _ARRAY_FUNCTION = type(np.where)
+_CREATION = {
+    *("arange", "array", "asarray", "empty", "eye", "full", "identity", "indices", "linspace", "ones", "tri"),
+    "zeros",
+}
+_PURE |= {id(getattr(np, name)) for name in _CREATION}
+_PURE_IN_CUPY = {*OPERATIONS, *COMPOSITES, *ALIASES, *_CREATION, "norm"}
+_PURE_IN_CUPY |= {name for name, value in vars(np).items() if type(value) is _ARRAY_FUNCTION}
+_UNCHANGING_CLASSES = "builtins", "collections", "types", "ckcupy.formula.binding"  # by their modules
+_BOOKKEEPING = {  # what Python, dataclasses and named tuples put in a class, and what only makes an object
+    *("__module__", "__doc__", "__slots__", "__annotations__", "__firstlineno__", "__static_attributes__"),
+    *("__init__", "__post_init__", "__new__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"),
+    *(
+        "__dataclass_fields__",
+        "__dataclass_params__",
+        "__match_args__",
+        "__replace__",
+        "__orig_bases__",
+        "__slotnames__",
+    ),
+    *("_fields", "_field_defaults", "_make", "_replace", "_asdict", "__getnewargs__", "_abc_impl"),
+}
 _UNGUARDABLE_OPCODES = "IMPORT_", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_BUILD_CLASS"
 
 
 class NoGuardError(Exception):
     """A value may change, or may act, in a way that no guard would show."""
+
+
+class Decorator:
+    """The base of callables that give what their `__wrapped__` gives, and whose guard is therefore that function's."""
+
+    __wrapped__: Callable[..., Any]
 
 
 class _Read(NamedTuple):
@@ -52,17 +81,17 @@ def guard(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return kind, value
-    if issubclass(kind, BuiltIn):
+    if id(value) in _PURE or issubclass(kind, BuiltIn):
         return value
     if kind is float:
         return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if kind is np.ufunc and value.ntypes > 1:  # np.frompyfunc wraps any function in a ufunc with one loop
         return value
-    if kind is _ARRAY_FUNCTION and value.__name__ in _TRACEABLE:
+    if kind is _ARRAY_FUNCTION:
         return value
     if depth == MAX_DEPTH:
         raise NoGuardError
-    if kind is Formula:
+    if kind is Formula or issubclass(kind, Decorator):
         return kind, guard(value.__wrapped__, depth + 1)
     if kind is FunctionType:
         return value if _is_library_function(value) else _function_guard(value, depth + 1)
@@ -70,19 +99,32 @@ def guard(value: Any, depth: int = 0) -> Any:
         return kind, *[guard(x, depth + 1) for x in (value.items() if kind is dict else value)]
     if kind is functools.partial:
         return kind, guard((value.func, value.args, value.keywords, vars(value)), depth + 1)
-    if isinstance(value, np.number | np.bool_ | ml_dtypes.bfloat16):
+    if kind is type and value.__bases__ == (tuple,) and hasattr(value, "_fields"):
+        return value, class_guard(value, depth)
+    if kind is complex:
+        return kind, repr(value)
+    if kind is slice:
+        return kind, guard((value.start, value.stop, value.step), depth + 1)
+    if issubclass(kind, np.number | np.bool_ | ml_dtypes.bfloat16):
         return kind, value.tobytes()
     if _is_constant(value):
         return kind, value
     raise NoGuardError
 
 
+def class_guard(kind: type, depth: int = 0) -> Hashable:
+    """Returns the guards of the methods and attributes that an object gets from its class."""
+    own = (vars(base) for base in kind.__mro__ if base.__module__ not in _UNCHANGING_CLASSES)
+    members = (x for each in own for name, x in each.items() if name not in _BOOKKEEPING and not isdatadescriptor(x))
+    getters = (x.fget for base in kind.__mro__ for x in vars(base).values() if isinstance(x, property))
+    return tuple(guard(getattr(x, "__func__", x), depth + 1) for x in (*members, *getters))
+
+
 def _is_constant(value: Any) -> bool:
     """Tells whether an object never changes, and if it can be called, depends on its arguments alone."""
     kind = type(value)
     return (
-        id(value) in _PURE
-        or isinstance(value, np.dtype)
+        isinstance(value, np.dtype)
         or (kind is BuiltinFunctionType and value.__self__ is math)
         or (kind is type and issubclass(value, np.generic) and value.__module__ in ("numpy", "ml_dtypes"))
         or (kind.__name__ == "ufunc" and kind.__module__.startswith("cupy."))
@@ -90,9 +132,11 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_library_function(function: FunctionType) -> bool:
-    """Tells whether it is one of the package's activations, or a function of CuPy's that the tracer knows."""
+    """Tells whether it is one of the package's functions or activations, or one of CuPy's that keeps no state."""
     module: str = function.__globals__.get("__name__") or ""
-    return module == "ckcupy.epilogues.activations" or (module.startswith("cupy.") and function.__name__ in _TRACEABLE)
+    if module.startswith("cupy."):
+        return function.__name__ in _PURE_IN_CUPY and not module.startswith(("cupy.random", "cupy._io"))
+    return module == "ckcupy.epilogues.activations" or (module.startswith("ckcupy.") and hasattr(function, "make_call"))
 
 
 def _function_guard(function: Any, depth: int) -> Hashable:

@@ -89,8 +89,13 @@ OPERATIONS: dict[str, Operation] = {
     "invert": Operation(Rule.BITS, "{0} ^ {T}(-1)"),
     "left_shift": Operation(Rule.SHIFT, "math::shift_left({0}, {1})", 3),
     "right_shift": Operation(Rule.SHIFT, "math::shift_right({0}, {1})", 3),
+    "gcd": Operation(Rule.SHIFT, "math::gcd({0}, {1})", 400),
+    "count_bits": Operation(Rule.SHIFT, "math::count_bits({0})", 40),
+    "i0": Operation(Rule.DOUBLE, "math::i0({0})", 300),
     **{name: Operation(Rule.DOUBLE, f"math::{name}<{{quick}}>({{0}})", 8) for name in _GATES},
     "gelu": Operation(Rule.DOUBLE, "math::gelu({0})", 50),
+    "fast_exp": Operation(Rule.REAL, "fast_exp({0})", 2),  # for `ck.fuse`, where NumPy would round to 16 bits
+    "wrap_index": Operation(Rule.NUMBER, "wrap_index({0}, {1})", 3),  # for `ck.fuse`, from kernels/core/gather.h
 }
 
 # The constant exponents that become so many factors of a product.

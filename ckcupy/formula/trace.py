@@ -22,7 +22,9 @@ Reference: TypeAlias = int | Constant
 
 
 class Step(NamedTuple):
-    """One operation. Beside those in `OPERATIONS` there are "where", "astype", and "astype_of" another value."""
+    """One operation. Beside those in `OPERATIONS` there are "where", "astype", "astype_of" another value,
+    and "gather", which loads from an address and an offset.
+    """
 
     operation: str
     arguments: tuple[Reference, ...]

@@ -37,7 +37,7 @@ def trace(
     tape = Tape(len(inputs), default_float, operands)
     try:
         result = function(*[Value(tape, index, each) for index, each in enumerate(inputs)])
-    except _NoSuchAttributeError as error:
+    except NoSuchAttributeError as error:
         raise TraceError(*error.args).with_traceback(error.__traceback__) from None
     if result is None or isinstance(result, tuple):
         raise TraceError(f"the formula returned {'nothing' if result is None else 'a tuple'}; return one value")
@@ -47,7 +47,7 @@ def trace(
     return Trace(inputs, tuple(tape.steps), reference, result_type)
 
 
-class _NoSuchAttributeError(TraceError, AttributeError):
+class NoSuchAttributeError(TraceError, AttributeError):
     """This is an AttributeError, for `hasattr`. If it leaves the formula, it becomes a plain TraceError."""
 
 
@@ -62,7 +62,7 @@ class Tape:
     def record(self, operation: str, *arguments: Any, is_operator: bool = False) -> "Value":
         """Adds an operation. Between Python scalars an operator gives a Python scalar, and a ufunc a NumPy one."""
         terms = tuple(map(self.refer, arguments))
-        step, result = _typed_step(operation, terms, self._default_float, is_operator)
+        step, result = typed_step(operation, terms, self._default_float, is_operator)
         if operation == "power" and not is_float(step.dtype) and self._is_negative(step.arguments[1]):
             if not step.is_weak:
                 raise ValueError("the formula raises integers to a negative integer power; make one of them a float")
@@ -92,7 +92,7 @@ class Tape:
         if not isinstance(value, Value):
             if self.unused_casts and isinstance(value, np.ndarray) and value.shape == (1,):
                 raise TraceError(_NO_PLAIN_VALUES)
-            constant = _constant(value)
+            constant = constant_of(value)
             return constant, constant.type
         if value.tape is not self:
             raise TraceError("the formula uses a value that it kept from another call; compute it afresh")
@@ -123,7 +123,7 @@ class Tape:
 
 
 @functools.lru_cache(STEPS_KEPT)
-def _typed_step(
+def typed_step(
     operation: str, terms: tuple[Term, ...], default_float: DType, is_operator: bool
 ) -> tuple[Step, ValueType]:
     """Returns the step that applies an operation to these terms, and the type of its result."""
@@ -146,11 +146,11 @@ def _where_step(terms: tuple[Term, ...], default_float: DType) -> tuple[Step, Va
 @functools.lru_cache(STEPS_KEPT)
 def _python_number(value: float, _text: str) -> Term:
     """Returns a number's term. Its text is part of the cache's key, because 0, 0.0 and -0.0 are equal."""
-    constant = _constant(value)
+    constant = constant_of(value)
     return constant, constant.type
 
 
-def _constant(value: Any) -> Constant:
+def constant_of(value: Any) -> Constant:
     if isinstance(value, np.ndarray) and value.ndim == 0:  # NumPy hands its scalars to a comparison in this form
         value = value[()]
     if isinstance(value, np.generic) and value.dtype in CPP_NAMES:
@@ -168,6 +168,11 @@ def _constant(value: Any) -> Constant:
     raise TraceError(f"the formula uses {value!r}, but it can only compute with real numbers")
 
 
+def cupy_name(ufunc: Any) -> str:
+    """Returns NumPy's or SciPy's name for one of CuPy's ufuncs."""
+    return str(ufunc.name).removeprefix("cupyx_scipy_special_").removeprefix("cupy_")
+
+
 def _operator(name: str) -> Callable[..., "Value"]:
     return lambda self, *other: self.tape.record(name, self, *other, is_operator=True)
 
@@ -182,7 +187,9 @@ def _operators(name: str) -> tuple[Callable[..., "Value"], ...]:
     )
 
 
-def _refusal(message: str) -> Callable[..., NoReturn]:
+def refusal(message: str) -> Callable[..., NoReturn]:
+    """Returns a method that raises a TraceError."""
+
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise TraceError(message)
 
@@ -225,18 +232,18 @@ class Value:
     def __rdivmod__(self, other: Any) -> tuple["Value", "Value"]:
         return other // self, other % self
 
-    __bool__ = _refusal(
+    __bool__ = refusal(
         "the formula asks whether a value is true (if, and, or, not, max, min), which differs from element to element; "
         "use np.where, &, |, ~, np.maximum or np.minimum"
     )
-    __float__ = __int__ = __index__ = __complex__ = _refusal(_NO_PLAIN_VALUES)
-    __getitem__ = __iter__ = __len__ = __matmul__ = __rmatmul__ = _refusal(
+    __float__ = __int__ = __index__ = __complex__ = refusal(_NO_PLAIN_VALUES)
+    __getitem__ = __iter__ = __len__ = __matmul__ = __rmatmul__ = refusal(
         f"the formula indexes or multiplies whole arrays, but {_EACH_ELEMENT}; shape the operand before passing it in"
     )
-    __setitem__ = _refusal(f"the formula assigns to part of an array, but {_EACH_ELEMENT}; use np.where")
+    __setitem__ = refusal(f"the formula assigns to part of an array, but {_EACH_ELEMENT}; use np.where")
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise _NoSuchAttributeError(
+        raise NoSuchAttributeError(
             f"the formula uses .{name}, but {_EACH_ELEMENT}; compute that outside, and pass it in"
         )
 
@@ -276,8 +283,7 @@ class Value:
         return self._apply(function.__name__, arguments, options)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *arguments: Any, **options: Any) -> "Value":
-        name = kernel.name.removeprefix("cupyx_scipy_special_").removeprefix("cupy_")
-        return self._apply(name, arguments, options)
+        return self._apply(cupy_name(kernel), arguments, options)
 
     def _apply(self, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> "Value":
         name, out = ALIASES.get(name, name), options.pop("out", None)

@@ -5,11 +5,21 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
+from ckcupy.formula.binding import BoundFormula
 from ckcupy.formula.guards import NoGuardError
 from ckcupy.functions.fast_path import MISSED, Arguments, Prepared, forget_fast_paths
 from ckcupy.functions.store import winner
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
-from ckcupy.ops.call import WIDEST_ELEMENT, Call, CompoundArgument, Fallback, Lowered, MisalignedError, Signature
+from ckcupy.ops.call import (
+    WIDEST_ELEMENT,
+    Call,
+    CompoundArgument,
+    Fallback,
+    Lowered,
+    MisalignedError,
+    Signature,
+    StandIn,
+)
 from ckcupy.ops.formulas import CallTracer, Traces
 from ckcupy.ops.problem import Hazards, Problem
 from ckcupy.ops.registry import default_instance, named_instance
@@ -25,6 +35,8 @@ Remember = Callable[[Prepared], None] | None  # is told of the plan, if a fast p
 
 FORMULAS_KEPT = 64  # for one signature
 COST_MODEL = "the cost model's choice"
+
+on_forgetting_choices: list[Callable[[], object]] = []  # these empty the other caches that hold chosen instances
 
 # For a keyword that a function lacks: what its user may have been looking for.
 _FUSED_REDUCTION = 'ck.reduce takes it, as in ck.reduce(x, "sum", pre=...) or ck.reduce(x, "min", return_indices=True)'
@@ -63,6 +75,8 @@ def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Param
             arguments = None
         if arguments and (result := arguments.run()) is not MISSED:
             return result
+        if stand_in := _stand_ins((*args, *kwargs.values()))[:1]:
+            return stand_in[0].tape.apply("ck", (function, *args), kwargs)
         call, instance = checked(args, kwargs)
         return _execute(call, instance, functools.partial(arguments.remember, call) if arguments else None)
 
@@ -91,6 +105,14 @@ def choose(problem: Problem, chip: Chip, instance: Any) -> tuple[DeviceOperation
 def forget_choices() -> None:
     _prepared_for.cache_clear()
     forget_fast_paths()
+    for forget in on_forgetting_choices:
+        forget()
+
+
+def _stand_ins(values: Sequence[Any]) -> list[StandIn]:
+    """Returns those of a call's arguments, and of its formulas' operands, on which a fused function is being traced."""
+    parts = (x.operands if type(x) is BoundFormula else x if type(x) in (tuple, list) else (x,) for x in values)
+    return [x for part in parts for x in part if isinstance(x, StandIn)]
 
 
 def _target_of_parts(args: Sequence[Any]) -> Target | None:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from ckcupy.functions.dispatch import COST_MODEL, call_of, choose
@@ -29,8 +30,15 @@ class Explanation:
         return "\n".join([f"{self.instance}: {self.why}", *lines])
 
 
-def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run."""
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Says which instance `fn(*args, **kwargs)` would use, and why faster ones declined. Nothing is compiled or run.
+
+    For a function under `ck.fuse`, it lists the kernels, with each one's source lines and the bytes that it moves.
+    """
+    if isinstance(fn, MethodType):
+        return explain(fn.__func__, fn.__self__, *args, **kwargs)
+    if hasattr(fn, "explain"):
+        return fn.explain(*args, **kwargs)
     call, instance = call_of(fn, args, kwargs)
     target, lowered = call.target(), call.lower()
     if isinstance(lowered, Fallback):

@@ -44,6 +44,12 @@ class CompoundArgument:
         raise NotImplementedError
 
 
+class StandIn:
+    """The base of the values on which `ck.fuse` traces a function. A call that is given one is recorded, not run."""
+
+    tape: Any
+
+
 @record
 class CallSpec:
     """A call's arrays without their addresses."""

@@ -44,6 +44,10 @@ def positive_pair(name: str, value: Any) -> tuple[int, int]:
 
 
 def one_of(name: str, value: Any, choices: Collection[T]) -> T:
+    if isinstance(choices, range):
+        if integer(name, value) not in choices:
+            raise ValueError(f"{name} is {value!r}; it must be from {choices[0]} to {choices[-1]}")
+        return value  # type: ignore[no-any-return]
     for choice in choices:
         if value == choice:
             return choice

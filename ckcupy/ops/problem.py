@@ -83,7 +83,7 @@ class Hazards:
     def first(self, args: RuntimeArgs) -> tuple[Tensor, Tensor] | None:
         """Returns an output and an input that may overlap. An elementwise input that is the output is no hazard."""
         for written, read, may_be_same in self._pairs:
-            gap = args[read.buffer] - args[written.buffer]
+            gap = args[read.buffer] + read.offset - args[written.buffer] - written.offset
             if written.span[0] - read.span[1] < gap < written.span[1] - read.span[0] and not (may_be_same and gap == 0):
                 return written, read
         return None

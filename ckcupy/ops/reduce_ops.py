@@ -12,7 +12,7 @@ from ckcupy.runtime.program import template
 EXTREMES = "Min", "Max"
 _STATE_TERMS = {  # if not 1
     **dict.fromkeys(["Variance", "MaskedVariance", "Centre", "TwoNorm"], 4),
-    **dict.fromkeys(["MaskedMean", "PowerNorm", "LogSumExp"], 2),
+    **dict.fromkeys(["MaskedMean", "PowerNorm", "LogSumExp", "SumExp"], 2),
 }
 _STORED_NAMES = {"Sum": "total", "Min": "least", "Max": "largest"}  # in the keys of the tuning store
 _COUNT_BITS = 32  # of a float's exponents, those that a sum of many terms may use up
@@ -86,7 +86,7 @@ class ReduceOp(NamedTuple):
     def definition(self, index_type: str) -> str:
         if self.name == "PowerNorm":
             return template(self.name, self.term, f"0x{struct.pack('>d', self.order).hex()}ull")
-        if self.name in ("Mean", "LogSumExp"):
+        if self.name in ("Mean", "LogSumExp", "SumExp"):
             return template(self.name, self.term, self.fast_math)
         if self.name not in EXTREMES:
             return template(self.name, self.term)

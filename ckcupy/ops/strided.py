@@ -17,6 +17,13 @@ MAX_SHORT_INDEX = 2**31 - 1
 MAX_GRID_THREADS = 2**32 - 1  # AMD's limit
 
 
+@record
+class AddressOf(Scalar):
+    """A scalar operand whose value is an array's address, so that a formula can read any element of that array."""
+
+    array: Tensor
+
+
 class Axis(NamedTuple):
     length: int
     strides: Shape  # in elements, for each of a kernel's tensors
@@ -105,7 +112,7 @@ def vector_length(tensor: Tensor, number: int, along: Axis, others: Iterable[Axi
 
 def origin(x: TensorOrScalar) -> Address | Scalar:
     """Returns the `data` of an `Origin` in kernels/core/axes.h: an array's address, or a scalar's value."""
-    return x if isinstance(x, Scalar) else Address.of(x)
+    return Address.of(x.array) if isinstance(x, AddressOf) else x if isinstance(x, Scalar) else Address.of(x)
 
 
 def counter(number: int, vector: Axis, axes: Iterable[Axis]) -> Struct:

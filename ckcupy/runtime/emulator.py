@@ -99,9 +99,10 @@ class Emulator(Target):
     def clear(self, address: int, size: int) -> None:
         ctypes.memset(address, 0, size)
 
-    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
+    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType, offset: int = 0) -> Array:
         layout = {"shape": shape, "strides": byte_strides, "typestr": f"|V{dtype.itemsize}", "version": 3}
-        memory = SimpleNamespace(__array_interface__={**layout, "data": array.__array_interface__["data"]}, base=array)
+        address, is_read_only = array.__array_interface__["data"]
+        memory = SimpleNamespace(__array_interface__={**layout, "data": (address + offset, is_read_only)}, base=array)
         return np.asarray(memory).view(dtype)
 
     def asarray(self, data: Any) -> Array:

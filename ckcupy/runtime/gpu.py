@@ -100,10 +100,12 @@ class Gpu(Target):
         return cupy.ndarray(shape, dtype)
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
-        array = cupy.ndarray(shape, dtype)
+        self.keep_for_graph(array := cupy.ndarray(shape, dtype))
+        return array
+
+    def keep_for_graph(self, array: Array) -> None:
         if self.can_capture and get_current_stream().is_capturing() and not _belongs_to_graph(array):
             graph_memory[id(array)] = array
-        return array
 
     def workspace(self, size: int) -> Array:
         """Returns a workspace. The calls that one stream adds to one graph run in order, so they share theirs."""
@@ -129,8 +131,8 @@ class Gpu(Target):
         else:
             super().copy(to, source)
 
-    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
-        return cupy.ndarray(shape, dtype, array.data, byte_strides)
+    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType, offset: int = 0) -> Array:
+        return cupy.ndarray(shape, dtype, array.data + offset, byte_strides)
 
     def asarray(self, data: Any) -> Array:
         if isinstance(data, np.ndarray) and data.dtype == BF16:  # CuPy 13 can hold bfloat16, but not upload it

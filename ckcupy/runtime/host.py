@@ -12,7 +12,7 @@ from ckcupy.runtime.dtypes import BF16
 
 def is_cupy_array(value: object) -> bool:
     cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(value, cupy.ndarray)
+    return cupy is not None and issubclass(type(value), cupy.ndarray)
 
 
 def is_read_only(array: object) -> bool:

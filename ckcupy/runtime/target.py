@@ -68,8 +68,8 @@ class Target(ABC):
         """Zeroes bytes, in order with the launches."""
 
     @abstractmethod
-    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType) -> Array:
-        """Returns another view of the memory that starts at the array's first element. Nothing is checked."""
+    def view(self, array: Array, shape: Shape, byte_strides: Shape, dtype: DType, offset: int = 0) -> Array:
+        """Returns a view of the memory from `offset` bytes after the array's first element. Nothing is checked."""
 
     @abstractmethod
     def asarray(self, data: Any) -> Array: ...
@@ -103,6 +103,9 @@ class Target(ABC):
             count = to.itemsize // unit.itemsize
             to, source = (self.view(x, (*x.shape, count), (*x.strides, unit.itemsize), unit) for x in (to, source))
             to[...] = source
+
+    def keep_for_graph(self, array: Array) -> None:  # noqa: B027
+        """Keeps an array's memory for the graph that is being captured, if there is one."""
 
     def workspace(self, size: int) -> Array:
         """Returns scratch bytes for one plan's launches, which finish with them before the next plan's start."""

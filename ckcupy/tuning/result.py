@@ -72,3 +72,13 @@ class Tuning:
     def _note(self, x: Measurement) -> str:
         notes = {"best": x.instance == self.best, "default": x.instance == self.default, "WRONG": x.wrong_elements}
         return ", ".join(note for note, applies in notes.items() if applies)
+
+
+class Tunings(list[Tuning]):
+    """One `Tuning` for each distinct kernel of a fused function, in order."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self))
+
+    def _repr_html_(self) -> str:
+        return "".join(each._repr_html_() for each in self)

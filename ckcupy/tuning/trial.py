@@ -70,13 +70,16 @@ class Trial:
             return Measurement(op.name, reason)
         outs = self.argument.call.outs
         with self.argument.target.activate(config.stream):
-            for out, start in zip(outs, self._starts, strict=True):
-                self.argument.target.copy(out, start)
+            self.reset()
             measurement = self.timed(op, op.run(self.argument, config))
             if self.expected:
                 self._verified = [self._compare(index, asnumpy(out)) for index, out in enumerate(outs)]
                 measurement.wrong_elements = sum(found.wrong for found in self.comparisons)
         return measurement
+
+    def reset(self) -> None:
+        for out, start in zip(self.argument.call.outs, self._starts, strict=True):
+            self.argument.target.copy(out, start)
 
     @property
     def comparisons(self) -> list[Comparison]:

@@ -1,7 +1,9 @@
 // A patch is ROWS x COLUMNS elements that one thread copies. Each tensor is accessed along its own contiguous side, so
 // a patch that is read down its columns and written along its rows is transposed in registers.
 #pragma once
+#include "core/gather.h"
 #include "core/strided.h"
+#include "core/tuple.h"
 
 namespace ck {
 
@@ -33,8 +35,10 @@ struct PatchAccessor {
 
   template <class Tensor>
   static CK_DEVICE void write(const Tensor& tensor, i64 offset, const Array<Stored, SIZE>& patch) {
-    static_assert(!DOWN, "the destination's contiguous side defines the rows");
-    const auto vecs = bit_cast<Array<Array<Stored, VEC>, SIZE / VEC>>(patch);
+    Array<Stored, SIZE> stored;
+    CK_UNROLL
+    for (int i = 0; i < SIZE; ++i) stored[in_memory(i)] = patch[i];
+    const auto vecs = bit_cast<Array<Array<Stored, VEC>, SIZE / VEC>>(stored);
     CK_UNROLL
     for (int i = 0; i < SIZE / VEC; ++i) Vectors::write(tensor, offset + i * tensor.line_step, vecs[i]);
   }
@@ -52,16 +56,16 @@ struct PatchAccessor {
   static CK_DEVICE constexpr int in_memory(int i) { return DOWN ? i % COLUMNS * ROWS + i / COLUMNS : i; }
 };
 
-// The parameters of both permuting kernels. The axes number the patches, or the tiles.
-template <int RANK, class Inputs>
+// The parameters of both kernels that take patches. The axes number the patches, or the tiles.
+template <int RANK, class Outputs, class Inputs>
 struct CopyParams;
 
-template <int RANK, class... Inputs>
-struct CopyParams<RANK, List<Inputs...>> {
+template <int RANK, class... Outputs, class... Inputs>
+struct CopyParams<RANK, List<Outputs...>, List<Inputs...>> {
   Axes<RANK> axes;
   i64 items, rows, columns;
   Strided<RANK> row, column;  // no data: their offsets are the place of an item's corner
-  PatchTensor<RANK> destination, inputs[sizeof...(Inputs)];
+  PatchTensor<RANK> outputs[sizeof...(Outputs)], inputs[sizeof...(Inputs)];
 };
 
 }  // namespace ck

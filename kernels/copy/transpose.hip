@@ -3,12 +3,12 @@
 //
 // Who waits for whom: a block's threads meet once, between reading and writing.
 //
-// Python supplies SHARED_BYTES, and the names that copy/permute.hip takes. Here ROWS x COLUMNS is a block's tile.
+// Python supplies SHARED_BYTES, and the names that copy/elementwise.hip takes. Here ROWS x COLUMNS is a block's tile.
 #include "copy/patch.h"
 
 namespace ck {
 
-using Params = CopyParams<RANK, Inputs>;
+using Params = CopyParams<RANK, Outputs, Inputs>;
 using Item = Array<Index, RANK>;
 constexpr int PASSES = ROWS * COLUMNS / THREADS;
 
@@ -19,8 +19,8 @@ struct Share {
   static CK_DEVICE u32 line(int pass) { return u32(thread_index()) / LENGTH + pass * THREADS / LENGTH; }
 };
 
-template <class Source, class... Operands>
-CK_DEVICE void copy_tile(const Params& params, const Item& at, List<Source, Operands...>) {
+template <class Destination, class Source, class... Operands>
+CK_DEVICE void copy_tile(const Params& params, const Item& at, List<Destination>, List<Source, Operands...>) {
   using Stored = typename Source::Stored;
   using Tile = Stored[ROWS][COLUMNS + (sizeof(Stored) < 4 ? 4 / sizeof(Stored) : 1)];  // a column covers the banks
   static_assert(sizeof(Tile) <= SHARED_BYTES);
@@ -46,16 +46,17 @@ CK_DEVICE void copy_tile(const Params& params, const Item& at, List<Source, Oper
   for (int pass = 0; pass < PASSES; ++pass) {
     const u32 row = Share<COLUMNS>::line(pass), column = Share<COLUMNS>::along(pass);
     if (row >= rows || column >= columns) continue;
-    const auto element = apply_formula<Destination::Stored>(
+    const auto element = apply_formula<typename Destination::Stored>(
         Formula{}, repeat<1>(convert<typename Source::Value>(tile[row][column])),
         Operands::Single::read(inputs[Operands::INDEX], offset(Operands{}, inputs[Operands::INDEX], row, column))...);
-    Destination::Single::write(params.destination, offset(Destination{}, params.destination, row, column), element);
+    Destination::Single::write(params.outputs[0], offset(Destination{}, params.outputs[0], row, column), element);
   }
 }
 
 CK_DEVICE void run(const Params& params) {
   grid_dependency_wait();
-  for_each_block<Index>(params.items, [&](Index tile) { copy_tile(params, params.axes.locate(tile), Inputs{}); });
+  for_each_block<Index>(params.items,
+                        [&](Index tile) { copy_tile(params, params.axes.locate(tile), Outputs{}, Inputs{}); });
 }
 
 }  // namespace ck

@@ -112,6 +112,28 @@ CK_DEVICE T logaddexp(T x, T y) {
   return maximum(x, y) + log1p(x == y ? T(1) : exp(-fabs(x - y)));
 }
 
+template <class T>
+CK_DEVICE T gcd(T x, T y) {
+  u64 a = absolute(x), b = absolute(y);
+  for (u64 rest = 0; b; a = b, b = rest) rest = a % b;
+  return a;
+}
+
+template <class T>
+CK_DEVICE T count_bits(T x) {
+  T count = 0;
+  for (u64 bits = absolute(x); bits; bits &= bits - 1) ++count;
+  return count;
+}
+
+// The modified Bessel function of order 0, from its power series, whose terms are all positive.
+template <class T>
+CK_DEVICE T i0(T x) {
+  T sum = 1;
+  for (T k = 1, term = x * x / 4; sum + term != sum && sum == sum; ++k, term *= x * x / (4 * k * k)) sum += term;
+  return sum;
+}
+
 // The activations. FAST_MATH ones, for 16-bit and 8-bit results, may err by 2^-10 * max(1, |x|).
 
 // x * sigmoid(2 t), in a form that neither overflows, underflows early nor cancels.

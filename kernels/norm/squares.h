@@ -25,16 +25,6 @@ CK_DEVICE T sum_of(Array<T, N>& values, Term term) {
   return tree_reduce<Sum<T>, true>(sums);
 }
 
-// All-reduces the values of that many neighbouring lanes, a power of two, by a butterfly of shuffles.
-template <class ReduceOp, class T>
-CK_DEVICE T reduce_lanes(T value, u32 lanes) {
-  CK_UNROLL
-  for (u32 mask = 1; mask < LANES; mask *= 2) {
-    if (mask < lanes) value = ReduceOp::template combine<false>(value, shuffle_xor_words(value, mask));
-  }
-  return value;
-}
-
 // Keeps the sum itself. This serves elements whose squares cannot leave T's range.
 template <class T>
 struct AsSum {

@@ -170,6 +170,24 @@ struct LogSumExp {
   }
 };
 
+// Gives the sum of exp(term - largest) itself, in the same pass that finds the largest. An infinite one gives NaN.
+template <class T, bool FAST_MATH>
+struct SumExp : LogSumExp<T, FAST_MATH> {
+  static CK_DEVICE T finalize(typename LogSumExp<T, FAST_MATH>::State state, double) {
+    return state.total + (state.largest - state.largest);
+  }
+};
+
+// All-reduces the values of that many neighbouring lanes, a power of two, by a butterfly of shuffles.
+template <class ReduceOp, class T>
+CK_DEVICE T reduce_lanes(T value, u32 lanes) {
+  CK_UNROLL
+  for (u32 mask = 1; mask < LANES; mask *= 2) {
+    if (mask < lanes) value = ReduceOp::template combine<false>(value, shuffle_xor_words(value, mask));
+  }
+  return value;
+}
+
 // Reduces pairwise, which has a shorter dependency chain than a loop and is more accurate.
 template <class ReduceOp, bool IN_ORDER, int N>
 CK_DEVICE typename ReduceOp::State tree_reduce(const Array<typename ReduceOp::State, N>& states) {

@@ -22,34 +22,39 @@ struct ThreadMap {
 };
 
 constexpr int KEPT_VEC = ROWWISE ? 1 : VEC, REDUCED_VEC = ROWWISE ? VEC : 1;
+template <class Op>
+using StatesOf = Array<Array<typename Op::State, KEPT_VEC>, ITEMS>;
 using State = ReduceOp::State;
-using States = Array<Array<State, KEPT_VEC>, ITEMS>;
+using States = StatesOf<ReduceOp>;
 
-CK_DEVICE void merge_into(States& states, const States& others) {
+template <class Op = ReduceOp>
+CK_DEVICE void merge_into(StatesOf<Op>& states, const StatesOf<Op>& others) {
   CK_UNROLL
   for (int k = 0; k < ITEMS; ++k) {
     CK_UNROLL
-    for (int i = 0; i < KEPT_VEC; ++i) states[k][i] = ReduceOp::combine<false>(states[k][i], others[k][i]);
+    for (int i = 0; i < KEPT_VEC; ++i) states[k][i] = Op::template combine<false>(states[k][i], others[k][i]);
   }
 }
 
 // Reduces across the threads that share kept items: by shuffles within a wave, and then by a tree in shared memory.
 // `thread` is this one's index among them, and thread 0 is left with the result.
-CK_DEVICE void merge_threads(const ThreadMap& thread_map, u32 thread, States& states) {
+template <class Op = ReduceOp>
+CK_DEVICE void merge_threads(const ThreadMap& thread_map, u32 thread, StatesOf<Op>& states) {
   u32 holders = thread_map.reduced_threads(), spacing = thread_map.kept_threads();
   if constexpr (ROWWISE) {
     CK_NO_UNROLL
-    for (u32 mask = min<u32>(holders, LANES) / 2; mask; mask /= 2) merge_into(states, shuffle_xor_words(states, mask));
+    for (u32 mask = min<u32>(holders, LANES) / 2; mask; mask /= 2)
+      merge_into<Op>(states, shuffle_xor_words(states, mask));
     holders /= LANES, thread /= LANES, spacing = LANES;
   }
-  static_assert(THREADS * sizeof(States) <= SHARED_BYTES);
-  States* const mine = reinterpret_cast<States*>(shared_memory<SHARED_BYTES>()) + thread_index();
+  static_assert(THREADS * sizeof(states) <= SHARED_BYTES);
+  auto* const mine = reinterpret_cast<StatesOf<Op>*>(shared_memory<SHARED_BYTES>()) + thread_index();
   CK_NO_UNROLL
   while (holders > 1) {
     const u32 staying = (holders + 1) / 2;
     if (staying <= thread && thread < holders) store_shared(mine, states);
     sync_block();
-    if (thread + staying < holders) merge_into(states, load_shared<States>(mine + staying * spacing));
+    if (thread + staying < holders) merge_into<Op>(states, load_shared<StatesOf<Op>>(mine + staying * spacing));
     holders = staying;
   }
 }

@@ -5,7 +5,7 @@ A key is the benchmark's name, without `test_`, up to any point at which it is u
 
 SQUARE, SHALLOW = "3840×4096×4096", "16384×4096×512"
 
-# These have a library as their peer, and make up the README's chart.
+# These have a library as their peer, and make up the chart of all cases.
 AGAINST_LIBRARIES = {
     "Fused GEMM": {
         "add_add_fastgelu[3840": f"add_add_fastgelu, {SQUARE}",
@@ -85,13 +85,26 @@ AGAINST_LIBRARIES = {
         "group_norm": "group_norm with SiLU, f16 (32,64,64,320), 32 groups",
     },
     "Whole programs": {
-        "kmeans": "k-means of 10^6×128 in f32: 1,024 centres, 10 rounds",
+        "kmeans[port": "k-means of 10^6×128 in f32: 1,024 centres, 10 rounds",
         "neighbours": "The 10 nearest of 200000×128 in f32, for 10^4 queries",
-        "rbf": "An RBF kernel matrix of 32768×16 in f32, times a vector",
-        "pca": "PCA of 500000×512 in f32, to 32 components",
+        "rbf[port": "An RBF kernel matrix of 32768×16 in f32, times a vector",
+        "pca[port": "PCA of 500000×512 in f32, to 32 components",
         "gpt2[prefill": "GPT-2 small in f16: a prefill of 8×1,024",
         "gpt2[decoding": "32 steps of decoding after it",
         "gpt2[graph": "The same steps, replayed as one graph",
+        "training": "A training step of 3 layers with Adam in f32: batch 4,096, width 2,048",
+        "heat": "50 steps of a 5-point stencil, 4096² in f32",
+    },
+    "Fused functions": {
+        "fused_formula[plain": "A formula of three f32 16384² arrays",
+        "fused_formula[transposed": "The same, with one of them transposed",
+        "host_time_of_a_fused_formula": "The host's time for it, on 64²",
+        "fused_layer_norm_gradients": "Layer norm's three gradients, f16 (32768,4096)",
+        "fused_cross_entropy": "Cross-entropy, bf16 (8192,128256)",
+        "first_fused_call": "The first call of ten kernels, with empty caches",
+        "kmeans[fused": "k-means, in plain NumPy",
+        "rbf[fused": "The RBF kernel matrix, in plain NumPy",
+        "pca[fused": "PCA, in plain NumPy",
     },
     "einsum": {
         f"einsum[{case}-{dtype}": f"{name} {label}"
@@ -187,6 +200,11 @@ OTHER_COMPARISONS = {
             for op in ("softmax", "layer_norm", "rms_norm")
         },
     },
+    "Written out in NumPy": {
+        "written_out[softmax": "softmax f16 (32768,4096)",
+        "written_out[layer_norm": "layer_norm f16 (32768,4096)",
+        "written_out[bias_relu": f"bias_relu, {SQUARE}",
+    },
     "Without wgmma": {
         "portable_kernel": f"The mma.sync kernel, {SQUARE}",
         "portable_attention": "Attention on mma.sync, (4,32,4096,128)",
@@ -212,6 +230,7 @@ SINGLE_FIGURES = {
         ),
         "planning_a_gradient": ("The gradient of a 32×32 filter at stride 32", "{milliseconds:.1f} ms"),
     },
+    "Further kernels": {"host_time_of_further": ("The host's time for each further kernel", "{each:.1f} µs")},
     "Start-up": {
         "import": ("`import ckcupy`, after NumPy and CuPy", "{seconds:.3f} s"),
         "first_call": (

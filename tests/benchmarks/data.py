@@ -33,6 +33,6 @@ def shape_list(name):
         return list(csv.DictReader(file))
 
 
-def example(name):
-    """Returns the function of that name from the example of that name."""
-    return runpy.run_path(str(ROOT / f"docs/examples/{name}.py"))[name]
+def example(name, file=None):
+    """Returns the function of that name from an example, by default from the one of the same name."""
+    return runpy.run_path(str(ROOT / f"docs/examples/{file or name}.py"))[name]

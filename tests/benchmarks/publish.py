@@ -1,4 +1,4 @@
-"""Writes the tables of docs/performance.md and the README's chart, from the median of several runs.
+"""Writes the tables of docs/performance.md and the charts, from the median of several runs.
 
 A benchmark that the runs leave out keeps the figures that the page has. This needs no GPU.
 """
@@ -163,6 +163,21 @@ def draw(sections, card, path, peer="The fastest peer"):
     pyplot.close(figure)
 
 
+def draw_programs(rows, card, path):
+    """Draws a bar for each whole program."""
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ckcupy"})
+    figure, axes = pyplot.subplots(figsize=(9, 1.0 + 0.36 * len(rows)), layout="constrained")
+    ratios = [row.ratio for row in rows]
+    bars = axes.barh([row.label for row in rows], ratios, color=[FASTER if x >= 1 else SLOWER for x in ratios])
+    axes.bar_label(bars, [f"{row.ratio:.2f} ({row.fastest_peer})" for row in rows], padding=4)
+    axes.set(xlabel=f"The fastest peer's time ÷ ckcupy's, on {card}", xlim=(0, max(ratios) * 1.45))
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+    pyplot.close(figure)
+
+
 def publish(runs, docs):
     runs = list(map(read_run, runs))
     sweeps = [run.pop("sweep") for run in runs if "sweep" in run]  # whose seeds may differ, so the last one is shown
@@ -180,6 +195,7 @@ def publish(runs, docs):
         raise SystemExit(f"cases.py has no label for {', '.join(figures)}; every benchmark is published")
     path.write_text(with_tables(page, tables), encoding="utf-8")
     draw(charted, card, docs / "speedups.svg")
+    draw_programs(charted["Whole programs"], card, docs / "programs.svg")
 
 
 if __name__ == "__main__":

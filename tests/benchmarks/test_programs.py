@@ -7,9 +7,9 @@ import pytest
 
 import ckcupy as ck
 from tests import gpt2
-from tests.benchmarks import torch_gpt2
+from tests.benchmarks import fused_peers, torch_gpt2
 from tests.benchmarks.data import example, normal
-from tests.benchmarks.peers import HAS_TORCH, as_float64, compiled_peers, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import HAS_TORCH, MAX_AUTOTUNE, as_float64, compiled_peers, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import GraphContender, ProgramContender
 from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
@@ -31,9 +31,16 @@ def race_program(race, sets, in_ckcupy, in_cupy, in_torch, *, bar, autotunes=Tru
     race(timed.pop("ckcupy"), timed, expected=expected[0] if isinstance(expected, tuple) else expected, bar=bar)
 
 
-def test_pca(race):
+@pytest.fixture(params=["port", "fused"])
+def written(request):
+    """Returns a program in one of its two forms: ported by hand, which has a bar, or plain NumPy under `ck.fuse`."""
+    is_port = request.param == "port"
+    return lambda name, bar: (example(name), bar) if is_port else (example(name, "plain_numpy"), None)
+
+
+def test_pca(race, written):
     """Neighbouring variances are close, so float32 determines them but not their directions. Only they are compared."""
-    components, pca = 32, example("pca")
+    components, (pca, bar) = 32, written("pca", 1.6)
     sets = [(normal((500000, 512), "f4") * cupy.linspace(4, 0.1, 512, dtype="f4") + 3,)]
 
     def in_cupy(x):
@@ -50,10 +57,10 @@ def test_pca(race):
         coordinates, variances = pca(x, components)
         return variances[::-1], coordinates
 
-    race_program(race, sets, in_ckcupy, in_cupy, in_torch, bar=1.6, autotunes=False)
+    race_program(race, sets, in_ckcupy, in_cupy, in_torch, bar=bar, autotunes=False)
 
 
-def test_kmeans(race):
+def test_kmeans(race, written):
     """The points lie in clusters that are far apart, so that rounding changes no label."""
     rounds, count = 10, 1024
     x = normal((count, 128), "f4", 4)[cupy.arange(10**6) % count] + normal((10**6, 128), "f4")
@@ -77,7 +84,8 @@ def test_kmeans(race):
             centres = torch.where(sizes > 0, totals / sizes, centres)
         return centres
 
-    race_program(race, sets, functools.partial(example("kmeans"), rounds=rounds), in_cupy, in_torch, bar=2.2)
+    kmeans, bar = written("kmeans", 2.2)
+    race_program(race, sets, functools.partial(kmeans, rounds=rounds), in_cupy, in_torch, bar=bar)
 
 
 def test_neighbours(race):
@@ -86,9 +94,51 @@ def test_neighbours(race):
     race_program(race, sets, *(functools.partial(function, k=10) for function in functions), bar=4)
 
 
-def test_rbf(race):
-    sets, functions = [(normal((32768, 16), "f4"), normal(32768, "f4"))], (example("rbf"), rbf_in_cupy, rbf_in_torch)
-    race_program(race, sets, *(functools.partial(function, gamma=1 / 16) for function in functions), bar=3)
+def test_rbf(race, written):
+    sets, (rbf, bar) = [(normal((32768, 16), "f4"), normal(32768, "f4"))], written("rbf", 3)
+    race_program(race, sets, *(functools.partial(x, gamma=1 / 16) for x in (rbf, rbf_in_cupy, rbf_in_torch)), bar=bar)
+
+
+def race_in_place(race, arrays, in_ckcupy, in_cupy, in_torch, *, bar, expected):
+    """Each contender has its own copy of the arrays, which it writes to."""
+
+    def own():
+        return [[x.copy() for x in arrays]]
+
+    contenders = {
+        "ckcupy": on_cupy(in_ckcupy, own()),
+        "CuPy": on_cupy(in_cupy, own()),
+        "PyTorch": on_torch(in_torch, own()),
+        "torch.compile": on_torch(in_torch, own(), compiled=True),
+        "max-autotune": on_torch(in_torch, own(), compiled=True, options=MAX_AUTOTUNE),
+    }
+    timed = {name: x and ProgramContender(x.calls) for name, x in contenders.items()}
+    race(timed.pop("ckcupy"), timed, expected=expected, bar=bar)
+
+
+def test_training(race):
+    """All take the same step again and again, so that `torch.compile` may treat its number as a constant."""
+    batch, width, training = 4096, 2048, example("training")
+    values = [normal((width, width), "f4", width**-0.5), normal(width, "f4", 0.1)]
+    state = [x.copy() if part == 0 else cupy.zeros_like(x) for _ in range(3) for x in values for part in range(3)]
+    arrays = [normal((batch, width), "f4"), normal((batch, width), "f4"), *state]
+
+    def on_flat_arguments(function):
+        return lambda x, y, *state: function(x, y, fused_peers.as_layers(state), 1e-3, 1)
+
+    def in_torch(torch, x, y, *state):
+        return fused_peers.training_in_torch(torch, x, y, fused_peers.as_layers(state), 1e-3, 1)
+
+    expected = on_flat_arguments(training.__wrapped__)(*map(as_float64, arrays))
+    functions = on_flat_arguments(training), on_flat_arguments(fused_peers.training_in_cupy), in_torch
+    race_in_place(race, arrays, *functions, bar=1.7, expected=expected)
+
+
+def test_heat(race):
+    heat, u = example("heat"), normal((4096, 4096), "f4")
+    functions = heat, fused_peers.heat_in_cupy, fused_peers.heat_in_torch
+    expected = heat.__wrapped__(as_float64(u), 0.2, 50)
+    race_in_place(race, [u], *(functools.partial(x, rate=0.2, steps=50) for x in functions), bar=1.2, expected=expected)
 
 
 @pytest.fixture(scope="module")

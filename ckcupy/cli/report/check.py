@@ -1,5 +1,6 @@
 """One instance on one problem: how it is checked, how it is made smaller, and how it is written as Python."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ class Check(NamedTuple):
         """Says how the instance's result differs from float64. A problem that is not valid, or is declined, passes."""
         try:
             argument = self.sample.argument()
-        except ValueError:  # shrinking has left lengths that do not fit together
+        except (TypeError, ValueError):  # shrinking has left lengths that do not fit together
             return None
         op = self.op_for(argument)
         return wrong_result(Trial(argument, verify=True), op) if op.is_supported_argument(argument) else None
@@ -46,6 +47,7 @@ class Check(NamedTuple):
         return "\n".join(
             [
                 "import ckcupy as ck",
+                *(f"from {x.__module__} import {x.__name__}" for x in args if inspect.isfunction(x)),
                 "from ckcupy.ops.samples import sample_array",
                 "",
                 f"argument = ck.{self.sample.operation.__name__}.make_argument(",
@@ -79,4 +81,4 @@ def _shorter_lengths(length: int) -> list[int]:
 def _spelled(value: Any) -> str:
     if isinstance(value, BoundFormula):
         return f"ck.epilogues.{value.formula.__name__}({', '.join(map(repr, value.operands))})"
-    return repr(value)
+    return value.__name__ if inspect.isfunction(value) else repr(value)

@@ -1,4 +1,4 @@
-"""DevicePermute, which configures kernels/copy/permute.hip and transpose.hip."""
+"""DevicePermute, and its three ways to copy."""
 
 import functools
 from collections.abc import Sequence
@@ -9,18 +9,14 @@ from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.call import Call
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.copy.cost import PermuteCosts, direct_cost, registers_cost, shared_cost
+from ckcupy.ops.copy.launches import patch_launch
 from ckcupy.ops.copy.lowering import CopyOptions
 from ckcupy.ops.copy.problem import CopyProblem
-from ckcupy.ops.copy.tiling import COLUMN, ROW, PatchAccess, Sides, Tiling, sides_of
+from ckcupy.ops.copy.tiling import PatchAccess, Sides, Tiling, sides_of
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
-from ckcupy.ops.strided import Grid, count, counter, divisors
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.launch import Launch
-from ckcupy.runtime.parameters import Struct
-from ckcupy.runtime.program import Program, template
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import ceil_div
 
 METHODS = "direct", "registers", "shared"
 
@@ -75,44 +71,13 @@ class DevicePermute(DeviceOperation[CopyProblem]):
 
     def build(self, problem: CopyProblem, plan: PlanBuilder) -> None:
         sides = sides_of(problem)
-        tiling, is_shared = self._tiling(sides), self.method == "shared"
-        destination, *inputs = (PatchAccess.of(x, number, tiling) for number, x in enumerate(sides.tensors))
-        accessors = (
-            x.accessor(number, problem.epilogue.formula.inputs[number], tiling) for number, x in enumerate(inputs)
-        )
-        items, rows, columns = count(tiling.axes), tiling.down.length, tiling.across.length
-        grid = Grid.of(items if is_shared else ceil_div(items, self.threads), self.threads, items)
-        size = sides.tensors[1].dtype.itemsize
-        shared_bytes = rows * (columns * size + max(size, 4)) if is_shared else 0
-        program = Program(
-            entry=f"permute_{self.method}",
-            file="copy/transpose.hip" if is_shared else "copy/permute.hip",
-            threads=self.threads,
-            blocks_per_unit=max(1, 512 // self.threads),
-            headers=["copy/patch.h"],
-            code=[problem.epilogue.formula.definition("Formula")],
-            definitions={
-                "THREADS": self.threads,
-                "SHARED_BYTES": shared_bytes,
-                "Index": grid.index_type,
-                "RANK": len(tiling.axes),
-                "ROWS": rows,
-                "COLUMNS": columns,
-                "Destination": destination.accessor(0, problem.destination.dtype, tiling),
-                "Inputs": template("List", *accessors),
-            },
-        )
-        parameters: Struct = {
-            "axes": divisors(axis.length for axis in tiling.axes),
-            "items": items,
-            "rows": tiling.rows,
-            "columns": tiling.columns,
-            "row": counter(ROW, tiling.across, tiling.axes),
-            "column": counter(COLUMN, tiling.across, tiling.axes),
-            "destination": destination.fields(),
-            "inputs": [x.fields() for x in inputs],
-        }
-        plan.launch(Launch(program, grid.blocks, shared_bytes, parameters))
+        tiling, formula, size = self._tiling(sides), problem.epilogue.formula, sides.tensors[1].dtype.itemsize
+        destination, *accesses = (PatchAccess.of(x, number, tiling) for number, x in enumerate(sides.tensors))
+        outputs = [destination.part(0, problem.destination.dtype, tiling)]
+        inputs = [x.part(number, formula.inputs[number], tiling) for number, x in enumerate(accesses)]
+        tile_bytes = tiling.down.length * (tiling.across.length * size + max(size, 4)) if self.method == "shared" else 0
+        entry, code = f"permute_{self.method}", formula.definition("Formula")
+        plan.launch(patch_launch(entry, self.threads, tiling, code, outputs, inputs, tile_bytes))
 
     def _tiling(self, sides: Sides) -> Tiling:
         return {"direct": sides.in_vectors, "registers": sides.in_patches, "shared": sides.in_tiles}[self.method]()

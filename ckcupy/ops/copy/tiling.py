@@ -2,19 +2,20 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import cast
 
 from ckcupy.ops.copy.problem import CopyProblem
 from ckcupy.ops.strided import Access, Axis, TensorOrScalar, axes_of, merged
 from ckcupy.runtime.chips import LINE_BYTES
-from ckcupy.runtime.parameters import Struct
-from ckcupy.runtime.program import Definition, template
+from ckcupy.runtime.program import Definition, Part, template
 from ckcupy.runtime.records import record, replace
-from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, next_power_of_two
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_of_two
 
 DESTINATION = 0
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
-MAX_PATCH_BYTES, MAX_VECTOR_BYTES = 128, 64
+MAX_PATCH_BYTES, MAX_VECTOR_BYTES = 256, 64
 WAVE_PATCHES = 4, 8  # across and down; then waves follow the destination (H200, 16384² in f16: 8% over the source)
 TILE_BYTES, TILE_SIDE = 16384, 64
 LEAST_TILE_ELEMENTS, MAX_TILE_ELEMENTS = 1024, 4096
@@ -29,18 +30,18 @@ class Tiling:
     rows: int
     columns: int
     axes: list[Axis]
+    lead: int = 0  # the columns, at the start of each row, that lie before the arrays
 
 
 class Sides:
     """Sorts a copy's axes into `columns`, the destination's innermost; `rows`, the next best; and the `rest`."""
 
-    def __init__(self, problem: CopyProblem) -> None:
-        self.tensors: list[TensorOrScalar] = [problem.destination, *problem.inputs]
-        source = max(problem.elementwise_reads, key=lambda x: x.span[1] - x.span[0])
-        self.source = 1 + problem.inputs.index(source)
-        self.sizes = problem.destination.dtype.itemsize, source.dtype.itemsize
+    def __init__(self, tensors: Sequence[TensorOrScalar], source: int) -> None:
+        """Takes the destination and then the other tensors, and the number of the one whose reads matter most."""
+        self.tensors, self.source = tensors, source
+        self.sizes = tensors[DESTINATION].dtype.itemsize, tensors[source].dtype.itemsize
         padded = [*self.tensors, None, None]
-        columns, *rest = merged(axes_of(problem.destination.shape, padded), DESTINATION, len(padded))
+        columns, *rest = merged(axes_of(cast(Tensor, tensors[DESTINATION]).shape, padded), DESTINATION, len(padded))
 
         def in_source(axis: Axis) -> float:
             return abs(axis.strides[self.source]) or math.inf
@@ -50,9 +51,9 @@ class Sides:
         self._is_shuffling = bool(rest) and not self.is_transposing and columns.length * min(self.sizes) < LINE_BYTES
         rows = min(rest, key=in_source) if self.is_transposing else rest[0] if self._is_shuffling else None
         self.rest = sorted((axis for axis in rest if axis is not rows), key=in_source if rows else lambda _: 0)
-        self.columns = _counting(columns, COLUMN)
+        self.columns = counting(columns, COLUMN)
         self._uncounted_rows = rows or Axis(1, (0,) * len(padded))
-        self.rows = _counting(self._uncounted_rows, ROW)
+        self.rows = counting(self._uncounted_rows, ROW)
 
     def in_vectors(self) -> Tiling:
         """Cuts the copy into vectors. A thread whose vectors are narrow takes those of several rows."""
@@ -67,7 +68,7 @@ class Sides:
             return self._in_gathered_vectors(across, vectors, height)
         if height > 1 and rows.length == 1 and rest:
             first_long = max(rest, key=lambda axis: min(axis.length, height))
-            rows, rest = _counting(first_long, ROW), [axis for axis in rest if axis is not first_long]
+            rows, rest = counting(first_long, ROW), [axis for axis in rest if axis is not first_long]
             height = min(height, rows.length)
         down, patches = rows.split(height if rows.length >= height else 1)
         axes = [vectors, *([patches] if rows.length > 1 else []), *rest]
@@ -86,7 +87,7 @@ class Sides:
         if not matrices or not (is_interleaved or 1 < height <= matrices.length):
             down, rows = self.rows.split(1)
             return Tiling(down, across, rows.length, self.columns.length, [vectors, rows, *self.rest])
-        down, patches = _counting(matrices, ROW).split(height if height <= matrices.length else 1)
+        down, patches = counting(matrices, ROW).split(height if height <= matrices.length else 1)
         axes = [vectors]
         if is_interleaved:  # the destination's short lines are continued by the next matrix, and not by the next row
             near, patches = _cut(patches, max(1, LINE_BYTES // (line_bytes * down.length)))
@@ -94,7 +95,7 @@ class Sides:
         axes += [self._uncounted_rows, *(patches if axis is matrices else axis for axis in self.rest)]
         return Tiling(down, across, matrices.length, self.columns.length, axes)
 
-    def in_patches(self) -> Tiling:
+    def in_patches(self, most_bytes: int = MAX_PATCH_BYTES) -> Tiling:
         """Cuts the copy into patches that a thread transposes in registers. A wave takes a rectangle of them."""
         destination, source = self.sizes
         width, height = (
@@ -104,7 +105,7 @@ class Sides:
         if self.rows.length <= MAX_SHORT_SIDE < self.columns.length:  # narrow stores coalesce only between lanes
             across, others = self.columns.split(width)[0], [self.rows, *self.rest]
             width = Access.of(self.tensors[DESTINATION], DESTINATION, across, others).width
-        while width * height * max(self.sizes) > 2 * MAX_PATCH_BYTES:
+        while width * height * max(self.sizes) > most_bytes:
             width, height = (width, -(-height // 2)) if height >= width else (-(-width // 2), height)
         (across, columns), (down, rows) = self.columns.split(width), self.rows.split(height)
         (near_columns, columns), (near_rows, rows) = (
@@ -124,7 +125,10 @@ class Sides:
         return Tiling(down, across, self.rows.length, self.columns.length, [rows, columns, *self.rest])
 
 
-sides_of = functools.lru_cache(16)(Sides)
+@functools.lru_cache(16)
+def sides_of(problem: CopyProblem) -> Sides:
+    source = max(problem.elementwise_reads, key=lambda x: x.span[1] - x.span[0])
+    return Sides([problem.destination, *problem.inputs], 1 + problem.inputs.index(source))
 
 
 @record
@@ -160,14 +164,10 @@ class PatchAccess:
     def bytes_at_once(self) -> int:
         return self._aligned.width * self.vectors.tensor.dtype.itemsize
 
-    def accessor(self, index: int, value: Definition, tiling: Tiling) -> str:
-        vectors = self._aligned.accessor(index, value)
-        return template(
-            "PatchAccessor", vectors, tiling.down.length, tiling.across.length, self.is_down, self.is_joined
-        )
-
-    def fields(self) -> Struct:
-        return {**self.vectors.fields(), "line_step": self.line_step * self.vectors.tensor.dtype.itemsize}
+    def part(self, index: int, value: Definition, tiling: Tiling) -> Part:
+        sizes, vectors = (tiling.down.length, tiling.across.length), self._aligned.accessor(index, value)
+        fields = {**self.vectors.fields(), "line_step": self.line_step * self.vectors.tensor.dtype.itemsize}
+        return Part(template("PatchAccessor", vectors, *sizes, self.is_down, self.is_joined), fields, "copy/patch.h")
 
 
 def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:
@@ -175,7 +175,8 @@ def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:
     return axis.split(ceil_div(axis.length, ceil_div(axis.length, most)))
 
 
-def _counting(axis: Axis, counter: int) -> Axis:
+def counting(axis: Axis, counter: int) -> Axis:
+    """Returns the axis as one whose steps count in `ROW` or in `COLUMN`."""
     strides = list(axis.strides)
     strides[counter] = 1
     return Axis(axis.length, tuple(strides))

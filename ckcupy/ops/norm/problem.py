@@ -4,20 +4,20 @@ import math
 
 from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.epilogue import Epilogue
-from ckcupy.ops.problem import Problem
+from ckcupy.ops.row_kernel import RowProblem
 from ckcupy.ops.strided import TensorOrScalar
+from ckcupy.ops.thread_map import ReduceDims
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.program import template
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
-SMALL_WORK = 3 * 2**20
 SOFTMAXES = "softmax", "log_softmax"
 DEFAULT_EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}
 
 
 @record
-class NormProblem(Problem):
+class NormProblem(RowProblem):
     op: str
     eps: float
     shape: Shape
@@ -51,9 +51,13 @@ class NormProblem(Problem):
         return math.prod(self.shape)
 
     @property
-    def is_small(self) -> bool:
-        """Tells whether it takes little longer than a launch. Sharing a kernel then matters more than speed."""
-        return self.work <= SMALL_WORK
+    def unvectorized_dims(self) -> ReduceDims:
+        """Returns the merged axes, each of which has the strides of the inputs and then those of the epilogue."""
+        return ReduceDims.of(self.shape, self.axes, self.inputs, self.epilogue.tensors, self.state_bytes)
+
+    @property
+    def held_bytes(self) -> int:
+        return self.real.itemsize
 
     @property
     def statistic(self) -> str:

@@ -1,4 +1,4 @@
-// A row group (norm/block_group.h) of the blocks of a cluster. Once all blocks have started, each wave sends its state
+// A row group (rows/block_group.h) of the blocks of a cluster. Once all blocks have started, each wave sends its state
 // to all of them through distributed shared memory, and waits on an mbarrier until its own block's scratch is full. The
 // cluster's barrier would do too, but it orders all of memory, which costs 5% (H200, layer norm of 2048 x 131072).
 #pragma once

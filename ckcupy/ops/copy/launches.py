@@ -1,0 +1,57 @@
+"""Configures kernels/copy/elementwise.hip and kernels/copy/transpose.hip."""
+
+from collections.abc import Sequence
+
+from ckcupy.ops.copy.tiling import COLUMN, ROW, Tiling
+from ckcupy.ops.strided import Grid, count, counter, divisors
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
+from ckcupy.runtime.program import Part, Program, template
+from ckcupy.runtime.tensors import ceil_div
+
+
+def patch_launch(
+    entry: str,
+    threads: int,
+    tiling: Tiling,
+    formula: str,
+    outputs: Sequence[Part],
+    inputs: Sequence[Part],
+    shared_bytes: int = 0,
+) -> Launch:
+    """Returns a launch in which each item is a thread's patch or, if it has shared memory, a block's tile.
+
+    `formula` is the C++ that defines `Formula`.
+    """
+    items = count(tiling.axes)
+    grid = Grid.of(items if shared_bytes else ceil_div(items, threads), threads, items)
+    program = Program(
+        entry=entry,
+        file="copy/transpose.hip" if shared_bytes else "copy/elementwise.hip",
+        threads=threads,
+        blocks_per_unit=max(1, 512 // threads),
+        headers=sorted({x.header for x in (*outputs, *inputs)}),
+        code=[formula],
+        definitions={
+            "THREADS": threads,
+            "SHARED_BYTES": shared_bytes,
+            "Index": grid.index_type,
+            "RANK": len(tiling.axes),
+            "ROWS": tiling.down.length,
+            "COLUMNS": tiling.across.length,
+            "LEAD": tiling.lead,
+            "Outputs": template("List", *(x.definition for x in outputs)),
+            "Inputs": template("List", *(x.definition for x in inputs)),
+        },
+    )
+    parameters: Struct = {
+        "axes": divisors(axis.length for axis in tiling.axes),
+        "items": items,
+        "rows": tiling.rows,
+        "columns": tiling.columns,
+        "row": counter(ROW, tiling.across, tiling.axes),
+        "column": counter(COLUMN, tiling.across, tiling.axes),
+        "outputs": [x.fields for x in outputs],
+        "inputs": [x.fields for x in inputs],
+    }
+    return Launch(program, grid.blocks, shared_bytes, parameters)
