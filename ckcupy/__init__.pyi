@@ -1,19 +1,26 @@
 # The public names. __init__.py reads this file, and imports each when it is first used.
-from . import epilogues
+from . import epilogues, ndimage
 from .epilogues import activations
 from .formula.binding import epilogue
 from .formula.index import index
 from .formula.operations import TraceError
 from .functions.attention import attention
 from .functions.contractions import dot, einsum, tensordot
-from .functions.convolution import conv2d, conv2d_backward_data
+from .functions.convolution import (
+    conv,
+    conv2d,
+    conv2d_backward_data,
+    conv_backward_data,
+    conv_backward_weight,
+    conv_transpose,
+)
 from .functions.copies import ascontiguousarray, copyto
 from .functions.explain import explain
 from .functions.group_norm import group_norm
 from .functions.int4 import pack_int4
 from .functions.matmul import matmul
 from .functions.norms import layer_norm, log_softmax, rms_norm, softmax
-from .functions.pooling import avg_pool2d, max_pool2d
+from .functions.pooling import avg_pool, avg_pool2d, max_pool, max_pool2d
 from .functions.reductions import (
     argmax,
     argmin,
@@ -38,14 +45,15 @@ from .fusion.fused import fuse
 from .fusion.operations.devices import DeviceElementwise, DeviceRows
 from .ops.attention import DeviceAttention
 from .ops.base import UnsupportedArgumentError
-from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
+from .ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd, DeviceConvBwdData, DeviceConvBwdWeight, DeviceConvFwd
 from .ops.copy import DevicePermute, DeviceTileCopy
 from .ops.distance import DeviceDistance
+from .ops.filter import DeviceFilter
 from .ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
 from .ops.gemm_reduce import DeviceGemmReduce
 from .ops.group_norm import DeviceGroupNorm
 from .ops.norm import DeviceNormalization, DeviceSoftmax
-from .ops.pool import DevicePool2dFwd
+from .ops.pool import DevicePool2dFwd, DevicePoolFwd
 from .ops.reduce import DeviceReduce
 from .ops.scan import DeviceScan
 from .ops.segment import DeviceSegmentSum
@@ -64,8 +72,12 @@ __all__ = [
     "DeviceBatchedGemm",
     "DeviceConv2dBwdData",
     "DeviceConv2dFwd",
+    "DeviceConvBwdData",
+    "DeviceConvBwdWeight",
+    "DeviceConvFwd",
     "DeviceDistance",
     "DeviceElementwise",
+    "DeviceFilter",
     "DeviceGemm",
     "DeviceGemmReduce",
     "DeviceGemmStreamK",
@@ -73,6 +85,7 @@ __all__ = [
     "DeviceNormalization",
     "DevicePermute",
     "DevicePool2dFwd",
+    "DevicePoolFwd",
     "DeviceReduce",
     "DeviceRows",
     "DeviceScan",
@@ -92,10 +105,15 @@ __all__ = [
     "ascontiguousarray",
     "asnumpy",
     "attention",
+    "avg_pool",
     "avg_pool2d",
     "cdist",
+    "conv",
     "conv2d",
     "conv2d_backward_data",
+    "conv_backward_data",
+    "conv_backward_weight",
+    "conv_transpose",
     "copyto",
     "cumprod",
     "cumsum",
@@ -115,12 +133,14 @@ __all__ = [
     "matmul",
     "matmul_reduce",
     "max",
+    "max_pool",
     "max_pool2d",
     "mean",
     "min",
     "nanmax",
     "nanmin",
     "nansum",
+    "ndimage",
     "nearest",
     "pack_int4",
     "prod",

@@ -71,7 +71,19 @@ def test_every_public_name_has_a_docstring():
 
 
 # A module may import only from its own layer and from those before it.
-LAYERS = ["runtime", "reference", "formula", "epilogues", "ops", "functions", "fusion", "tuning", "dask", "cli"]
+LAYERS = [
+    "runtime",
+    "reference",
+    "formula",
+    "epilogues",
+    "ops",
+    "functions",
+    "ndimage",
+    "fusion",
+    "tuning",
+    "dask",
+    "cli",
+]
 # An operation builds on no other, except for these.
 BUILDS_ON = {
     "gemm": {"copy", "reduce"},

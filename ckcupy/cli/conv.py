@@ -11,7 +11,7 @@ from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
 from ckcupy.cli.profiler import Job, profiler
 from ckcupy.formula.binding import Formula
 from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
-from ckcupy.ops.windows import Window
+from ckcupy.ops.windows import Window, outputs_of
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.target import Array
 
@@ -51,7 +51,7 @@ class _Tensors:
         padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
         self.geometry = {"stride": (options.Sy, options.Sx), "dilation": (options.Dy, options.Dx), "padding": padding}
         window = Window.of((options.Y, options.X), **self.geometry)
-        outputs = window.dim(0, options.Hi).outputs, window.dim(1, options.Wi).outputs
+        outputs = outputs_of(window.dims((options.Hi, options.Wi)))
         self.shapes = {
             "in": (options.N, options.Hi, options.Wi, options.C),
             "wei": (options.K, options.Y, options.X, options.C),

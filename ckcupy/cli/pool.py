@@ -8,7 +8,7 @@ from ckcupy.cli.conv import PADDING, PADS
 from ckcupy.cli.data import INIT, Filler
 from ckcupy.cli.profiler import Job, run_example
 from ckcupy.ops.pool import DevicePool2dFwd
-from ckcupy.ops.windows import Window
+from ckcupy.ops.windows import Window, outputs_of
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import F16
 
@@ -33,8 +33,7 @@ def run(options: argparse.Namespace) -> int:
         (options.Sy, options.Sx),
     )
     padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
-    rows, columns = (Window.of(window, stride, 1, padding).dim(side, shape[1 + side]).outputs for side in (0, 1))
-    out_shape = options.N, rows, columns, options.C
+    out_shape = options.N, *outputs_of(Window.of(window, stride, 1, padding).dims(shape[1:3])), options.C
     target.check_size(max(math.prod(shape), math.prod(out_shape) * math.prod(window)))
     x, out = target.asarray(Filler(options.init)(shape, F16, (-5.0, 5.0))), target.empty(out_shape, F16)
     argument = DevicePool2dFwd.make_argument(x, out, window, stride=stride, padding=padding)

@@ -85,6 +85,18 @@ def drop_in(make_call: Callable[Parameters, tuple[Call, Any]]) -> Callable[Param
     return function
 
 
+def with_defaults(name: str, function: Callable[Parameters, Any], **defaults: Any) -> Callable[Parameters, Any]:
+    """Returns a drop-in function under another name, with other defaults for some of its keywords."""
+    make_call: Any = functools.partial(function.make_call, **defaults)  # type: ignore[attr-defined]
+    given = ", ".join(f'{keyword}="{value}"' for keyword, value in defaults.items())
+    make_call.__name__ = make_call.__qualname__ = name
+    make_call.__module__, make_call.__doc__ = (
+        function.__module__,
+        f"Is `ck.{function.__name__}` with `{given}` by default.",
+    )
+    return drop_in(make_call)
+
+
 def call_of(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
     """Returns the call that `fn(*args, **kwargs)` would make, on arrays that kernels can use, and its `instance=`."""
     if not hasattr(fn, "make_call"):

@@ -28,16 +28,10 @@ def integer(name: str, value: Any) -> int:
         raise TypeError(f"{name} is {value!r}; it must be an integer") from None
 
 
-def for_both(value: Any) -> Any:
-    """Reads an option for two axes. One value, alone or in a tuple, stands for both."""
-    if not isinstance(value, Collection):
-        return value, value
-    return (*value, *value) if len(value) == 1 else value
-
-
 def positive_pair(name: str, value: Any) -> tuple[int, int]:
     """Reads two positive integers, or one that stands for both."""
-    first, second = integers(name, for_both(value), 2)
+    values = value if isinstance(value, Collection) else (value,)
+    first, second = integers(name, (*values, *values) if len(values) == 1 else values, 2)
     if min(first, second) < 1:
         raise ValueError(f"{name} is {value!r}; it must be positive")
     return first, second

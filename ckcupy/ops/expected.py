@@ -12,6 +12,7 @@ from ckcupy.formula.binding import BoundFormula
 from ckcupy.formula.index import Index
 from ckcupy.ops.base import Argument
 from ckcupy.ops.call import Call
+from ckcupy.ops.windows import ImageLayout
 from ckcupy.reference import Estimate, Expected
 from ckcupy.runtime.dtypes import F64, DType, is_float
 from ckcupy.runtime.host import host_copy, is_cupy_array
@@ -62,13 +63,9 @@ def finished(value: Estimate, formulas: Iterable[BoundFormula | None], call: Cal
     return Expected(through(value, formulas, out.shape, out.dtype), out.dtype, saturate=bool(formulas))
 
 
-def channels_last(layout: str) -> list[int]:
-    return [layout.index(letter) for letter in "NHWC"]
-
-
-def by_images(compute: Callable[[Any], Estimate], call: Call, layout: str) -> Expected:
-    """Computes the reference one image at a time. `compute` takes one NHWC image, and returns one."""
-    order, shape = channels_last(layout), call.outs[0].shape
+def by_images(compute: Callable[[Any], Estimate], call: Call, layout: ImageLayout) -> Expected:
+    """Computes the reference one image at a time. `compute` takes one with its channels last, and returns one."""
+    order, shape = layout.order, call.outs[0].shape
 
     def part(image: slice) -> Expected:
         result = compute(np.array(call.inputs[0][image], ndmin=len(order)).transpose(order))

@@ -55,6 +55,11 @@ class Problem(ABC):
         return self
 
     @property
+    def can_gain_epilogue(self) -> bool:
+        """Tells whether an epilogue that was added to its call would see the values that it stores now."""
+        return True
+
+    @property
     def tensors(self) -> tuple[Tensor, ...]:
         return *self.reads, *self.elementwise_reads, *self.writes
 

@@ -1,16 +1,17 @@
-"""Computes the sizes of a window that slides over images, by PyTorch's rules."""
+"""Computes the sizes of a window that slides over images of one to three spatial axes, by PyTorch's rules."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ckcupy.ops.checks import for_both, integers, one_of, positive_pair
+from ckcupy.ops.checks import integers, one_of
 from ckcupy.runtime.parameters import Struct
-from ckcupy.runtime.tensors import Scalar, Tensor, ceil_div, format_sizes
+from ckcupy.runtime.tensors import Scalar, Shape, Tensor, ceil_div, format_sizes
 
-LAYOUTS = "NHWC", "NCHW"
-IMAGE_RANK = 3
-
-Pair = tuple[int, int]
+SPATIAL_LETTERS = {1: "W", 2: "HW", 3: "DHW"}  # by the number of spatial axes
+ANY_RANK = {"channels_last": "N{}C", "channels_first": "NC{}"}
+LAYOUTS = *ANY_RANK, *(form.format(letters) for letters in SPATIAL_LETTERS.values() for form in ANY_RANK.values())
+SLICE_NAMES = "planes", "rows", "columns"
 
 
 class WindowDim(NamedTuple):
@@ -24,6 +25,11 @@ class WindowDim(NamedTuple):
     after: int
     outputs: int
 
+    @classmethod
+    def pointwise(cls, length: int) -> "WindowDim":
+        """Returns the window of one tap, which takes each pixel as it is."""
+        return cls(length, 1, 1, 1, 0, 0, length)
+
     @property
     def reach(self) -> int:
         """Returns a bound on the magnitude of any tap's coordinate."""
@@ -35,37 +41,140 @@ class WindowDim(NamedTuple):
         return {**sizes, "padding": self.before, "step": step}
 
 
-class Window(NamedTuple):
-    """A window's options are pairs, for H and then W."""
+WindowDims = tuple[WindowDim, ...]  # the outermost axis first
 
-    taps: Pair
-    stride: Pair
-    dilation: Pair
-    padding: tuple[Pair, Pair] | str
+
+class Window(NamedTuple):
+    """Each of a window's options has one value for each spatial axis, or one for all of them."""
+
+    taps: Shape
+    stride: Shape
+    dilation: Shape
+    padding: tuple[Shape, ...] | str
 
     @classmethod
     def of(cls, taps: Any, stride: Any, dilation: Any, padding: Any) -> "Window":
-        pairs = map(positive_pair, ("window", "stride", "dilation"), (taps, stride, dilation))
-        return cls(next(pairs), next(pairs), next(pairs), _read_padding(padding))
+        sizes = map(read_sizes, ("window", "stride", "dilation"), (taps, stride, dilation))
+        return cls(next(sizes), next(sizes), next(sizes), _read_padding(padding))
 
-    def dim(self, side: int, length: int, *, ceil_mode: bool = False) -> WindowDim:
-        taps, stride, dilation = self.taps[side], self.stride[side], self.dilation[side]
-        span = (taps - 1) * dilation + 1
-        if isinstance(self.padding, str):
-            total = max(0, (ceil_div(length, stride) - 1) * stride + span - length) if self.padding == "same" else 0
-            before, after = total // 2, total - total // 2
-        else:
-            before, after = self.padding[side]
-        room = before + length + after - span
+    def dims(self, lengths: Shape, *, ceil_mode: bool = False) -> WindowDims:
+        """Returns how it slides over an image of those lengths."""
+        sides = zip(SLICE_NAMES[-len(lengths) :], lengths, self._sides(len(lengths)), strict=True)
+        return tuple(side.dim(name, length, ceil_mode) for name, length, side in sides)
+
+    def input_lengths(self, outputs: Shape, output_padding: Shape) -> Shape:
+        """Returns the lengths of a transposed convolution's result, from which this window would give `outputs`."""
+        extras = _for_each_axis("output_padding", output_padding, len(outputs))
+        return tuple(map(_Side.input_length, self._sides(len(outputs)), outputs, extras))
+
+    def _sides(self, rank: int) -> list["_Side"]:
+        padding = (self.padding,) if isinstance(self.padding, str) else self.padding
+        options = {"window": self.taps, "stride": self.stride, "dilation": self.dilation, "padding": padding}
+        return list(map(_Side, *(_for_each_axis(name, values, rank) for name, values in options.items())))
+
+
+class _Side(NamedTuple):
+    """These are a window's options along one axis."""
+
+    taps: int
+    stride: int
+    dilation: int
+    padding: Shape | str
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def dim(self, name: str, length: int, ceil_mode: bool) -> WindowDim:
+        taps, stride, dilation, padding = self
+        if isinstance(padding, str):
+            total = max(0, (ceil_div(length, stride) - 1) * stride + self.span - length) if padding == "same" else 0
+            padding = total // 2, total - total // 2
+        before, after = padding
+        room = before + length + after - self.span
         outputs = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
         if ceil_mode and (outputs - 1) * stride >= before + length:  # no window starts past the image
             outputs -= 1
         if outputs < 1 or length < 1:
             raise ValueError(
-                f"the window spans {span} {('rows', 'columns')[side]}, but the padded image has "
+                f"the window spans {self.span} {name}, but the padded image has "
                 f"{before} + {length} + {after}; use a smaller window, or more padding"
             )
         return WindowDim(length, taps, stride, dilation, before, after, outputs)
+
+    def input_length(self, outputs: int, extra: int) -> int:
+        if extra >= (1 if self.padding == "same" else self.stride):
+            raise ValueError(f"output_padding is {extra}; it must be below the stride, and 0 with padding='same'")
+        if self.padding == "same":
+            return outputs * self.stride
+        cut = 0 if isinstance(self.padding, str) else sum(self.padding)
+        if outputs < 1 or (length := (outputs - 1) * self.stride + self.span + extra - cut) < 1:
+            raise ValueError(f"an axis of x has length {outputs}, which leaves no pixel after padding {self.padding}")
+        return length
+
+
+class ImageLayout(NamedTuple):
+    """The letters of a call's axes, such as "NCDHW". A kernel sees the channels last, and at least two spatial axes."""
+
+    letters: str
+
+    @classmethod
+    def of(cls, layout: Any, rank: int) -> "ImageLayout | None":
+        """Reads `layout=`. One that names no axes gets that many spatial axes, or gives None if there is none such."""
+        if (name := one_of("layout", layout, LAYOUTS)) not in ANY_RANK:
+            return cls(name)
+        return cls(ANY_RANK[name].format(SPATIAL_LETTERS[rank])) if rank in SPATIAL_LETTERS else None
+
+    @property
+    def rank(self) -> int:
+        return len(self.letters) - 2
+
+    @property
+    def order(self) -> Shape:
+        """Returns the axes of N, of the spatial letters and of C."""
+        return tuple(map(self.letters.index, f"N{SPATIAL_LETTERS[self.rank]}C"))
+
+    def lengths(self, name: str, shape: Shape) -> Shape:
+        """Returns the lengths of an array in that order. One with no batch axis is a batch of one."""
+        if len(self.letters) - len(shape) not in (0, 1):
+            raise ValueError(f"{name} has shape {shape}, but it must have the axes {self.letters}, or those without N")
+        return tuple((1, *shape)[-len(self.letters) :][axis] for axis in self.order)
+
+    def shape(self, lengths: Shape, ndim: int) -> Shape:
+        """Undoes `lengths`, for an array of so many axes."""
+        return tuple(lengths[self.order.index(axis)] for axis in range(len(lengths)))[-ndim:]
+
+    def for_kernel(self, x: Tensor) -> Tensor:
+        """Returns images or filters with their channels last. A signal becomes an image of one row."""
+        x = (x if x.ndim == len(self.letters) else x.with_new_axis(0)).permuted(self.order)
+        return x.with_new_axis(1) if self.rank == 1 else x
+
+    def require_channel_axis(self, operands: Iterable[Tensor | Scalar]) -> None:
+        """Refuses a 1-D operand if the channels come first, as it would broadcast along W and not along them."""
+        for x in operands:
+            if self.letters[1] == "C" and isinstance(x, Tensor) and x.ndim == 1:
+                raise ValueError(
+                    f"{x.name} has one axis, which in {self.letters} would run along W; "
+                    f"for channels, pass b[:{', None' * self.rank}]"
+                )
+
+
+def kernel_dims(dims: WindowDims) -> WindowDims:
+    """Returns a window over the spatial axes that `ImageLayout.for_kernel` gives."""
+    return dims if len(dims) > 1 else (WindowDim.pointwise(1), *dims)
+
+
+def outputs_of(dims: Iterable[WindowDim]) -> Shape:
+    return tuple([dim.outputs for dim in dims])
+
+
+def tap_count(dims: Iterable[WindowDim]) -> int:
+    return math.prod([dim.taps for dim in dims])
+
+
+def dim_fields(dims: WindowDims, steps: Iterable[int]) -> list[Struct]:
+    """Returns an array of kernels/core/window.h's `WindowDim`, with the innermost axis first."""
+    return list(map(WindowDim.fields, dims, steps))[::-1]
 
 
 def window_summary(window_dims: Iterable[WindowDim]) -> str:
@@ -73,36 +182,27 @@ def window_summary(window_dims: Iterable[WindowDim]) -> str:
     return f"window {taps}, stride {stride}, dilation {dilation}, padding {before} and {after}"
 
 
-def in_batch(x: Tensor) -> Tensor:
-    """Returns an image with no batch axis as a batch of one, and anything else as it is."""
-    return x.with_new_axis(0) if x.ndim == IMAGE_RANK else x
+def read_sizes(name: str, value: Any, least: int = 1) -> Shape:
+    """Reads an integer, or one for each spatial axis."""
+    values = value if isinstance(value, Collection) else (value,)
+    if min(sizes := integers(name, values, len(values) or 1)) < least:
+        raise ValueError(f"{name} is {value!r}; it must be {'positive' if least else '0 or more'}")
+    return sizes
 
 
-def image_axes(x: Tensor, layout: Any) -> tuple[int, ...]:
-    """Returns the axes of N, H, W and C in `in_batch(x)`."""
-    layout = one_of("layout", layout, LAYOUTS)
-    if in_batch(x).ndim != len(layout):
-        raise ValueError(f"{x.name} has shape {x.shape}, but it must have the axes {layout}, or those without N")
-    return tuple(map(layout.index, "NHWC"))
+def _for_each_axis(name: str, values: Sequence[Any], rank: int) -> Sequence[Any]:
+    if len(values) not in (1, rank):
+        raise ValueError(f"{name} is given for {len(values)} axes, but the images have {rank}; give one value for each")
+    return values if len(values) == rank else [values[0]] * rank
 
 
-def require_channel_axis(operands: Iterable[Tensor | Scalar], layout: str) -> None:
-    """Refuses a 1-D operand in NCHW, where it would broadcast along W and not along the channels."""
-    for x in operands:
-        if layout == "NCHW" and isinstance(x, Tensor) and x.ndim == 1:
-            raise ValueError(
-                f"{x.name} has one axis, which in NCHW would run along W; for channels, pass b[:, None, None]"
-            )
-
-
-def _read_padding(padding: Any) -> tuple[Pair, Pair] | str:
+def _read_padding(padding: Any) -> tuple[Shape, ...] | str:
     if isinstance(padding, str):
         return one_of("padding", padding, ("same", "valid"))
-    sides = for_both(padding) if isinstance(padding, tuple | list) else (padding, padding)
-    pairs = [integers("padding", x if isinstance(x, tuple | list) else (x, x), 2) for x in sides]
-    if len(pairs) != 2 or min(map(min, pairs)) < 0:
+    sides = padding if isinstance(padding, tuple | list) else (padding,)
+    pairs = tuple(integers("padding", x if isinstance(x, tuple | list) else (x, x), 2) for x in sides)
+    if not pairs or min(map(min, pairs)) < 0:
         raise ValueError(
-            f"padding is {padding!r}; give a number, (rows, columns) or ((top, bottom), (left, right)), none negative"
+            f"padding is {padding!r}; give a number, or for each axis a number or (before, after), none negative"
         )
-    (top, bottom), (left, right) = pairs
-    return (top, bottom), (left, right)
+    return pairs

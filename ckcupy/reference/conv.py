@@ -1,4 +1,4 @@
-"""Reference convolutions of NHWC images, one tap at a time."""
+"""Reference convolutions of images with their channels last, one tap at a time."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -19,33 +19,48 @@ class Convolution(NamedTuple):
 
     def forward(self, x: NDArray[Any], w: NDArray[Any], result_type: Any) -> Estimate:
         def convolve(x: NDArray[Any], w: NDArray[Any]) -> NDArray[Any]:
-            padded = np.pad(x, [(0, 0), *self.padding, (0, 0)])
-            patches = np.stack([window for _, window in self._windows(padded, w)], axis=3)
-            pairs = zip(np.split(patches, self.groups, axis=4), np.split(w, self.groups), strict=True)
+            patches = np.stack([window for _, window in self._windows(self._padded(x), w.shape)], axis=-2)
+            pairs = zip(self._groups(patches), np.split(w, self.groups), strict=True)
             return np.concatenate(
-                [np.tensordot(a, b.reshape(len(b), *a.shape[3:]), ((3, 4), (1, 2))) for a, b in pairs], 3
+                [np.tensordot(a, b.reshape(len(b), *a.shape[-2:]), ((-2, -1), (1, 2))) for a, b in pairs], -1
             )
 
         return bilinear(convolve, x, w, w[:1].size, result_type)
 
     def backward(self, dy: NDArray[Any], w: NDArray[Any], input_shape: Sequence[int], result_type: Any) -> Estimate:
         def scatter(dy: NDArray[Any], w: NDArray[Any]) -> NDArray[Any]:
-            padded = np.pad(np.zeros(input_shape, dy.dtype), [(0, 0), *self.padding, (0, 0)])
-            for tap, window in self._windows(padded, w):
-                pairs = zip(np.split(dy, self.groups, axis=3), np.split(tap, self.groups), strict=True)
-                window += np.concatenate([np.tensordot(a, b, 1) for a, b in pairs], 3)
-            (top, _), (left, _) = self.padding
-            return padded[:, top : top + input_shape[1], left : left + input_shape[2]]
+            padded = self._padded(np.zeros(input_shape, dy.dtype))
+            for tap, window in self._windows(padded, w.shape):
+                pairs = zip(self._groups(dy), np.split(w[tap], self.groups), strict=True)
+                window += np.concatenate([np.tensordot(a, b, 1) for a, b in pairs], -1)
+            inside = (slice(before, before + n) for (before, _), n in zip(self.padding, input_shape[1:], strict=False))
+            return padded[(slice(None), *inside)]
 
         return bilinear(scatter, dy, w, w[..., :1].size // self.groups, result_type)
 
-    def _windows(self, padded: NDArray[Any], w: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Yields each tap's weights, and a view of the pixels that the tap meets."""
-        for tap in itertools.product(*map(range, w.shape[1:3])):
-            down, across = (
+    def weights(self, x: NDArray[Any], dy: NDArray[Any], filter_shape: Sequence[int], result_type: Any) -> Estimate:
+        def correlate(x: NDArray[Any], dy: NDArray[Any]) -> NDArray[Any]:
+            gradient, pixels = np.zeros(filter_shape, x.dtype), list(range(x.ndim - 1))
+            for tap, window in self._windows(self._padded(x), filter_shape):
+                pairs = zip(self._groups(dy), self._groups(window), strict=True)
+                gradient[tap] = np.concatenate([np.tensordot(a, b, (pixels, pixels)) for a, b in pairs])
+            return gradient
+
+        return bilinear(correlate, x, dy, dy[..., :1].size, result_type)
+
+    def _padded(self, x: NDArray[Any]) -> NDArray[Any]:
+        return np.pad(x, [(0, 0), *self.padding, (0, 0)])
+
+    def _groups(self, x: NDArray[Any]) -> list[NDArray[Any]]:
+        return np.split(x, self.groups, axis=-1)
+
+    def _windows(self, padded: NDArray[Any], filter_shape: Sequence[int]) -> Iterator[tuple[Any, NDArray[Any]]]:
+        """Yields the index of each tap's weights, and a view of the pixels that the tap meets."""
+        for tap in itertools.product(*map(range, filter_shape[1:-1])):
+            pixels = (
                 slice(place * gap, length - (taps - 1 - place) * gap, step)
                 for place, gap, length, taps, step in zip(
-                    tap, self.dilation, padded.shape[1:], w.shape[1:], self.stride, strict=False
+                    tap, self.dilation, padded.shape[1:], filter_shape[1:], self.stride, strict=False
                 )
             )
-            yield w[:, tap[0], tap[1]], padded[:, down, across]
+            yield (slice(None), *tap), padded[(slice(None), *pixels)]

@@ -114,17 +114,18 @@ def pool(
     *,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor: int | None = None,
 ) -> Estimate:
-    """Returns the "max" or "avg" of each window of NHWC images, or the position in the image of its first "argmax"."""
-    taps = _taps(x.shape[1:3], window, stride, padding, dilation, ceil_mode=ceil_mode)
-    pixels = exactly(x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]), result_type)
+    """Returns the "max" or "avg" of each window, or the position of its first "argmax". Channels are last."""
+    taps = _taps(x.shape[1:-1], window, stride, padding, dilation, ceil_mode=ceil_mode)
+    pixels, axis = exactly(x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1]), result_type), x.ndim - 1
     if op == "avg":
         terms = np.where(taps[..., None] >= 0, pixels.value[:, np.maximum(taps, 0)], 0).astype(np.float64)
-        counts = (taps >= (_PADDING if count_include_pad else 0)).sum(axis=-1, keepdims=True)
-        return reduced(Estimate(terms, 0.0, pixels.epsilon), "sum", [3]) / counts  # type: ignore[no-any-return]
+        counts = divisor or (taps >= (_PADDING if count_include_pad else 0)).sum(axis=-1, keepdims=True)
+        return reduced(Estimate(terms, 0.0, pixels.epsilon), "sum", [axis]) / counts  # type: ignore[no-any-return]
     taps = np.sort(np.where(taps >= 0, taps, taps.max(axis=-1, keepdims=True)))  # a repeat changes no maximum
     terms = pixels.value[:, taps]
-    value = terms.max(axis=3) if op == "max" else np.take_along_axis(taps[None], terms.argmax(axis=3), axis=3)
+    value = terms.max(axis) if op == "max" else np.take_along_axis(taps[None], terms.argmax(axis), axis)
     return Estimate(value, 0.0, pixels.epsilon)
 
 
@@ -137,12 +138,12 @@ def _taps(
     *,
     ceil_mode: bool,
 ) -> NDArray[Any]:
-    """Returns, for each output's row and column, the indices in the image of its window's elements."""
-    places = np.pad(np.arange(image[0] * image[1]).reshape(image), padding, constant_values=_PADDING)
-    spans = [(taps - 1) * gap + 1 for taps, gap in zip(window, dilation, strict=True)]
-    for side in (0, 1) if ceil_mode else ():
+    """Returns, for each output, the indices in the image of its window's elements."""
+    places = np.pad(np.arange(math.prod(image)).reshape(image), padding, constant_values=_PADDING)
+    spans, sides = [(taps - 1) * gap + 1 for taps, gap in zip(window, dilation, strict=True)], range(len(image))
+    for side in sides if ceil_mode else ():
         extra = (spans[side] - places.shape[side]) % stride[side]
         if places.shape[side] + extra - spans[side] < padding[side][0] + image[side]:
-            places = np.pad(places, [(0, extra * (axis == side)) for axis in (0, 1)], constant_values=_OVERHANG)
-    taps = sliding_window_view(places, tuple(spans))[:: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
-    return taps.reshape(*taps.shape[:2], -1)
+            places = np.pad(places, [(0, extra * (axis == side)) for axis in sides], constant_values=_OVERHANG)
+    taps = sliding_window_view(places, tuple(spans))[tuple(slice(None, None, step) for step in (*stride, *dilation))]
+    return taps.reshape(*taps.shape[: len(image)], -1)

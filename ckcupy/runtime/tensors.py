@@ -5,7 +5,7 @@ A call's addresses and scalar values form one list, its run-time arguments.
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from ckcupy.runtime.dtypes import BOOL, I64, DType
@@ -132,6 +132,13 @@ class Tensor:
         """Splits one axis in two. The outer axis steps by `step` elements, or by default by `inner`."""
         shape, strides, stride = list(self.shape), list(self.strides), self.strides[axis]
         shape[axis : axis + 1], strides[axis : axis + 1] = (outer, inner), ((step or inner) * stride, stride)
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def unflattened(self, axis: int, lengths: Sequence[int]) -> "Tensor":
+        """Splits one axis into several of those lengths, in C order."""
+        steps = [self.strides[axis] * math.prod(lengths[place + 1 :]) for place in range(len(lengths))]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis : axis + 1], strides[axis : axis + 1] = lengths, steps
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
     def overlaps_itself(self) -> bool:

@@ -25,10 +25,13 @@ struct BoxCorner {
   int inner, outer, batch_coord;
 };
 
-// The first pixel of an im2col box. Only a tensor map of five axes has groups.
+// The first pixel of an im2col box. `at` has its two or three spatial coordinates, and then its image.
 struct BoxPixel {
-  int channel, w, h, image, group;
+  int channel;
+  Array<int, 4> at;
 };
+
+using TapOffsets = Array<u16, 3>;  // by which each pixel of such a box is moved
 
 }  // namespace ck
 

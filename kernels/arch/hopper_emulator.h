@@ -86,11 +86,11 @@ class alignas(64) TensorMap {
 
   // A pixel that steps past the bounding box's upper corner returns to the lower corner, and carries into the next
   // axis.
-  template <bool GROUPED>
-  void load_pixels(char* to, BoxPixel first, u16 w, u16 h, Mbarrier& full) const {
-    Coordinates at = {first.channel, first.w, first.h, first.image, first.group};
+  template <int RANK>
+  void load_pixels(char* to, BoxPixel first, TapOffsets tap, Mbarrier& full) const {
+    Coordinates at = {first.channel, first.at[0], first.at[1], first.at[2], first.at[3]};
     for (int line = 0; line < box_lines; ++line) {
-      load_line(to, line, {at[0], at[1] + w, at[2] + h, at[3], at[4]});
+      load_line(to, line, {at[0], at[1] + tap[0], at[2] + tap[1], at[3] + tap[2], at[4]});
       int axis = 1;
       for (; axis < rank - 1 && (at[axis] += steps[axis - 1]) >= lengths[axis] + upper[axis - 1]; ++axis) {
         at[axis] = lower[axis - 1];

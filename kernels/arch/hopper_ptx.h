@@ -143,21 +143,23 @@ class alignas(64) TensorMap {
     }
   }
 
-  // Loads an im2col box: the pixels from `at` on, each moved by a filter tap's offsets `w` and `h`.
-  template <bool GROUPED>
-  CK_DEVICE void load_pixels(char* to, BoxPixel at, u16 w, u16 h, Mbarrier& full) const {
-    if constexpr (GROUPED) {
+  // Loads an im2col box of RANK spatial axes: the pixels from `first` on, each moved by a filter tap's offsets.
+  template <int RANK>
+  CK_DEVICE void load_pixels(char* to, BoxPixel first, TapOffsets tap, Mbarrier& full) const {
+    const auto& at = first.at;
+    if constexpr (RANK == 3) {
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.channel), "r"(at.w), "r"(at.h), "r"(at.image), "r"(at.group), "r"(full.address()), "h"(w),
-          "h"(h), "h"(u16(0))
+          "l"(this), "r"(first.channel), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(full.address()),
+          "h"(tap[0]), "h"(tap[1]), "h"(tap[2])
           : "memory");
     } else {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(to)),
-          "l"(this), "r"(at.channel), "r"(at.w), "r"(at.h), "r"(at.image), "r"(full.address()), "h"(w), "h"(h)
+          "l"(this), "r"(first.channel), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(full.address()), "h"(tap[0]),
+          "h"(tap[1])
           : "memory");
     }
   }

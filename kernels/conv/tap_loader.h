@@ -10,37 +10,39 @@
 
 namespace ck {
 
-template <class Copy, class RowIndex>
+// RANK is the number of spatial axes.
+template <class Copy, int RANK, class RowIndex>
 class TapLoader {
  public:
   using Tile = typename Copy::Tile;
 
   struct Taps {
-    Divisor tap_steps, row_taps;
-    i64 column_jump, row_jump;  // in bytes, from one tap to the next
+    Divisor tap_steps;
+    Axes<RANK> axes;
+    i64 jumps[RANK];  // in bytes, from one tap to the next
   };
 
   // Strides and the windows' steps are in bytes. None is negative.
   struct Params {
     const char* data;
     i64 group_stride, image_stride, rows;
-    Axes<3> outputs;  // along W, H and N
-    WindowDim h, w;
+    Axes<RANK + 1> outputs;  // along the spatial axes, and then the images
+    WindowDim dims[RANK];
     Taps taps;
   };
 
   CK_DEVICE TapLoader(const Params& params, Batch<1> group, i64 first_row, int first_step)
       : params(params), taps(params.taps), step(first_step) {
-    const RowIndex first_image = params.outputs.locate(RowIndex(first_row))[2];
-    corner = params.data + group[0] * params.group_stride + first_image * params.image_stride -
-             pixel_offset(params.h.padding, params.w.padding);
+    const RowIndex first_image = params.outputs.locate(RowIndex(first_row))[RANK];
+    const int padding = pixel_offset([&](int axis) { return params.dims[axis].padding; });
+    corner = params.data + group[0] * params.group_stride + first_image * params.image_stride - padding;
     CK_UNROLL
     for (int i = 0; i < Copy::LOADS; ++i) {
       const auto output =
           params.outputs.locate(RowIndex(min(first_row + copy.first().row + Copy::distance(i).row, params.rows - 1)));
-      offsets[i] = u32(output[2] - first_image) * u32(params.image_stride) + copy.first().k * ELEMENT_BYTES +
-                   pixel_offset(output[1] * params.h.stride, output[0] * params.w.stride);
-      paddings[i] = taps_in_padding(params.h.start(int(output[1])), params.w.start(int(output[0])));
+      offsets[i] = u32(output[RANK] - first_image) * u32(params.image_stride) + copy.first().k * ELEMENT_BYTES +
+                   pixel_offset([&](int axis) { return output[axis] * params.dims[axis].stride; });
+      paddings[i] = taps_in_padding(output);
     }
   }
 
@@ -57,28 +59,38 @@ class TapLoader {
  private:
   static constexpr int ELEMENT_BYTES = sizeof(typename Tile::Element);
 
-  CK_DEVICE int pixel_offset(int row, int column) const {
-    return row * int(params.h.step) + column * int(params.w.step);
+  template <class Coordinate>
+  CK_DEVICE int pixel_offset(Coordinate along) const {
+    int offset = 0;
+    CK_UNROLL
+    for (int axis = 0; axis < RANK; ++axis) offset += int(along(axis)) * int(params.dims[axis].step);
+    return offset;
   }
 
   // Returns a mask in which the first tap has the highest bit, so that a shift makes any tap's bit OUT_OF_BOUNDS.
-  CK_DEVICE u32 taps_in_padding(int top, int left) const {
-    u32 columns = 0, inside = 0;
-    CK_NO_UNROLL
-    for (int column = 0; column < int(params.w.taps); ++column) {
-      columns |= params.w.contains(left + column * int(params.w.dilation)) ? OUT_OF_BOUNDS >> column : 0;
-    }
-    CK_NO_UNROLL
-    for (int row = 0; row < int(params.h.taps); ++row) {
-      inside |= params.h.contains(top + row * int(params.h.dilation)) ? columns >> row * int(params.w.taps) : 0;
+  CK_DEVICE u32 taps_in_padding(const Array<RowIndex, RANK + 1>& output) const {
+    u32 inside = OUT_OF_BOUNDS;  // of the taps along the inner axes
+    int inner_taps = 1;
+    CK_UNROLL
+    for (int axis = 0; axis < RANK; ++axis) {
+      const WindowDim& dim = params.dims[axis];
+      const u32 inner = inside;
+      inside = 0;
+      CK_NO_UNROLL
+      for (int tap = 0; tap < int(dim.taps); ++tap) {
+        inside |= dim.contains(dim.start(int(output[axis])) + tap * int(dim.dilation)) ? inner >> tap * inner_taps : 0;
+      }
+      inner_taps *= int(dim.taps);
     }
     return ~inside;
   }
 
   CK_DEVICE void load(char* tile, u32 of_step, bool is_empty) {
     const auto [in_tap, tap] = taps.tap_steps.split(of_step);
-    const auto [column, row] = taps.row_taps.split(tap);
-    const int offset = in_tap * Tile::K * ELEMENT_BYTES + column * u32(taps.column_jump) + row * u32(taps.row_jump);
+    const auto at = taps.axes.locate(tap);
+    int offset = in_tap * Tile::K * ELEMENT_BYTES;
+    CK_UNROLL
+    for (int axis = 0; axis < RANK; ++axis) offset += at[axis] * u32(taps.jumps[axis]);
     CK_UNROLL
     for (int i = 0; i < Copy::LOADS; ++i) {
       copy.load(tile, i, {corner + offset, is_empty ? 0 : OUT_OF_BOUNDS - 1},

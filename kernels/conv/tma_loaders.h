@@ -1,40 +1,63 @@
-// The two TMA loaders of an implicit GEMM. A K step is one block of channels at one tap of the filter. In im2col mode,
-// TMA gathers that tap's pixel for each output, with zeros for the padding.
+// The TMA loaders of an implicit GEMM. In im2col mode, TMA gathers a block of channels at one tap of the filter for
+// each of a run of outputs, with zeros for the padding. RANK is the number of spatial axes.
 #pragma once
 #include "tile/tma_loader.h"
 
 namespace ck {
 
-enum StepAxis { BLOCK, TAP_COLUMN, TAP_ROW };
+template <int RANK>
+struct TmaWindow {
+  struct Dim {
+    i64 lower, stride, first_offset, dilation;  // of the im2col box's pixels, and then of the taps' offsets
+  };
 
-template <class Tile_, bool GROUPED>
+  Axes<RANK + 1> outputs;  // along the spatial axes, and then the images
+  Dim dims[RANK];
+
+  // Returns where the box of a run of outputs starts.
+  CK_DEVICE BoxPixel first_pixel(u32 first_output, int group) const {
+    const auto output = outputs.locate(first_output);
+    BoxPixel pixel = {};
+    CK_UNROLL
+    for (int axis = 0; axis < RANK; ++axis) {
+      pixel.at[axis] = int(dims[axis].lower) + int(output[axis]) * int(dims[axis].stride);
+    }
+    pixel.at[RANK] = int(output[RANK]);
+    if constexpr (RANK == 2) pixel.at[RANK + 1] = group;
+    return pixel;
+  }
+
+  // Takes the coordinates of a term: first its channel, and then its tap.
+  CK_DEVICE TapOffsets offsets(const Array<u32, RANK + 1>& term) const {
+    TapOffsets tap = {};
+    CK_UNROLL
+    for (int axis = 0; axis < RANK; ++axis) {
+      tap[axis] = int(dims[axis].first_offset) + int(term[1 + axis]) * int(dims[axis].dilation);
+    }
+    return tap;
+  }
+};
+
+// Each row of this operand is a patch, and a K step is one block of channels at one tap. With groups, the box has the
+// images as a further spatial axis, so BOX_RANK is one more than RANK.
+template <class Tile_, int RANK, int BOX_RANK>
 struct TmaIm2colLoader {
   using Tile = Tile_;
 
-  struct Dim {
-    i64 lower, stride, first_offset, dilation;  // of the im2col box's pixels, and then of the taps' offsets
-
-    CK_DEVICE int start(u32 output) const { return int(lower) + int(output) * int(stride); }
-    CK_DEVICE u16 offset(u32 tap) const { return int(first_offset) + int(tap) * int(dilation); }
-  };
-
   struct Params {
     OperandMaps maps;
-    Axes<3> steps, outputs;  // outputs are numbered along W, H and N
-    Dim h, w;
+    Axes<RANK + 1> steps;
+    TmaWindow<RANK> window;
   };
 
-  CK_DEVICE TmaIm2colLoader(const Params& params, Batch<1> group, int row) : tile(params.maps, row), params(params) {
-    const auto output = params.outputs.locate(u32(row));
-    first = {0, params.w.start(output[0]), params.h.start(output[1]), int(output[2]), int(group[0])};
-  }
+  CK_DEVICE TmaIm2colLoader(const Params& params, Batch<1> group, int row)
+      : tile(params.maps, row), params(params), first(params.window.first_pixel(row, group[0])) {}
 
   CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
-    const auto at = params.steps.locate(u32(step));
+    const auto term = params.steps.locate(u32(step));
     BoxPixel pixel = first;
-    pixel.channel = at[BLOCK] * Tile::K;
-    tile.map().template load_pixels<GROUPED>(to, pixel, params.w.offset(at[TAP_COLUMN]), params.h.offset(at[TAP_ROW]),
-                                             full);
+    pixel.channel = term[0] * Tile::K;
+    tile.map().template load_pixels<BOX_RANK>(to, pixel, params.window.offsets(term), full);
   }
 
   Tile tile;
@@ -42,25 +65,59 @@ struct TmaIm2colLoader {
   BoxPixel first;
 };
 
+// Each column of this operand is a patch. A K step is a run of outputs, and each panel is a block of channels at one
+// tap.
+template <class Tile_, int RANK>
+struct TmaTransposedIm2colLoader {
+  using Tile = Tile_;
+  static constexpr int PANEL_ROWS = Tile::PANEL_BYTES / Tile::ROW_BYTES;
+
+  struct Params {
+    OperandMaps maps;  // of the channels of all the groups
+    Axes<RANK + 1> terms;
+    TmaWindow<RANK> window;
+  };
+
+  CK_DEVICE TmaTransposedIm2colLoader(const Params& params, Batch<1> group, int row)
+      : tile(params.maps, row), params(params), row(row), first_channel(group[0] * params.terms.lengths[0].value) {}
+
+  CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
+    BoxPixel pixel = params.window.first_pixel(step * Tile::K, 0);
+    const int panels = tile.bytes() / Tile::PANEL_BYTES;
+    CK_NO_UNROLL
+    for (int panel = 0; panel < panels; ++panel) {
+      const auto term = params.terms.locate(u32(row + panel * PANEL_ROWS));
+      pixel.channel = first_channel + term[0];
+      params.maps.whole.template load_pixels<RANK>(to + panel * Tile::PANEL_BYTES, pixel, params.window.offsets(term),
+                                                   full);
+    }
+  }
+
+  Tile tile;
+  const Params& params;
+  int row, first_channel;
+};
+
 // Each tap of each group's filters is one matrix along the tensor map's batch axis.
-template <class Tile_>
+template <class Tile_, int RANK>
 struct TmaFilterLoader {
   using Tile = Tile_;
 
   struct Params {
     OperandMaps maps;
-    i64 tap_w_coords, tap_h_coords, group_coords;
-    Axes<3> steps;
+    i64 tap_coords[RANK], group_coords;
+    Axes<RANK + 1> steps;
   };
 
   CK_DEVICE TmaFilterLoader(const Params& params, Batch<1> group, int row)
       : tile(params.maps, row), params(params), first_coord(group[0] * int(params.group_coords)) {}
 
   CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
-    const auto at = params.steps.locate(u32(step));
-    const int batch_coord =
-        first_coord + at[TAP_ROW] * int(params.tap_h_coords) + at[TAP_COLUMN] * int(params.tap_w_coords);
-    tile.load(to, full, batch_coord, at[BLOCK] * Tile::K);
+    const auto term = params.steps.locate(u32(step));
+    int batch_coord = first_coord;
+    CK_UNROLL
+    for (int axis = 0; axis < RANK; ++axis) batch_coord += term[1 + axis] * int(params.tap_coords[axis]);
+    tile.load(to, full, batch_coord, term[0] * Tile::K);
   }
 
   Tile tile;

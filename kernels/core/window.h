@@ -4,6 +4,9 @@
 
 namespace ck {
 
+// An array with one entry for each spatial axis lists the innermost first.
+enum SpatialAxis { AXIS_W, AXIS_H };
+
 struct WindowDim {
   i64 length, taps, stride, dilation, padding;
   i64 step;  // in memory, from one pixel to the next

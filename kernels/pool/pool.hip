@@ -1,15 +1,16 @@
 // Pools images. A thread reduces one window, for one vector of channels. Threads are numbered in the image's memory
 // order, so overlapping windows share their loads in the caches. No thread waits for another.
 //
-// Python supplies THREADS, Index, VEC, ReduceOp, the accessor Image, and Outputs. ROW_AXIS and COLUMN_AXIS are
-// positions among the four axes. BATCH_ROWS x BATCH_COLUMNS is the part of a window whose loads are in flight together,
-// and ONE_BATCH says that this is the whole window.
+// Python supplies THREADS, Index, VEC, ReduceOp, the accessor Image, and Outputs. The WINDOW_RANK spatial axes start at
+// COLUMN_AXIS among the result's. BATCH_ROWS x BATCH_COLUMNS is the part of a window whose loads are in flight
+// together, and ONE_BATCH says that this is a whole plane of it. HAS_DIVISOR says that every mean has the same divisor.
 #include "core/window.h"
 #include "reduce/ops.h"
 #include "reduce/epilogue.h"
 
 namespace ck {
 
+constexpr int RANK = WINDOW_RANK + 2;
 using Place = Conditional<sizeof(Index) == 4, i32, i64>;
 using States = Array<ReduceOp::State, VEC>;
 using Vec = Image::Packed<VEC>;
@@ -25,11 +26,11 @@ struct Side : WindowDim {
 };
 
 struct Params {
-  Axes<4> axes;
-  i64 items;
-  Side h, w;
+  Axes<RANK> axes;
+  i64 items, divisor;
+  Side sides[WINDOW_RANK];
   i64 tap_offsets[BATCH_ROWS * BATCH_COLUMNS];  // from a batch's first
-  Strided<4> image;                             // with no stride along the result's rows and columns
+  Strided<RANK> image;                          // with no stride along the result's spatial axes
   Outputs::Params outputs;
 };
 
@@ -43,19 +44,31 @@ CK_DEVICE Image::Stored padding() {
   }
 }
 
+// One plane of an image: its offset in memory, and the position in the image of its first pixel.
+struct Plane {
+  i64 offset;
+  Place position;
+};
+
+CK_DEVICE void merge(States& states, const States& more) {
+  CK_UNROLL
+  for (int i = 0; i < VEC; ++i) states[i] = ReduceOp::combine<false>(states[i], more[i]);
+}
+
 // Reduces the batch of taps that starts at a row and column. If INSIDE, none of them lies in the padding.
 template <bool INSIDE>
-CK_DEVICE States reduce_batch(const Params& params, i64 image, Place top, Place left) {
+CK_DEVICE States reduce_batch(const Params& params, Plane plane, Place top, Place left) {
   constexpr int TAPS = BATCH_ROWS * BATCH_COLUMNS;
-  const i64 corner = image + top * params.h.step + left * params.w.step;
+  const Side &h = params.sides[AXIS_H], &w = params.sides[AXIS_W];
+  const i64 corner = plane.offset + top * h.step + left * w.step;
   Array<Vec, TAPS> vecs = repeat<TAPS>(bit_cast<Vec>(repeat<VEC>(padding())));
   Array<Index, TAPS> positions = repeat<TAPS>(Index(-1));
   CK_UNROLL
   for (int tap = 0; tap < TAPS; ++tap) {
-    const Place row = params.h.tap(top, tap / BATCH_COLUMNS), column = params.w.tap(left, tap % BATCH_COLUMNS);
-    if (!INSIDE && !(params.h.contains(row) && params.w.contains(column))) continue;
+    const Place row = h.tap(top, tap / BATCH_COLUMNS), column = w.tap(left, tap % BATCH_COLUMNS);
+    if (!INSIDE && !(h.contains(row) && w.contains(column))) continue;
     vecs[tap] = Image::read_bits<VEC>(params.image, corner + params.tap_offsets[tap]);
-    positions[tap] = row * Place(params.w.length) + column;
+    positions[tap] = plane.position + row * Place(w.length) + column;
   }
   States states;
   CK_UNROLL
@@ -70,22 +83,34 @@ CK_DEVICE States reduce_batch(const Params& params, i64 image, Place top, Place 
   return states;
 }
 
-CK_DEVICE States reduce_window(const Params& params, i64 image, Place top, Place left) {
-  const Side &h = params.h, &w = params.w;
+CK_DEVICE States reduce_plane(const Params& params, Plane plane, Place top, Place left) {
+  const Side &h = params.sides[AXIS_H], &w = params.sides[AXIS_W];
   if (ONE_BATCH) {
     const bool is_inside =
         top >= 0 && h.contains(h.tap(top, BATCH_ROWS - 1)) && left >= 0 && w.contains(w.tap(left, BATCH_COLUMNS - 1));
-    return is_inside ? reduce_batch<true>(params, image, top, left) : reduce_batch<false>(params, image, top, left);
+    return is_inside ? reduce_batch<true>(params, plane, top, left) : reduce_batch<false>(params, plane, top, left);
   }
   States states = repeat<VEC>(ReduceOp::identity());
   CK_NO_UNROLL
   for (Place row = 0; row < Place(h.taps); row += BATCH_ROWS) {
     CK_NO_UNROLL
     for (Place column = 0; column < Place(w.taps); column += BATCH_COLUMNS) {
-      const States more = reduce_batch<false>(params, image, h.tap(top, row), w.tap(left, column));
-      CK_UNROLL
-      for (int i = 0; i < VEC; ++i) states[i] = ReduceOp::combine<false>(states[i], more[i]);
+      merge(states, reduce_batch<false>(params, plane, h.tap(top, row), w.tap(left, column)));
     }
+  }
+  return states;
+}
+
+CK_DEVICE States reduce_window(const Params& params, i64 image, const Array<Place, WINDOW_RANK>& start) {
+  if (WINDOW_RANK == 2) return reduce_plane(params, {image, 0}, start[AXIS_H], start[AXIS_W]);
+  const Side& d = params.sides[WINDOW_RANK - 1];
+  const Place area = params.sides[AXIS_H].length * params.sides[AXIS_W].length;
+  States states = repeat<VEC>(ReduceOp::identity());
+  CK_NO_UNROLL
+  for (Place tap = 0; tap < Place(d.taps); ++tap) {
+    const Place plane = d.tap(start[WINDOW_RANK - 1], tap);
+    if (!d.contains(plane)) continue;
+    merge(states, reduce_plane(params, {image + plane * d.step, plane * area}, start[AXIS_H], start[AXIS_W]));
   }
   return states;
 }
@@ -96,9 +121,15 @@ CK_DEVICE void run(const Params& params) {
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
     const auto at = params.axes.locate(item);
-    const Place top = params.h.start(Place(at[ROW_AXIS])), left = params.w.start(Place(at[COLUMN_AXIS]));
-    const States states = reduce_window(params, params.image.offset(at), top, left);
-    Outputs::put(params.outputs, at, states, params.h.counted(top) * params.w.counted(left));
+    Array<Place, WINDOW_RANK> start;
+    Place count = 1;
+    CK_UNROLL
+    for (int axis = 0; axis < WINDOW_RANK; ++axis) {
+      start[axis] = params.sides[axis].start(Place(at[COLUMN_AXIS + axis]));
+      count *= params.sides[axis].counted(start[axis]);
+    }
+    const States states = reduce_window(params, params.image.offset(at), start);
+    Outputs::put(params.outputs, at, states, HAS_DIVISOR ? double(params.divisor) : double(count));
   });
 }
 

@@ -198,7 +198,7 @@ BAD_CALLS = [
         lambda x, w, out: ck.conv2d_backward_data(out, w, (2, 6, 5, 4)),
         r"turns into \(2, 4, 3, 6\), but dy is \(2, 3, 3, 6\)",
     ),
-    (lambda x, w, out: ck.conv2d_backward_data(out, w, (5, 5)), "input_shape is .* 4 integers"),
+    (lambda x, w, out: ck.conv2d_backward_data(out, w, (5, 5)), "input_shape has shape .* the axes NHWC"),
 ]
 
 

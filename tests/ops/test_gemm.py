@@ -186,7 +186,7 @@ def test_a_tuning_of_ones_own(target):
     ("tuning", "message"),
     [
         ({"method": "magic"}, "method is 'magic'"),
-        ({"method": "pingpong", "stages": 1}, "stages is 1; it must be one of 2, 3"),
+        ({"method": "pingpong", "stages": 1}, "stages is 1; it must be from 2 to 16"),
         ({"tile": (96, 64, 32)}, "powers of two"),
         ({"method": "pingpong", "tile": (128, 256, 64)}, "at most 26624"),
         ({"method": "mma", "cluster": 2}, "takes no cluster"),

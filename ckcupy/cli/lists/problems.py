@@ -12,7 +12,7 @@ from ckcupy.cli.gemm import LAYOUTS
 from ckcupy.cli.lists.table import Row
 from ckcupy.ops.reduce_ops import OPERATORS
 from ckcupy.ops.windows import LAYOUTS as IMAGE_LAYOUTS
-from ckcupy.ops.windows import Window
+from ckcupy.ops.windows import Window, outputs_of
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
 from ckcupy.runtime.tensors import Shape
 
@@ -146,7 +146,7 @@ def _convolution(row: Row, options: argparse.Namespace) -> Listed:
         raise row.error("layout", f"write {' or '.join(IMAGE_LAYOUTS)}")
     geometry = {option: _window_option(row, option) for option in _WINDOW}
     window, element = Window.of((r, s), **geometry), _dtype(row, _DTYPE, DTYPES[options.dtype])
-    pixels, result = window.dim(0, h).outputs * window.dim(1, w).outputs, _dtype(row, _RESULT_DTYPE, element)
+    pixels, result = math.prod(outputs_of(window.dims((h, w)))), _dtype(row, _RESULT_DTYPE, element)
     shapes = (n, h, w, c), (k, r, s, c // groups)
     inputs = tuple(Operand.packed(tuple(shape["NHWC".index(x)] for x in layout), element) for shape in shapes)
     keywords = *geometry.items(), ("groups", groups), ("layout", layout), ("dtype", result)

@@ -44,12 +44,13 @@ def record_call(tape: Recorder, function: Any, *args: Any, **kwargs: Any) -> Any
     if isinstance(lowered, Fallback):
         raise TraceError(f"ck.{function.__name__} runs no kernel here, since {lowered.reason}; {DO_IT_OUTSIDE}")
     pre, epilogue = (_place_of(keyword, function, args, kwargs, call) for keyword in ("pre", "epilogue"))
+    is_last = epilogue is not None and not any(call.formulas[epilogue + 1 :])
     recorded = LibraryCall(
         *(function.__name__, type(call.options), call.options, tuple(x.elements for x in call.inputs)),
         formulas=tuple(x.recorded() if x else None for x in formulas),
         result_count=len(lowered.results),
         pre=pre if len(inputs) == 1 and pre is not None and not call.formulas[pre] else None,
-        epilogue=None if epilogue is None or any(call.formulas[epilogue + 1 :]) else epilogue,
+        epilogue=epilogue if is_last and lowered.problem.can_gain_epilogue else None,
         instance=instance,
         is_plain_product=len(args) == 2 and not kwargs and _is_product_of_matrices(function, inputs),
     )

@@ -12,7 +12,7 @@ from ckcupy.ops.problem import Problem
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
 
-CHANNEL = 4  # the last axis of images and of taps
+CHANNEL = -1  # the last axis of images and of taps
 LEAST_CHANNELS = 16
 
 
@@ -36,9 +36,10 @@ def with_aligned_inputs(problem: ConvProblem) -> tuple[ConvProblem, list[Problem
 
 def with_channels_last_result(problem: ConvProblem) -> tuple[ConvProblem, list[Problem]]:
     """Returns the problem with a result whose channels are contiguous, and the copy from there to the caller's."""
-    (result,), (h, w) = problem.writes, problem.window_dims
+    (result,), dims = problem.writes, problem.window_dims
     groups, *_, channels = result.shape
-    reaches_all_pixels = h.taps >= h.stride and w.taps >= w.stride > 1  # if not, most of the work is filling them
+    # If the taps miss some pixels, most of the work is filling those.
+    reaches_all_pixels = dims[-1].stride > 1 and all(dim.taps >= dim.stride for dim in dims)
     is_channels_first = abs(result.strides[CHANNEL - 1]) < abs(result.strides[CHANNEL])
     if groups > 1 or channels < LEAST_CHANNELS or problem.accumulates or not (reaches_all_pixels and is_channels_first):
         return problem, []

@@ -16,12 +16,13 @@ from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.windows import WindowDim
+from ckcupy.ops.windows import WindowDim, WindowDims
+from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
-ROW, COLUMN = 2, 3
-TAP_ROW, TAP_COLUMN = 1, 2
+FIRST_SPATIAL, FIRST_TAPS = 2, 1  # among the axes of images, and among those of taps
+ROW, COLUMN, TAP_COLUMN = 2, 3, 2  # the same, if there are two spatial axes
 MAX_THIN_COLUMNS = 64
 MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
 
@@ -48,7 +49,7 @@ class Decomposition:
 
 def decompositions(problem: ConvProblem) -> list[Decomposition]:
     if not problem.taps.size or not problem.has_results:
-        return [Decomposition((), (_sum_of_nothing(problem, lambda x: x),))]
+        return [Decomposition((), (sum_of_nothing(problem.epilogue, problem.acc_dtype),))]
     if not problem.is_backward:
         implicit = Decomposition([partial(_gemm, problem, problem.taps, problem.window_dims, problem.epilogue)])
         return [implicit, *_by_patches(problem)]
@@ -65,30 +66,42 @@ def _by_patches(problem: ConvProblem) -> list[Decomposition]:
     if not problem.is_backward:
         gemm = patch_convolution(problem)
         return [] if gemm is None else [Decomposition([lambda: gemm])]
-    h, w = problem.window_dims
-    height, width = h.outputs * h.taps, w.outputs * w.taps
-    below = Pixels(height, h.length - height, 1), Pixels(0, w.length, 1)
-    beside = Pixels(0, height, 1), Pixels(width, w.length - width, 1)
-    left_over = [sides for sides in (below, beside) if all(x.repeats for x in sides)]
-    fills = [_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in left_over]
-    return [Decomposition([partial(patch_gradient, problem)], fills)]
+    tiled = [[Pixels(0, dim.outputs * dim.taps, 1)] for dim in problem.window_dims]
+    left_over = [
+        [Pixels(x.repeats, dim.length - x.repeats, 1)] if dim.length > x.repeats else []
+        for dim, [x] in zip(problem.window_dims, tiled, strict=True)
+    ]
+    return [Decomposition([partial(patch_gradient, problem)], _fills(problem, tiled, left_over))]
 
 
 def _by_phases(problem: ConvProblem) -> Decomposition:
     """Returns a gradient as a dense convolution for each phase of the stride, and fills the pixels that have none."""
-    h, w = problem.window_dims
-    all_phases = list(itertools.product(phases(h), phases(w)))
+    by_axis = list(map(phases, problem.window_dims))
+    all_phases = list(itertools.product(*by_axis))
     problem, copies_in = with_aligned_inputs(problem) if len(all_phases) > 1 else (problem, [])
 
-    def gemm(row: Phase, column: Phase) -> ImplicitGemm:
-        taps = column.taps(row.taps(problem.taps, TAP_ROW), TAP_COLUMN)
-        epilogue = problem.epilogue.map(lambda x: column.pixels(row.pixels(x, ROW), COLUMN))
-        return _gemm(problem, taps, (row.dim, column.dim), epilogue)
+    def gemm(*sides: Phase) -> ImplicitGemm:
+        taps, epilogue = problem.taps, problem.epilogue
+        for axis, side in enumerate(sides):
+            taps, epilogue = (
+                side.taps(taps, FIRST_TAPS + axis),
+                epilogue.map(partial(side.pixels, axis=FIRST_SPATIAL + axis)),
+            )
+        return _gemm(problem, taps, tuple(side.dim for side in sides), epilogue)
 
-    reached = (Pixels(row.first, row.dim.outputs, row.period) for row in phases(h))
-    unreached = [*itertools.product(holes(h), [Pixels(0, w.length, 1)]), *itertools.product(reached, holes(w))]
-    fills = [_sum_of_nothing(problem, partial(_rectangle, *sides)) for sides in unreached]
+    reached = [[Pixels(x.first, x.dim.outputs, x.period) for x in side] for side in by_axis]
+    fills = _fills(problem, reached, [list(holes(dim)) for dim in problem.window_dims])
     return Decomposition([partial(gemm, *sides) for sides in all_phases], fills, copies_in)
+
+
+def _fills(problem: ConvProblem, reached: list[list[Pixels]], missed: list[list[Pixels]]) -> list[ReduceProblem]:
+    """Returns reductions that write the pixels which no tap reaches, given the reached and the missed of each axis."""
+    whole = [[Pixels(0, dim.length, 1)] for dim in problem.window_dims]
+    by_first_missed = (
+        itertools.product(*reached[:axis], missed[axis], *whole[axis + 1 :]) for axis in range(len(whole))
+    )
+    parts = (problem.epilogue.map(partial(_box, sides)) for sides in itertools.chain(*by_first_missed))
+    return [sum_of_nothing(part, problem.acc_dtype) for part in parts]
 
 
 def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
@@ -97,6 +110,8 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
     The filter's rows become more output channels of a convolution along W alone. Its accumulators go to the workspace,
     from which a reduction along H adds those of each result's taps.
     """
+    if len(problem.window_dims) > 2:
+        return []
     (groups, tap_rows, _, channels, image_channels), (h, w) = problem.taps.shape, problem.window_dims
     rows = phases(h)
     top = min((row.dim.taps - 1) * row.dim.dilation - row.dim.before for row in rows)
@@ -133,25 +148,26 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
     return [Decomposition([partial(along_w, column) for column in phases(w)], list(map(along_h, rows)))]
 
 
-def _gemm(problem: ConvProblem, taps: Tensor, dims: tuple[WindowDim, WindowDim], epilogue: Epilogue) -> ImplicitGemm:
+def _gemm(problem: ConvProblem, taps: Tensor, dims: WindowDims, epilogue: Epilogue) -> ImplicitGemm:
     a, b, dtypes = (
         Im2colOperand.over(problem.images, *dims),
         FilterOperand.of(taps),
         (problem.ab_dtype, problem.ab_dtype),
     )
-    return ImplicitGemm(a, b, dtypes, problem.acc_dtype, epilogue.map(lambda x: Matrix.of(x, row_rank=3)))
+    return ImplicitGemm(a, b, dtypes, problem.acc_dtype, epilogue.map(lambda x: Matrix.of(x, a.row_rank)))
 
 
-def _sum_of_nothing(problem: ConvProblem, part: Callable[[Tensor], Tensor]) -> ReduceProblem:
-    """Returns a reduction that gives part of the result the epilogue of 0.
+def sum_of_nothing(epilogue: Epilogue, acc_dtype: DType) -> ReduceProblem:
+    """Returns a reduction that gives each result the epilogue of 0.
 
-    That part, with an added axis of length 0, serves as the input. It is never read, but the threads follow its layout.
+    The result, with an added axis of length 0, serves as the input. It is never read, but threads follow its layout.
     """
-    epilogue = problem.epilogue.map(part)
     (e,) = epilogue.outputs
     nothing = replace(e, shape=(*e.shape, 0), strides=(*e.strides, 0))
-    return ReduceProblem.sum_of_last_axes(nothing, 1, problem.acc_dtype, epilogue)
+    return ReduceProblem.sum_of_last_axes(nothing, 1, acc_dtype, epilogue)
 
 
-def _rectangle(rows: Pixels, columns: Pixels, x: Tensor) -> Tensor:
-    return rows.of(columns.of(x, COLUMN), ROW)
+def _box(sides: Sequence[Pixels], x: Tensor) -> Tensor:
+    for axis, pixels in reversed(list(enumerate(sides, FIRST_SPATIAL))):
+        x = pixels.of(x, axis)
+    return x

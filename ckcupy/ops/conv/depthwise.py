@@ -11,6 +11,7 @@ from ckcupy.ops.gemm.planner import GemmPlan
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors, have_short_offsets
+from ckcupy.ops.windows import WindowDim, dim_fields
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
@@ -47,31 +48,39 @@ class DepthwisePlan(GemmPlan):
     def build(self, plan: PlanBuilder) -> None:
         """Adds the launch, after a copy of the filters in which each tap's weights are contiguous."""
         super().build(plan)
-        taps = self.problem.b.permuted((1, 2, 0, 3, 4))
+        rank = len(self.problem.a.window_dims)
+        taps = self.problem.b.permuted((*range(1, rank + 1), 0, rank + 1, rank + 2))
         by_taps = plan.workspace("filters by taps", taps.shape, taps.dtype)
         plan.add(lower_copy(taps, by_taps))
-        gemm = replace(self.problem, b=FilterOperand.of(by_taps.permuted((2, 0, 1, 3, 4))))
+        gemm = replace(self.problem, b=FilterOperand.of(by_taps.permuted((rank, *range(rank), rank + 1, rank + 2))))
         plan.launch(_launch(gemm.with_rising_taps(), plan.chip))  # outputs share inputs only if taps run downward
 
 
+def outputs_in_thread(h: WindowDim) -> int:
+    """Returns how many outputs, one below the other, a thread takes. It takes several if they share their inputs."""
+    return OUTPUTS if h.dilation == 1 and h.stride <= 2 and h.taps > 1 else 1
+
+
 def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
-    images, taps, (h, w) = gemm.a, gemm.b, gemm.a.window_dims
+    images, taps, dims = gemm.a, gemm.b, gemm.a.window_dims
+    unmoved, h = (0,) * len(dims), dims[-2]
     own = [
-        replace(images, strides=(*images.strides[:2], 0, 0, 0)),
-        replace(taps, strides=(taps.strides[0], 0, 0, 0, taps.strides[3])),
+        replace(images, strides=(*images.strides[:2], *unmoved, 0)),
+        replace(taps, strides=(taps.strides[0], 0, *unmoved, taps.strides[-2])),
     ]
-    groups, batch, rows, columns, multiples = axes_of(gemm.e.shape, [*own, *gemm.epilogue.tensors])
+    groups, batch, *planes, rows, columns, multiples = axes_of(gemm.e.shape, [*own, *gemm.epilogue.tensors])
     channels, others = (groups, multiples) if multiples.length == 1 else (multiples, groups)
 
     is_channels_last = abs(channels.strides[2]) <= abs(columns.strides[2])
     widest = min(WIDEST_ACCESS // images.dtype.itemsize, MAX_VECTOR_BYTES // gemm.acc_dtype.itemsize)
     vector, channels = channels.split(math.gcd(channels.length, widest) if is_channels_last else 1)
     near, far = channels.split(largest_divisor(channels.length, NEAR_VECTORS) if is_channels_last else 1)
-    axes = [near, columns, far, others, rows, batch] if is_channels_last else [near, columns, rows, far, others, batch]
+    inner = [far, others, rows, *planes] if is_channels_last else [rows, *planes, far, others]
+    axes = [near, columns, *inner, batch]
     row_axis = 4 if is_channels_last else 2
-    outputs = OUTPUTS if h.dilation == 1 and h.stride <= 2 and h.taps > 1 else 1
+    outputs = outputs_in_thread(h)
     counted = [axis.split(outputs)[1] if place == row_axis else axis for place, axis in enumerate(axes)]
-    grid = Grid.of(ceil_div(count(counted), THREADS), THREADS, count(counted), h.reach, w.reach)
+    grid = Grid.of(ceil_div(count(counted), THREADS), THREADS, count(counted), *(dim.reach for dim in dims))
 
     def accessor(number: int, x: Tensor, steps: tuple[int, ...]) -> str:
         """Returns a tensor's accessor, whose width allows for every stride that an address may contain."""
@@ -94,8 +103,9 @@ def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
             "STRIDE": h.stride if outputs > 1 else 1,
             "TAPS": largest_divisor(h.taps, MAX_TAPS),
             "ROW_AXIS": row_axis,
-            "Image": accessor(IMAGE, images, images.strides[2:4]),
-            "Filter": accessor(FILTER, taps, taps.strides[1:3]),
+            "WINDOW_RANK": len(dims),
+            "Image": accessor(IMAGE, images, images.pixel_strides),
+            "Filter": accessor(FILTER, taps, taps.strides[1:-2]),
             "ReduceOp": ReduceOp("Sum", gemm.acc_dtype).definition(grid.index_type),
             "Outputs": epilogue.definition,
         },
@@ -106,12 +116,10 @@ def _launch(gemm: ImplicitGemm, chip: Chip) -> Launch:
         "items": count(counted),
         "rows": rows.length,
         "lead": int(LEAD * chip.compute_units * RESIDENT_THREADS),
-        "h": h.fields(images.strides[2] * image_bytes),
-        "w": w.fields(images.strides[3] * image_bytes),
+        "dims": dim_fields(dims, (stride * image_bytes for stride in images.pixel_strides)),
         "image": Access.of(images, IMAGE, vector, axes).fields(),
         "filter": Access.of(taps, FILTER, vector, axes).fields(),
-        "tap_row_step": taps.strides[1] * tap_bytes,
-        "tap_column_step": taps.strides[2] * tap_bytes,
+        "tap_steps": [stride * tap_bytes for stride in taps.strides[-3:0:-1]],
         "outputs": epilogue.fields,
     }
     return Launch(program, grid.blocks, 0, parameters)

@@ -34,6 +34,8 @@ def plan_grouped(gemm: ImplicitGemm, chip: Chip) -> GemmPlan:
     if max(gemm.a.columns, gemm.n) > MAX_CHANNELS:
         reason = f"it is for groups of at most {MAX_CHANNELS} channels, and these have {max(gemm.a.columns, gemm.n)}"
         return Declined(gemm, reason, gemm.work)
+    if len(gemm.a.window_dims) > 2:
+        return Declined(gemm, "it takes a volume only if each group has one channel", gemm.work)
     layout = GroupedLayout(gemm, chip)
     return GroupedPlan(gemm, layout.unsupported_reason(), layout)
 

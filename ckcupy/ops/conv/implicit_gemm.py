@@ -3,19 +3,20 @@
 import functools
 import math
 
-from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
+from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand, by_filters
 from ckcupy.ops.conv.padding import PadProblem
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import axes_of, joined
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.chips import LINE_BYTES
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
-PIXEL_AXES = slice(1, 4)  # of (group, image, row, column, channel)
+PIXEL_AXES = slice(1, -1)  # of (group, image, spatial axes, channel)
 LEAST_PLANE = 32  # pixels; smaller images would leave most of a tile empty
 MAX_PADDED_GROWTH = 1.5  # of the padded images, over all the problem's bytes
 
@@ -33,13 +34,12 @@ class ImplicitGemm(GemmProblem):
         """Returns it with fewer axes. A filter of one tap that never leaves the image makes it a plain GEMM."""
         epilogue = self.epilogue.with_arrays(with_joined_pixels(self.e, *self.epilogue.arrays))
         implicit = replace(self, epilogue=epilogue)
-        pixels: Tensor = self.a
-        for axis, dim in enumerate(self.a.window_dims, 2):
-            if dim.taps > 1 or dim.before > 0 or (dim.outputs - 1) * dim.stride - dim.before >= dim.length:
-                return implicit
-            pixels = pixels.sliced(axis, -dim.before, dim.outputs, dim.stride)
+        if not (pixels := pointwise_pixels(self.a)):
+            return implicit
         [a] = with_joined_pixels(pixels)
-        b = replace(self.b, shape=self.b.shape[:1] + self.b.shape[3:], strides=self.b.strides[:1] + self.b.strides[3:])
+        b = replace(
+            self.b, shape=self.b.shape[:1] + self.b.shape[-2:], strides=self.b.strides[:1] + self.b.strides[-2:]
+        )
         if a.row_rank > 1:
             return self._by_images(pixels, b) or implicit._reading_only(pixels)
         ab = Operand.of(a), Operand.of(b)
@@ -50,18 +50,17 @@ class ImplicitGemm(GemmProblem):
         """Returns a strided 1x1 convolution on just the pixels that it reads, if its images may have to be copied."""
         if Matrix.of(self.a).has_aligned_rows(WIDEST_ACCESS):
             return self
-        h, w = (WindowDim(length, 1, 1, 1, 0, 0, length) for length in pixels.shape[2:4])
-        return replace(self, a=Im2colOperand.over(pixels, h, w))
+        return replace(self, a=Im2colOperand.over(pixels, *map(WindowDim.pointwise, pixels.shape[2:-1])))
 
     def _by_images(self, pixels: Tensor, filters: Tensor) -> GemmProblem | None:
         """Returns a 1x1 convolution of channels-first images as a batch of GEMMs, one for each image, or else None."""
         images = [pixels, self.e, *self.epilogue.arrays]
-        _, _, rows, columns, _ = axes_of((*pixels.shape[:-1], 1), images)
-        plane, *more = joined([columns, rows], len(images))
+        _, _, *spatial, _ = axes_of((*pixels.shape[:-1], 1), images)
+        plane, *more = joined(spatial[::-1], len(images))
         if more or plane.strides[:2] != (1, 1) or plane.length < LEAST_PLANE:
             return None
         a, *results = (
-            replace(x, shape=(*x.shape[:2], plane.length, x.shape[4]), strides=(*x.strides[:2], stride, x.strides[4]))
+            replace(x, shape=(*x.shape[:2], plane.length, x.shape[-1]), strides=(*x.strides[:2], stride, x.strides[-1]))
             for x, stride in zip(images, plane.strides, strict=True)
         )
         b = filters.with_new_axis(1).broadcast_to((*a.shape[:2], *filters.shape[1:]))
@@ -85,6 +84,25 @@ class ImplicitGemm(GemmProblem):
         return list(map(_flattened, self.forms()))
 
 
+def pointwise_pixels(patches: Im2colOperand) -> Tensor | None:
+    """Returns the pixel of each patch, if the filter has one tap that never leaves the image, or else None."""
+    pixels: Tensor = patches
+    for axis, dim in enumerate(patches.window_dims, 2):
+        if dim.taps > 1 or dim.before > 0 or (dim.outputs - 1) * dim.stride - dim.before >= dim.length:
+            return None
+        pixels = pixels.sliced(axis, -dim.before, dim.outputs, dim.stride)
+    return pixels
+
+
+def with_evenly_spaced_pixels(images: Tensor) -> tuple[Matrix, tuple[Problem, ...]]:
+    """Returns images as one row for each pixel. They may be a channels-last copy, with the problem that makes it."""
+    if (matrices := with_joined_pixels(images)[0]).row_rank == 1:
+        return matrices, ()
+    order = *range(1, images.ndim - 1), 0, images.ndim - 1
+    copy = Tensor.packed_in_order(images.name, f"{images.name}, channels last", images.dtype, images.shape, order)
+    return with_joined_pixels(copy)[0], (lower_copy(images, copy),)
+
+
 def with_joined_pixels(*images: Tensor) -> list[Matrix]:
     pixels = [replace(x, shape=x.shape[PIXEL_AXES], strides=x.strides[PIXEL_AXES]) for x in images]
     axes = joined(axes_of(pixels[0].shape, pixels)[::-1], len(images))[::-1]
@@ -100,7 +118,7 @@ def with_joined_pixels(*images: Tensor) -> list[Matrix]:
 @functools.lru_cache(64)
 def _flattened(gemm: GemmProblem) -> GemmProblem:
     """Returns the problem with B as one matrix for each group. That is a copy, unless the filters lie in K's order."""
-    taps, dtype = gemm.b.permuted((0, 3, 1, 2, 4)), gemm.ab_dtypes[1]
+    taps, dtype = by_filters(gemm.b), gemm.ab_dtypes[1]
     groups, filters, *terms = taps.shape
     axes = joined(axes_of(taps.shape, [taps])[:1:-1], 1)
     if len(axes) == 1:
@@ -108,7 +126,7 @@ def _flattened(gemm: GemmProblem) -> GemmProblem:
         return gemm.with_operand(1, Operand.of(flat))
     pitch = round_up(gemm.k, WIDEST_ACCESS // dtype.itemsize)
     lines = Tensor.packed(taps.name, f"{taps.name}, flattened", dtype, (groups, filters, pitch))
-    copy = lower_copy(taps, lines.split(2, terms[0], terms[1] * terms[2]).split(3, *terms[1:]))
+    copy = lower_copy(taps, lines.unflattened(2, terms))
     return gemm.with_operand(1, Operand.of(lines.sliced(2, 0, gemm.k)), copy)
 
 
@@ -118,21 +136,28 @@ def _folded(gemm: ImplicitGemm) -> ImplicitGemm | None:
 
     In a copy of the images that has the padding at its rows' ends, those taps are neighbours, and patches overlap.
     """
-    images, (h, w), (a_dtype, b_dtype) = gemm.a, gemm.a.window_dims, gemm.ab_dtypes
+    images, (*outer, w), (a_dtype, b_dtype) = gemm.a, gemm.a.window_dims, gemm.ab_dtypes
     chunk = WIDEST_ACCESS // a_dtype.itemsize
     channels = round_up(images.columns, chunk // math.gcd(chunk, w.stride))
     if images.shape[0] > 1 or w.taps == 1 or w.dilation != 1 or 2 * channels * a_dtype.itemsize >= LINE_BYTES:
         return None
+    image_rows, filter_rows = _as_rows(images), _as_rows(by_filters(gemm.b))
+    if not (image_rows and filter_rows):
+        return None
     columns, folded_channels = (w.outputs - 1) * w.stride + w.taps, w.taps * channels
-    a = PadProblem.of(_first_group(images), a_dtype, columns, channels, w.before)
-    b = PadProblem.of(_first_group(gemm.b.permuted((0, 3, 1, 2, 4))), b_dtype, w.taps, channels)
+    a = PadProblem.of(image_rows, a_dtype, columns, channels, w.before)
+    b = PadProblem.of(filter_rows, b_dtype, w.taps, channels)
     if w.before < 0 or a.destination.span[1] > MAX_PADDED_GROWTH * gemm.distinct_bytes:
         return None
-    patches = a.destination.split(2, w.outputs, folded_channels, w.stride * channels).with_new_axis(0)
-    taps = b.destination.sliced(2, 0, folded_channels).permuted((1, 0, 2)).with_new_axis(1).with_new_axis(0)
-    folded = Im2colOperand.over(patches, h, WindowDim(w.outputs, 1, 1, 1, 0, 0, w.outputs))
-    return replace(gemm, a=folded, b=FilterOperand.of(taps), copies=(*gemm.copies, a, b))
+    patches = a.destination.split(2, w.outputs, folded_channels, w.stride * channels).unflattened(1, images.shape[2:-2])
+    taps = b.destination.sliced(2, 0, folded_channels).permuted((1, 0, 2)).with_new_axis(1)
+    folded = Im2colOperand.over(patches.with_new_axis(0), *outer, WindowDim.pointwise(w.outputs))
+    filters = FilterOperand.of(taps.unflattened(0, images.taps[:-1]).with_new_axis(0))
+    return replace(gemm, a=folded, b=filters, copies=(*gemm.copies, a, b))
 
 
-def _first_group(x: Tensor) -> Tensor:
-    return replace(x, shape=x.shape[1:], strides=x.strides[1:])
+def _as_rows(x: Tensor) -> Tensor | None:
+    """Returns the first group as (image, row, column, channel), or None if a volume's rows are not evenly spaced."""
+    rows, *more = joined(axes_of(x.shape, [x])[-3:1:-1], 1)
+    shape, strides = (x.shape[1], rows.length, *x.shape[-2:]), (x.strides[1], *rows.strides, *x.strides[-2:])
+    return None if more else replace(x, shape=shape, strides=strides)

@@ -7,9 +7,11 @@ from typing import Any
 
 from ckcupy.ops.conv.decomposition import Decomposition, decompositions
 from ckcupy.ops.conv.depthwise import DepthwisePlan
+from ckcupy.ops.conv.direct_weights import DirectWeightsPlan
 from ckcupy.ops.conv.grouped import plan_grouped
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
-from ckcupy.ops.conv.problem import ConvProblem
+from ckcupy.ops.conv.problem import AnyConvProblem, ConvProblem
+from ckcupy.ops.conv.weight_gradient import WeightGemm, weight_decompositions
 from ckcupy.ops.gemm.base import GemmOperation
 from ckcupy.ops.gemm.fixup import least_fixup_cycles
 from ckcupy.ops.gemm.planner import Declined, GemmPlan, TiledPlan, best, step_note
@@ -29,7 +31,7 @@ LAST_ROUND_GAIN = 16  # times the fix-up kernel's, which splitting the last of s
 class Planner:
     """The planning of one decomposition, and the part of its cost that is the same for every instance."""
 
-    def __init__(self, problem: ConvProblem, decomposition: Decomposition, chip: Chip) -> None:
+    def __init__(self, problem: AnyConvProblem, decomposition: Decomposition, chip: Chip) -> None:
         self.decomposition, self._chip = decomposition, chip
         self._problem_bytes = problem.bytes
         self._sampled = list(map(_simplified, decomposition.sampled_gemms))
@@ -128,21 +130,24 @@ class ConvPlan:
 
 
 @functools.lru_cache(16)
-def planners(problem: ConvProblem, chip: Chip) -> list[Planner]:
-    return [Planner(problem, decomposition, chip) for decomposition in decompositions(problem)]
+def planners(problem: AnyConvProblem, chip: Chip) -> list[Planner]:
+    found = decompositions(problem) if isinstance(problem, ConvProblem) else weight_decompositions(problem)
+    return [Planner(problem, decomposition, chip) for decomposition in found]
 
 
 @functools.lru_cache(128)
-def plan_conv(op: GemmOperation[Any], problem: ConvProblem, chip: Chip, *, is_atomic: bool) -> ConvPlan:
+def plan_conv(op: GemmOperation[Any], problem: AnyConvProblem, chip: Chip, *, is_atomic: bool) -> ConvPlan:
     return best([ConvPlan(op, planner, is_atomic) for planner in planners(problem, chip)])
 
 
 @functools.lru_cache(64)
 def _simplified(gemm: GemmProblem) -> GemmProblem:
-    return gemm.simplified() if isinstance(gemm, ImplicitGemm) else gemm
+    return gemm.simplified() if isinstance(gemm, ImplicitGemm | WeightGemm) else gemm
 
 
 def _plan_direct(gemm: GemmProblem, chip: Chip) -> GemmPlan:
+    if isinstance(gemm, WeightGemm):
+        return DirectWeightsPlan.of(gemm, chip)
     if not isinstance(gemm, ImplicitGemm):
         return Declined(gemm, "it slides a window, and this is a plain GEMM", gemm.work)
     plan = DepthwisePlan(gemm, None, chip) if gemm.a.columns == 1 else plan_grouped(gemm, chip)

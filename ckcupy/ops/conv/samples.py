@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckcupy import epilogues
-from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
+from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd, DeviceConvBwdWeight, DeviceConvFwd
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments, in_three_types
 from ckcupy.runtime.dtypes import F16, I8, I32, DType
 
@@ -23,6 +23,17 @@ def _backward(dtype: DType = F16, groups: int = 1) -> Arguments:
     return arguments(dy, w, out, stride=2, padding=1, groups=groups)
 
 
+def _weights(dtype: DType = F16, groups: int = 1) -> Arguments:
+    out = SampleArray((64, 3, 3, 64 // groups), I32 if dtype == I8 else dtype)
+    return arguments(SampleArray(IMAGES, dtype), SampleArray(IMAGES, dtype), out, padding=1, groups=groups)
+
+
+def _volume(groups: int = 1) -> Arguments:
+    shape = 2, 5, 9, 7, 64
+    w = SampleArray((64, 3, 3, 3, 64 // groups))
+    return arguments(SampleArray(shape), w, SampleArray(shape), padding=1, groups=groups)
+
+
 SAMPLES = [
     *in_three_types("conv", DeviceConv2dFwd, _conv),
     Sample("conv 3 channels", DeviceConv2dFwd, _conv(channels=3)),
@@ -31,4 +42,8 @@ SAMPLES = [
     Sample("conv atomic", DeviceConv2dFwd, _conv(accumulate=True), "atomic"),
     *in_three_types("backward", DeviceConv2dBwdData, _backward, "ma_64"),
     Sample("backward depthwise", DeviceConv2dBwdData, _backward(groups=64), "direct", is_extra=True),
+    Sample("conv volume", DeviceConvFwd, _volume(), is_extra=True),
+    Sample("conv depthwise volume", DeviceConvFwd, _volume(groups=64), "direct", is_extra=True),
+    *in_three_types("weights", DeviceConvBwdWeight, _weights, "ma_64"),
+    Sample("weights depthwise", DeviceConvBwdWeight, _weights(groups=64), "direct"),
 ]

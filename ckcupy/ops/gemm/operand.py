@@ -41,7 +41,7 @@ class Multicast(NamedTuple):
 class SwizzledTile(NamedTuple):
     """The tile into which TMA loads an operand: `SwizzledTile` in kernels/tile/tma_loader.h."""
 
-    operand: Matrix
+    operand: "Operand"
     rows: int
     k: int
     multicast: Multicast
@@ -49,7 +49,7 @@ class SwizzledTile(NamedTuple):
 
     @property
     def panel_rows(self) -> int:
-        return math.gcd(self.rows, SWIZZLE_BYTES // self.operand.dtype.itemsize)
+        return math.gcd(self.rows, SWIZZLE_BYTES // self.operand.dtype.itemsize, self.operand.panel_period)
 
     @property
     def definition(self) -> str:
@@ -79,6 +79,11 @@ class Operand(Matrix):
     @property
     def k(self) -> int:
         return self.columns
+
+    @property
+    def panel_period(self) -> int:
+        """Returns a number of rows that each of TMA's panels must divide, or 0 if a panel may span any rows."""
+        return 0
 
     def load_width(self, chunk: int) -> int:
         """Returns the most elements of a 16-byte chunk that a thread can load at once.

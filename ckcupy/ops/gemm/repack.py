@@ -26,11 +26,11 @@ class RepackCosts(Costs):
 def repacked(problem: GemmProblem, side: int, *, k_major: bool) -> GemmProblem | None:
     """Returns the problem with an aligned copy of one operand, or None if that copy would be far larger.
 
-    The copy's lines run along K if `k_major`, and otherwise as the operand's did. A matrix that the batch shares is
-    copied once.
+    The copy's lines run along K if `k_major`, and otherwise, or if the operand is images, as the operand's did. A
+    matrix that the batch shares is copied once.
     """
     operand, dtype = problem.ab[side], problem.ab_dtypes[side]
-    lines = operand if k_major else operand.in_memory_order
+    lines = operand if k_major and operand.row_rank == 1 else operand.in_memory_order
     counts = (n if stride else 1 for n, stride in zip(lines.batches, lines.batch_strides, strict=True))
     source = replace(lines, shape=(*counts, *lines.row_lengths, lines.columns))
     pitch = aligned_pitch(lines.columns, dtype)

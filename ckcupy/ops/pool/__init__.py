@@ -1,5 +1,5 @@
 """Maximum and average pooling."""
 
-from ckcupy.ops.pool.device import DevicePool2dFwd
+from ckcupy.ops.pool.device import DevicePool2dFwd, DevicePoolFwd
 
-__all__ = ["DevicePool2dFwd"]
+__all__ = ["DevicePool2dFwd", "DevicePoolFwd"]

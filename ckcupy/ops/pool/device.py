@@ -1,4 +1,4 @@
-"""DevicePool2dFwd, which configures kernels/pool/pool.hip."""
+"""DevicePoolFwd, which configures kernels/pool/pool.hip."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from ckcupy.ops.pool.lowering import make_pool_call
 from ckcupy.ops.pool.problem import PoolProblem
 from ckcupy.ops.registry import register
 from ckcupy.ops.strided import Access, Axis, Grid, axes_of, count, divisors
-from ckcupy.ops.windows import WindowDim
+from ckcupy.ops.windows import WindowDim, tap_count
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
@@ -27,7 +27,7 @@ FULL_UNIT = 1024  # threads
 
 
 @register
-class DevicePool2dFwd(DeviceOperation[PoolProblem]):
+class DevicePoolFwd(DeviceOperation[PoolProblem]):
     """One instance of max pooling and average pooling.
 
     Args:
@@ -44,8 +44,12 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
 
     @classmethod
     @functools.cache
-    def instances_for(cls, chip: Chip) -> Sequence["DevicePool2dFwd"]:
+    def instances_for(cls, chip: Chip) -> Sequence["DevicePoolFwd"]:
         return cls(vector=8), cls(vector=4), cls(vector=1)
+
+    @classmethod
+    def is_candidate_for(cls, problem: PoolProblem) -> bool:
+        return len(problem.window_dims) > 2
 
     @staticmethod
     def make_argument(x: Array, out: Any, window: Any, **options: Any) -> Argument[PoolProblem]:
@@ -59,20 +63,17 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
     def estimate(self, problem: PoolProblem, chip: Chip) -> float:
         vector = self._vector_length(problem)
         threads = max(problem.writes[0].size / vector, chip.compute_units * FULL_UNIT / 4)
-        return (
-            threads * (4 + vector) * problem.window_dims[0].taps * problem.window_dims[1].taps / chip.compute_units / 64
-        )
+        return threads * (4 + vector) * tap_count(problem.window_dims) / chip.compute_units / 64
 
     def build(self, problem: PoolProblem, plan: PlanBuilder) -> None:
-        x, (h, w) = problem.x, problem.window_dims
-        batch, rows, columns, channels = _axes(problem)
+        x, dims = problem.x, problem.window_dims
+        (batch, *spatial, channels), (h, w) = _axes(problem), dims[-2:]
         vector, channels = channels.split(self._vector_length(problem))
-        is_channels_last = abs(x.strides[3]) <= abs(x.strides[2])
-        axes = [channels, columns, rows, batch] if is_channels_last else [columns, rows, channels, batch]
+        is_channels_last = abs(x.strides[-1]) <= abs(x.strides[-2])
+        axes = [channels, *spatial[::-1], batch] if is_channels_last else [*spatial[::-1], channels, batch]
         image, items = _image(problem, vector, axes), count(axes)
         epilogue = problem.epilogue.strided(vector, axes)
-        padded = h.reach * w.reach
-        grid = Grid.of(ceil_div(items, self.threads), self.threads, items, padded)
+        grid = Grid.of(ceil_div(items, self.threads), self.threads, items, math.prod(dim.reach for dim in dims))
         batch_columns = largest_divisor(w.taps, MAX_BATCH)
         batch_rows = largest_divisor(h.taps, MAX_BATCH // batch_columns)
         program = Program(
@@ -87,7 +88,8 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
                 "Index": grid.index_type,
                 "VEC": vector.length,
                 "COLUMN_AXIS": int(is_channels_last),
-                "ROW_AXIS": int(is_channels_last) + 1,
+                "WINDOW_RANK": len(dims),
+                "HAS_DIVISOR": problem.divisor is not None,
                 "BATCH_ROWS": batch_rows,
                 "ONE_BATCH": h.taps * w.taps <= MAX_BATCH,
                 "BATCH_COLUMNS": batch_columns,
@@ -96,13 +98,13 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
                 "Outputs": epilogue.definition,
             },
         )
-        h_step, w_step = (stride * x.dtype.itemsize for stride in x.strides[1:3])
+        *_, h_step, w_step = steps = [stride * x.dtype.itemsize for stride in x.strides[1:-1]]
         taps = itertools.product(range(batch_rows), range(batch_columns))
         parameters: Struct = {
             "axes": divisors(axis.length for axis in axes),
             "items": items,
-            "h": _dim_fields(problem, h, h_step),
-            "w": _dim_fields(problem, w, w_step),
+            "divisor": problem.divisor or 0,
+            "sides": [_dim_fields(problem, dim, step) for dim, step in zip(dims[::-1], steps[::-1], strict=True)],
             "tap_offsets": [row * h.dilation * h_step + column * w.dilation * w_step for row, column in taps],
             "image": Access.of(x, 0, vector, axes).fields(),
             "outputs": epilogue.fields,
@@ -111,21 +113,35 @@ class DevicePool2dFwd(DeviceOperation[PoolProblem]):
 
     def _vector_length(self, problem: PoolProblem) -> int:
         axes = _axes(problem)
-        widest = math.gcd(axes[3].length, self.vector, WIDEST_ACCESS // problem.x.dtype.itemsize)
-        width = _image(problem, axes[3].split(widest)[0], axes[:3]).width
-        return width if width > 1 else largest_divisor(axes[3].length, min(self.vector, MAX_SCATTERED_VECTOR))
+        widest = math.gcd(axes[-1].length, self.vector, WIDEST_ACCESS // problem.x.dtype.itemsize)
+        width = _image(problem, axes[-1].split(widest)[0], axes[:-1]).width
+        return width if width > 1 else largest_divisor(axes[-1].length, min(self.vector, MAX_SCATTERED_VECTOR))
+
+
+@register
+class DevicePool2dFwd(DevicePoolFwd):
+    """`DevicePoolFwd` under the name that the functions give it for images and signals."""
+
+    @classmethod
+    def is_candidate_for(cls, problem: PoolProblem) -> bool:
+        return len(problem.window_dims) == 2
+
+    @staticmethod
+    def make_argument(x: Array, out: Any, window: Any, **options: Any) -> Argument[PoolProblem]:
+        """Returns the argument for `op="max"` or `op="avg"`, with the keywords of that 2-D pooling function."""
+        return DevicePoolFwd.make_argument(x, out, window, **{"layout": "NHWC", **options})
 
 
 def _axes(problem: PoolProblem) -> list[Axis]:
     """Returns the result's axes. The image has strides along N and C alone; the window supplies the others."""
     axes = axes_of(problem.writes[0].shape, problem.epilogue.tensors)
-    strides = problem.x.strides[0], 0, 0, problem.x.strides[3]
+    strides = problem.x.strides[0], *(0 for _ in problem.window_dims), problem.x.strides[-1]
     return [Axis(axis.length, (stride, *axis.strides)) for axis, stride in zip(axes, strides, strict=True)]
 
 
 def _image(problem: PoolProblem, vector: Axis, axes: Sequence[Axis]) -> Access:
     """Returns the image's access, whose width allows for every stride that an address may contain."""
-    return Access.of(problem.x, 0, vector, [*axes, *axes_of(problem.x.shape, [problem.x])[1:3]])
+    return Access.of(problem.x, 0, vector, [*axes, *axes_of(problem.x.shape, [problem.x])[1:-1]])
 
 
 def _dim_fields(problem: PoolProblem, dim: WindowDim, step: int) -> Struct:

@@ -12,13 +12,14 @@ from ckcupy.reference import Estimate, Expected
 
 def expected(problem: PoolProblem, call: Call) -> list[Expected]:
     options: Any = call.options
-    window, padding = options.window, [(dim.before, dim.after) for dim in problem.window_dims]
+    layout = options.image_layout("x", call.inputs[0].shape)
+    _, taps, stride, dilation, before, after, _ = zip(*problem.window_dims[-layout.rank :], strict=True)
+    geometry = taps, stride, list(zip(before, after, strict=True)), dilation
+    counting = {"ceil_mode": options.ceil_mode, "count_include_pad": options.count_include_pad}
 
     def pooled(op: str, x: Any) -> Estimate:
-        geometry = window.taps, window.stride, padding, window.dilation
-        counting = {"ceil_mode": options.ceil_mode, "count_include_pad": options.count_include_pad}
-        value = reference.reduce.pool(x, op, call.outs[0].dtype, *geometry, **counting)
+        value = reference.reduce.pool(x, op, call.outs[0].dtype, *geometry, **counting, divisor=options.divisor)
         return accumulated(value, problem.reduce_op.value, op == "max", call)
 
     calls = {options.op: call, "argmax": call._replace(formulas=(), outs=call.outs[1:])}
-    return [by_images(functools.partial(pooled, op), x, options.layout) for op, x in calls.items() if x.outs]
+    return [by_images(functools.partial(pooled, op), x, layout) for op, x in calls.items() if x.outs]

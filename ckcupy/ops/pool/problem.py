@@ -1,9 +1,9 @@
-"""A pooling as the kernel sees it, with every tensor's axes in the order N, H, W, C."""
+"""A pooling as the kernel sees it. Every tensor's axes are (image, two or three spatial axes, channel)."""
 
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
-from ckcupy.ops.windows import WindowDim, window_summary
+from ckcupy.ops.windows import WindowDims, tap_count, window_summary
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import Tensor, format_sizes
 
@@ -11,8 +11,9 @@ from ckcupy.runtime.tensors import Tensor, format_sizes
 @record
 class PoolProblem(Problem):
     x: Tensor
-    window_dims: tuple[WindowDim, WindowDim]
+    window_dims: WindowDims
     counts_padding: bool
+    divisor: int | None  # of a mean, in place of the number of pixels that count
     reduce_op: ReduceOp
     epilogue: Epilogue
 
@@ -27,4 +28,4 @@ class PoolProblem(Problem):
 
     @property
     def work(self) -> int:
-        return self.writes[0].size * self.window_dims[0].taps * self.window_dims[1].taps
+        return self.writes[0].size * tap_count(self.window_dims)

@@ -1,6 +1,6 @@
 """The samples of pooling that the command line compiles and checks."""
 
-from ckcupy.ops.pool import DevicePool2dFwd
+from ckcupy.ops.pool import DevicePool2dFwd, DevicePoolFwd
 from ckcupy.ops.samples import Arguments, Sample, SampleArray, arguments
 from ckcupy.runtime.dtypes import F16, I64, DType
 
@@ -15,4 +15,10 @@ def _pool(op: str, *results: DType) -> Arguments:
 SAMPLES = [
     Sample("pool max", DevicePool2dFwd, _pool("max", F16, I64)),
     Sample("pool avg", DevicePool2dFwd, _pool("avg", F16)),
+    Sample(
+        "pool volume",
+        DevicePoolFwd,
+        arguments(SampleArray((2, 6, 9, 9, 64)), SampleArray((2, 2, 3, 3, 64)), 3),
+        is_extra=True,
+    ),
 ]

@@ -120,8 +120,9 @@ class HopperMainloop(Mainloop):
         return problem.k // max(problem.a.columns, 1) * ceil_div(problem.a.columns, self.tile.k)
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
-        if self.cluster_shape[1] > 1 and not problem.a.can_multicast:
-            return f"a cluster of {self.cluster} shares {problem.a.name}, which each block must gather for itself"
+        for operand, sharing_blocks in zip(problem.ab, self.cluster_shape[::-1], strict=True):
+            if sharing_blocks > 1 and not operand.can_multicast:
+                return f"a cluster of {self.cluster} shares {operand.name}, which each block must gather for itself"
         return _unsupported_operand_reason(problem, 0) or _unsupported_operand_reason(problem, 1)
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:

@@ -54,6 +54,6 @@ class HopperSplitMainloop(HopperMainloop):
 
 @functools.lru_cache(16)
 def _with_short_side_last(problem: GemmProblem) -> GemmProblem | None:
-    is_plain = problem.a.row_rank == problem.e.row_rank == 1
+    is_plain = problem.a.row_rank == problem.b.row_rank == problem.e.row_rank == 1
     is_short = problem.m < problem.n and 4 * problem.m <= 3 * round_up(problem.m, min(MAX_COLUMNS))
     return problem.transposed if is_plain and is_short else None

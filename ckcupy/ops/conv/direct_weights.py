@@ -1,0 +1,160 @@
+"""Configures kernels/conv/weights.hip, which sums the weights' gradient of groups of few channels."""
+
+import math
+from dataclasses import dataclass
+
+from ckcupy.ops.conv.depthwise import MAX_TAPS, MAX_VECTOR_BYTES, RESIDENT_THREADS, THREADS, outputs_in_thread
+from ckcupy.ops.conv.weight_gradient import WeightGemm
+from ckcupy.ops.costs import Costs
+from ckcupy.ops.gemm.planner import Declined, GemmPlan
+from ckcupy.ops.gemm.repack import copying_cycles
+from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.reduce.problem import ReduceProblem
+from ckcupy.ops.strided import Access, Axis, Grid, count, divisors, have_short_offsets, joined
+from ckcupy.ops.windows import dim_fields
+from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
+from ckcupy.runtime.program import Program
+from ckcupy.runtime.records import cached_property, record
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
+
+IMAGE, GRADIENT, SUMS = range(3)  # their places among each axis's strides
+MAX_GROUP_WEIGHTS = 1024  # at one tap
+LEAST_STRIPS = 4  # that a thread adds up, so that the partial sums are far fewer than the inputs
+
+
+@dataclass(frozen=True)
+class DirectWeightsCosts(Costs):
+    launch: float = 10000.0  # of both kernels
+    multiply_add: float = 1 / 30  # for each one that a compute unit does, if it loads whole vectors
+    narrow_load: float = 1 / 24  # added to that for each load of one element
+    byte: float = 1 / 18  # for each byte that a compute unit moves
+
+
+@record
+class DirectWeightsPlan(GemmPlan):
+    """The outputs are dealt out to several threads for each weight, and a reduction adds those threads' sums."""
+
+    problem: WeightGemm
+    chip: Chip
+
+    @classmethod
+    def of(cls, gemm: WeightGemm, chip: Chip) -> GemmPlan:
+        if (weights := gemm.m * gemm.b.shape[-1]) > MAX_GROUP_WEIGHTS:
+            reason = f"it is for groups of at most {MAX_GROUP_WEIGHTS} weights at a tap, and these have {weights}"
+            return Declined(gemm, reason, gemm.work)
+        return cls(gemm, None, chip)
+
+    @property
+    def cycles(self) -> float:
+        costs, gemm, threads = DirectWeightsCosts.of(self.chip), self.problem, self._threads
+        narrow_loads = sum(x.step != 0 and x.width == 1 for x in threads.accesses[:SUMS]) / threads.taps
+        multiplying = gemm.work * (costs.multiply_add + costs.narrow_load * narrow_loads)
+        busiest = max(multiplying, gemm.distinct_bytes * costs.byte) / self.chip.compute_units
+        return costs.launch + busiest + copying_cycles(gemm, self.chip)
+
+    def build(self, plan: PlanBuilder) -> None:
+        super().build(plan)
+        gemm, sums = self.problem, self._threads.sums
+        plan.reserve(sums)
+        plan.launch(self._threads.launch())
+        plan.add(ReduceProblem.sum_of_last_axes(sums.with_last_axis(0), 1, gemm.acc_dtype, gemm.epilogue))
+
+    @cached_property
+    def _threads(self) -> "_Threads":
+        return _Threads(self.problem, self.chip)
+
+
+class _Threads:
+    """Deals the weights and the outputs to threads.
+
+    Attributes:
+        outputs, taps: The rows of outputs in a strip, and the rows of the filter that one thread takes.
+        strips: The lengths of the axes that number the strips, innermost first.
+        sums: The partial sums. Its axes are (share, group, filter, tap and channel).
+    """
+
+    def __init__(self, gemm: WeightGemm, chip: Chip) -> None:
+        self._gemm, self._images, self._dy = gemm, gemm.b.transposed, gemm.a
+        (images, *planes, rows, columns), h = self._images.outputs, self._images.window_dims[-2]
+        self.outputs, self.taps = outputs_in_thread(h), largest_divisor(h.taps, MAX_TAPS)
+        self.strips = [columns, ceil_div(rows, self.outputs), *planes, images]
+        self._vector, self._weights = self._weight_axes()
+        wanted = ceil_div(chip.compute_units * RESIDENT_THREADS, count(self._weights))
+        self._shares = max(1, min(wanted, math.prod(self.strips) // LEAST_STRIPS))
+        self.sums = Tensor.packed("the workspace", "partial weights", gemm.acc_dtype, (self._shares, *gemm.e.shape))
+
+    def _weight_axes(self) -> tuple[Axis, list[Axis]]:
+        """Returns a thread's vector, and the axes of the threads' weights: first the taps, and then the channels."""
+        gemm, images, dy = self._gemm, self._images, self._dy
+        channels = Axis(images.columns, (images.strides[-1], 0, 1))
+        filters = Axis(gemm.m, (0, dy.strides[1], gemm.n))
+        groups = Axis(gemm.batch_count, (images.strides[0], dy.strides[0], gemm.m * gemm.n))
+        first, *others = joined([channels, filters, groups], 3)
+        widest = min(WIDEST_ACCESS // images.dtype.itemsize, MAX_VECTOR_BYTES // gemm.acc_dtype.itemsize)
+        vector, first = first.split(math.gcd(first.length, widest) if max(map(abs, first.strides[:SUMS])) == 1 else 1)
+        taps = images.taps[::-1]
+        columns, rows, *planes = (Axis(n, (0, 0, images.columns * math.prod(taps[:i]))) for i, n in enumerate(taps))
+        return vector, [columns, rows.split(self.taps)[1], *planes, first, *others]
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Returns how the images, the gradient and the sums are addressed: along the weights, and then elsewhere."""
+        images, dy = self._images, self._dy
+        elsewhere = images.strides[1:-1], dy.strides[2:], (self._gemm.e.size, images.columns)
+        return [
+            Access.of(x, number, self._vector, [*self._weights, *(Axis(2, (step,) * 3) for step in steps)])
+            for number, (x, steps) in enumerate(zip((images, dy, self.sums), elsewhere, strict=True))
+        ]
+
+    def launch(self) -> Launch:
+        gemm, images, dy, dims = self._gemm, self._images, self._dy, self._images.window_dims
+        # Neighbouring threads take neighbouring channels, or else the neighbouring pixels of a channels-first row.
+        is_channels_first = 0 < abs(images.strides[-2]) < abs(images.strides[-1] or images.strides[0])
+        taps, channels = self._weights[: len(dims)], self._weights[len(dims) :]
+        items, strips = count(self._weights) * self._shares, math.prod(self.strips)
+        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self._shares, *(x.reach for x in dims))
+        tensors = images, dy, self.sums
+        accessors = [access.accessor(0, x.dtype) for access, x in zip(self.accesses, tensors, strict=True)]
+        program = Program(
+            entry="conv_weights",
+            file="conv/weights.hip",
+            threads=THREADS,
+            blocks_per_unit=RESIDENT_THREADS // THREADS,
+            headers=["core/strided.h"],
+            has_short_offsets=have_short_offsets(tensors),
+            definitions={
+                "THREADS": THREADS,
+                "Index": grid.index_type,
+                "Acc": gemm.acc_dtype,
+                "VEC": self._vector.length,
+                "OUTPUTS": self.outputs,
+                "STRIDE": dims[-2].stride if self.outputs > 1 else 1,
+                "TAPS": self.taps,
+                "WINDOW_RANK": len(dims),
+                "CHANNEL_RANK": len(channels),
+                "SHARES_FIRST": is_channels_first,
+                **dict(zip(("Image", "Gradient", "Sums"), accessors, strict=True)),
+            },
+        )
+        image, gradient, sums = (Access.of(x, i, self._vector, [*channels, *taps]) for i, x in enumerate(tensors))
+        size, pixel_bytes, outputs = images.dtype.itemsize, dy.strides[2] * dy.dtype.itemsize, images.outputs[::-1]
+        parameters: Struct = {
+            "threads": divisors([self._shares, items] if is_channels_first else [count(self._weights), items]),
+            "weights": divisors(axis.length for axis in (*channels, *taps)),
+            "strips": divisors(self.strips),
+            "items": items,
+            "shares": self._shares,
+            "strip_count": strips,
+            "rows": dims[-2].outputs,
+            "dims": dim_fields(dims, (stride * size for stride in images.pixel_strides)),
+            "image_step": images.strides[1] * size,
+            "gradient_steps": [pixel_bytes * math.prod(outputs[:axis]) for axis in range(len(outputs))],
+            "share_step": gemm.e.size * gemm.acc_dtype.itemsize,
+            "tap_row_step": dims[-1].taps * images.columns * gemm.acc_dtype.itemsize,
+            "image": image.fields(),
+            "gradient": gradient.fields(),
+            "sums": sums.fields(),
+        }
+        return Launch(program, grid.blocks, 0, parameters)
