@@ -54,7 +54,7 @@ def convolve(
     epilogue: Any = None,
     instance: Any = None,
 ) -> tuple[Call, Any]:
-    """Is `correlate` with the weights reversed along each axis, and so with `origin` moving the other way."""
+    """Does what `correlate` does with the weights reversed along each axis, so `origin` moves the other way."""
     window = dense_window(input, weights, mode, origin, axes)._replace(is_flipped=True)
     return make_filter_call(input, [window], output, cval, epilogue), instance
 

@@ -1,7 +1,7 @@
 """How a command is declared: a name, its arguments with their help, and a function to run."""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -53,6 +53,19 @@ def numbered(meanings: Iterable[str]) -> str:
 def code(name: str, meanings: Sequence[str]) -> Parameter:
     """Returns a parameter whose number stands for one of several choices."""
     return Parameter(name, help=numbered(meanings), choices=range(len(meanings)), metavar=name)
+
+
+def known_code(name: str, meanings: Mapping[int, str], lacking: Mapping[int, str]) -> Parameter:
+    """Returns such a parameter. ckProfiler has the `lacking` numbers too, and those are refused by their meaning."""
+    taken = "; ".join(f"{number}: {meaning}" for number, meaning in meanings.items())
+
+    def integer(text: str) -> int:
+        if (number := int(text)) in meanings:
+            return number
+        what = f"stands for {lacking[number]}, which ckcupy lacks" if number in lacking else "has no meaning"
+        raise argparse.ArgumentTypeError(f"{number} {what}; it takes {taken}")
+
+    return Parameter(name, help=taken, type=integer)
 
 
 def all_or_none(options: argparse.Namespace, names: Sequence[str], defaults: Sequence[int]) -> None:

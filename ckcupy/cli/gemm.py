@@ -1,23 +1,38 @@
 """ckProfiler's matrix products, and the example program."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ckcupy import epilogues
-from ckcupy.cli.command import LOG, REPEAT, TIME, VERIFY, Command, Parameter, all_or_none, at_least, code, size
+from ckcupy.cli.command import (
+    LOG,
+    REPEAT,
+    TIME,
+    VERIFY,
+    Command,
+    Parameter,
+    UsageError,
+    all_or_none,
+    at_least,
+    code,
+    known_code,
+    size,
+)
 from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
-from ckcupy.cli.profiler import Job, profiler, run_example
+from ckcupy.cli.profiler import CHOOSING, Job, profiler, run_example
 from ckcupy.formula.binding import Formula, epilogue
 from ckcupy.functions.int4 import LARGEST, LEAST, pack_int4
 from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm, DeviceGemmStreamK
+from ckcupy.ops.gemm.base import GemmOperation
 from ckcupy.ops.gemm.buffers import leading_stride, matrix_in
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.target import Array
 
+SEARCHED_K_BATCHES = 1, 2, 4, 8, 16, 32
 LAYOUTS = {
     "A[m,k] B[k,n]": ("row", "row"),
     "A[m,k] B[n,k]": ("row", "col"),
@@ -40,6 +55,21 @@ PRODUCT = [*SIZES, stride("A"), stride("B")]
 PLAIN = [*HEAD, REPEAT, *PRODUCT, stride("C")]
 FASTGELU_STRIDES = [*addend_strides("D0", "D1"), stride("E")]
 K_BATCH = size("KBatch", "parts into which K is split").optional(1)
+
+K_BATCH_OR_WARMUP = Parameter(
+    "KBatch", help="parts into which K is split; if iters follows, the untimed launches instead", type=at_least(0)
+).optional(1)
+ANY_K_BATCH = Parameter("KBatch", help="parts into which K is split; 0 or less tries several")
+COUNTS = [
+    Parameter("warmup", help="untimed launches before the timed ones", type=at_least(0)).optional(),
+    size("iters", "timed launches").optional(),
+]
+UNIVERSAL_DTYPE = known_code(
+    "dtype",
+    dict(enumerate(DTYPES)),
+    dict(enumerate(["f8 x f16", "f16 x f8", "f16 computed in f8", "f8 to bf16", "f16 x int4", "bf16 x int4"], 4)),
+)
+ROTATING = Parameter("rotatingMB", help="if not 0, L2 is flushed before each launch", type=at_least(0)).optional()
 
 
 def product_job(
@@ -73,9 +103,30 @@ def product_job(
         DeviceGemm.make_argument(factors[0], factors[1], e, epilogue=formula(*operands, *scalars) if formula else None),
         inputs={"A": a, "B": b, **dict(zip(addends, operands, strict=True))},
         outputs={result: e},
-        instances=[op.retuned(k_batch=splits) for op in DeviceGemm.instances() if op.tile and splits > 1],
+        instances=split_instances(DeviceGemm, [splits]) if splits > 1 else (),
         **style,
     )
+
+
+def gemm_job(options: argparse.Namespace) -> Job:
+    """Reads both of ckProfiler's forms: one number after the strides is KBatch, and two are the counts of launches."""
+    if options.iters is not None:
+        options.warmup, options.KBatch = options.KBatch, 1
+    elif options.KBatch < 1:
+        raise UsageError("KBatch is 0; give 1 or more, or give both warmup and iters")
+    return product_job(options, time_width=10)
+
+
+def universal_job(options: argparse.Namespace) -> Job:
+    if options.warmup is not None and options.iters is None:
+        raise UsageError("iters is missing; give warmup, iters and perhaps rotatingMB, or none of them")
+    job = product_job(options, time_width=10)
+    return job if options.KBatch > 0 else replace(job, instances=split_instances(DeviceGemm, SEARCHED_K_BATCHES))
+
+
+def split_instances(operation: type[GemmOperation[Any]], k_batches: Iterable[int]) -> list[GemmOperation[Any]]:
+    """Returns each instance that has a tile, with K split into each of those numbers of parts."""
+    return [op.retuned(k_batch=parts) for op in operation.instances() if op.tile for parts in k_batches]
 
 
 def bias_2d_job(options: argparse.Namespace) -> Job:
@@ -124,7 +175,13 @@ SK_BLOCKS = Parameter(
     "num_sk_blocks", help="the shares into which K steps are cut; 0xffffffff or none: automatic", type=at_least(0)
 )
 PROFILERS = [
-    profiler("gemm", "profile C = A B", [*PLAIN, K_BATCH], lambda options: product_job(options, time_width=10)),
+    profiler("gemm", "profile C = A B", [*PLAIN, K_BATCH_OR_WARMUP, COUNTS[1]], gemm_job),
+    profiler(
+        "gemm_universal",
+        "profile C = A B, with K split",
+        [UNIVERSAL_DTYPE, *HEAD[1:], TIME, *PRODUCT, stride("C"), ANY_K_BATCH, *COUNTS, ROTATING, *CHOOSING],
+        universal_job,
+    ),
     profiler("gemm_bias_2d", "profile C = alpha A B + beta C0", [*PLAIN, *SCALES, K_BATCH], bias_2d_job),
     profiler(
         "gemm_bias_relu",

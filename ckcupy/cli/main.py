@@ -15,6 +15,7 @@ from ckcupy.cli import (
     conv,
     demo,
     gemm,
+    grouped_conv,
     info,
     pool,
     reduce,
@@ -30,7 +31,7 @@ from ckcupy.runtime.errors import CompileError, EmulationError, SetupError
 
 COMMANDS = [
     *(module.COMMAND for module in (demo, info, selftest, report, compile, tune, cache)),
-    *(command for module in (gemm, contraction, conv, reduce, rows) for command in module.PROFILERS),
+    *(command for module in (gemm, contraction, conv, grouped_conv, reduce, rows) for command in module.PROFILERS),
 ]
 EXAMPLES = [*gemm.EXAMPLES, *reduce.EXAMPLES, *tile_copy.EXAMPLES, *pool.EXAMPLES]
 

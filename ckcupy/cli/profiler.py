@@ -10,13 +10,18 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ckcupy.cli.command import Command, Parameter, UsageError
+from ckcupy.cli.command import Command, Parameter, UsageError, at_least
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.reference import Comparison
 from ckcupy.runtime.host import asnumpy
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.timing import StreamConfig
 from ckcupy.tuning.trial import Measurement, Trial, compile_in_parallel, progress
+
+CHOOSING = [
+    Parameter("--list-instances", help="number the instances that take the problem, and run none", action="store_true"),
+    Parameter("--instance", help="run only the instance of that number", type=at_least(0), metavar="ID"),
+]
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,10 @@ def profiler(
         job = make_job(options)
         problem, chip = job.argument.problem, job.argument.target.chip
         instances = job.instances or job.operation.instances_for(chip)
+        if getattr(options, "list_instances", False):
+            return _list(job, instances)
+        if (number := getattr(options, "instance", None)) is not None:
+            instances = [_numbered(job, instances, number)]
         trial = _trial(job, options)
         measured = dict(zip(instances, measure(job, trial, instances, options), strict=True))
         usable = [op for op in instances if measured[op].is_usable]
@@ -100,7 +109,10 @@ def stream_config(options: argparse.Namespace, *, emulated: bool) -> StreamConfi
     repeat = options.repeat if "repeat" in options else options.time * StreamConfig.repeat
     if emulated or not repeat:
         return StreamConfig(time_kernel=repeat > 0, warmup=0, repeat=1)
-    return StreamConfig(time_kernel=True, repeat=repeat)
+    if getattr(options, "iters", None) is None:
+        return StreamConfig(time_kernel=True, repeat=repeat)
+    flushes = bool(getattr(options, "rotatingMB", 0))
+    return StreamConfig(time_kernel=True, warmup=options.warmup, repeat=options.iters, flush_cache=flushes)
 
 
 def report(name: str, found: Comparison) -> None:
@@ -109,6 +121,23 @@ def report(name: str, found: Comparison) -> None:
     tqdm.write(f"max_diff: {found.max_difference:.6g}, {found.reference:.6g}, {found.result:.6g}")
     if found.wrong:
         tqdm.write(f"WRONG: {found.wrong} elements of {name}, the worst at {found.position}")
+
+
+def _supporting(job: Job, instances: Sequence[DeviceOperation[Any]]) -> list[DeviceOperation[Any]]:
+    return [op for op in instances if op.is_supported_argument(job.argument)]
+
+
+def _list(job: Job, instances: Sequence[DeviceOperation[Any]]) -> int:
+    for number, op in enumerate(able := _supporting(job, instances)):
+        print(f"[{number}] {op.name}")
+    print(f"Total: {len(able)} valid instances")
+    return 0
+
+
+def _numbered(job: Job, instances: Sequence[DeviceOperation[Any]], number: int) -> DeviceOperation[Any]:
+    if number >= len(able := _supporting(job, instances)):
+        raise UsageError(f"--instance is {number}, but {len(able)} instances take this problem; see --list-instances")
+    return able[number]
 
 
 def _trial(job: Job, options: argparse.Namespace) -> Trial:

@@ -92,7 +92,7 @@ def with_defaults(name: str, function: Callable[Parameters, Any], **defaults: An
     make_call.__name__ = make_call.__qualname__ = name
     make_call.__module__, make_call.__doc__ = (
         function.__module__,
-        f"Is `ck.{function.__name__}` with `{given}` by default.",
+        f"This is `ck.{function.__name__}`, with `{given}` by default.",
     )
     return drop_in(make_call)
 

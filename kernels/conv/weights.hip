@@ -47,7 +47,7 @@ CK_DEVICE void add_strip(const Params& params, const Array<Index, RANK>& weight,
   }
   CK_UNROLL
   for (int row = 0; row < OUTPUTS; ++row) {
-    if (Index(row) >= rows) break;  // as zero times an infinite pixel would not be zero
+    if (Index(row) >= rows) continue;  // as zero times an infinite pixel would not be zero
     CK_UNROLL
     for (int tap = 0; tap < TAPS; ++tap) {
       add_products(acc[tap], unpack<Acc, Image>(inputs[row * STRIDE + tap]), unpack<Acc, Gradient>(gradients[row]));

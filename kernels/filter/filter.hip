@@ -119,9 +119,16 @@ CK_DEVICE auto read_run(const Acc* first) {
   constexpr int PART = COUNT == 1 ? 1 : WIDEST_ACCESS / sizeof(Acc), PARTS = (COUNT + PART - 1) / PART;
   Array<Array<Acc, PART>, PARTS> parts;
   CK_UNROLL
-  for (int i = 0; i < PARTS; ++i)
-    parts[i] = bit_cast<Array<Acc, PART>>(load_shared<Bits<PART * sizeof(Acc)>>(first + i * PART));
+  for (int i = 0; i < PARTS; ++i) parts[i] = load_shared<Array<Acc, PART>>(first + i * PART);
+  if constexpr (COUNT % PART == 3) keep_in_register(parts[PARTS - 1][3]);  // or AMD's compilers would read 12 bytes
   return bit_cast<Array<Acc, PART * PARTS>>(parts);
+}
+
+CK_DEVICE void write_vector(Acc* first, const Vec& vec) {
+  constexpr int PART = WIDEST_ACCESS / sizeof(Acc);
+  const auto parts = bit_cast<Array<Array<Acc, PART>, VEC / PART>>(vec);
+  CK_UNROLL
+  for (int i = 0; i < VEC / PART; ++i) store_shared(first + i * PART, parts[i]);
 }
 
 // Returns the sums of OUTPUTS x VEC outputs, from row `top` of the halo on, for a window of HEIGHT x WIDTH. Each row
@@ -164,9 +171,7 @@ CK_DEVICE void correlate_rows(Shared& shared) {
   sync_block();
   CK_UNROLL
   for (int i = 0; i < ROW_ROUNDS; ++i) {
-    using Parts = Array<Bits<WIDEST_ACCESS>, sizeof(Vec) / WIDEST_ACCESS>;
-    Acc* const to = &shared.halo[thread_row() + i * COLUMN_THREADS][thread_column() * VEC];
-    if (is_in_halo(i, 0)) store_shared(to, bit_cast<Parts>(rows[i]));
+    if (is_in_halo(i, 0)) write_vector(&shared.halo[thread_row() + i * COLUMN_THREADS][thread_column() * VEC], rows[i]);
   }
   sync_block();
 }
@@ -190,7 +195,7 @@ CK_DEVICE Array<Vec, ROWS> correlate_piece(Shared& shared) {
 CK_DEVICE void store(const Params& params, Coordinates at, const Vec& sums) {
   CK_UNROLL
   for (int first = 0; first < VEC; first += STORE_VEC, at[AXIS_W] += STORE_VEC) {
-    if (at[AXIS_H] >= Index(params.axes[AXIS_H].length) || at[AXIS_W] >= Index(params.axes[AXIS_W].length)) return;
+    if (at[AXIS_H] >= Index(params.axes[AXIS_H].length) || at[AXIS_W] >= Index(params.axes[AXIS_W].length)) continue;
     Array<ReduceOp::State, STORE_VEC> states;
     CK_UNROLL
     for (int i = 0; i < STORE_VEC; ++i) {

@@ -94,6 +94,7 @@ AGAINST_LIBRARIES = {
         "gpt2[graph": "The same steps, replayed as one graph",
         "training": "A training step of 3 layers with Adam in f32: batch 4,096, width 2,048",
         "heat": "50 steps of a 5-point stencil, 4096² in f32",
+        "edges": "A Gaussian blur, the Sobel magnitude and a rescaling, 4096² in f32",
     },
     "Fused functions": {
         "fused_formula[plain": "A formula of three f32 16384² arrays",
@@ -133,7 +134,15 @@ AGAINST_LIBRARIES = {
         "resnet_layers[bias_relu": "ResNet-50's layers, bias_relu",
         "resnet_layers[bias_add_relu": "ResNet-50's layers, bias_add_relu",
         "resnet_layers[backward": "ResNet-50's layers, backward",
+        "resnet_weights": "ResNet-50's layers, the weights' gradient",
         "whole_resnet": "ResNet-50, the whole network",
+        "other_ranks[3d": "8 volumes, C=K=64 32×56², 3³",
+        "other_ranks[1d": "32 signals, C=K=512 3,000 long, 3 taps, channels first",
+    },
+    "Image filters": {
+        "correlate[5": "correlate, 5×5",
+        "correlate[15": "correlate, 15×15",
+        "gaussian_filter": "gaussian_filter, sigma 2",
     },
     "Reductions": {
         "reduction[vector_norm": "2-norm f16 (64,320,80,4,128), axes 3,4",

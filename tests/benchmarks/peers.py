@@ -5,8 +5,9 @@ import importlib.util
 
 import cupy
 
-from ckcupy.runtime.dtypes import BF16
-from tests.benchmarks.racing import Contender
+from ckcupy.runtime.dtypes import BF16, F16
+from tests.benchmarks.data import normal
+from tests.benchmarks.racing import Contender, rotation
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 
@@ -58,6 +59,16 @@ def in_both_modes(function, sets):
 def compiled_peers(function, sets, *, autotunes):
     """Returns `torch.compile` in its default mode and, if it `autotunes`, with max-autotune too."""
     return in_both_modes(function, sets) if autotunes else {"torch.compile": on_torch(function, sets, compiled=True)}
+
+
+def contenders(problem):
+    """Returns ckcupy, PyTorch and the float64 answer to a problem. That is rounded for f16, where it may be tiny."""
+    sets = rotation(lambda: problem.arrays(lambda x: normal(x.shape, x.dtype, x.scale)))
+    with torch_module().backends.cudnn.flags(enabled=False):  # whose float64 gradients take minutes at large strides
+        expected = as_float64(on_torch(problem.in_torch, [list(map(as_float64, sets[0]))]).calls[0]())
+    if problem.run(*sets[0]).dtype == F16:
+        expected = as_float64(expected.astype(F16))
+    return on_cupy(problem.run, sets), {"PyTorch": on_torch(problem.in_torch, sets)}, expected
 
 
 def as_float64(x):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import ckcupy as ck
 from ckcupy.runtime.dtypes import I8, I32
 
+TORCH_MODES = {"mirror": "reflect", "nearest": "replicate", "wrap": "circular"}  # by SciPy's names
+
 
 class Operand(NamedTuple):
     """An array that is contiguous in `shape`, and is then seen with its axes in `order`."""
@@ -58,11 +60,15 @@ def matmul(dtype, sizes, layout="mk,nk", *, has_bias=False):
 class Layer(NamedTuple):
     """A convolution. A window that is as large as its stride has no padding, and any other keeps the image's size."""
 
-    x_shape: tuple  # in NHWC
+    x_shape: tuple  # with the channels last
     filters: int
     taps: int
     stride: int = 1
     groups: int = 1
+
+    @property
+    def rank(self):
+        return len(self.x_shape) - 2
 
     @property
     def padding(self):
@@ -70,11 +76,11 @@ class Layer(NamedTuple):
 
     @property
     def w_shape(self):
-        return self.filters, self.taps, self.taps, self.x_shape[3] // self.groups
+        return self.filters, *[self.taps] * self.rank, self.x_shape[-1] // self.groups
 
     @property
     def y_shape(self):
-        sides = ((side + 2 * self.padding - self.taps) // self.stride + 1 for side in self.x_shape[1:3])
+        sides = ((side + 2 * self.padding - self.taps) // self.stride + 1 for side in self.x_shape[1:-1])
         return self.x_shape[0], *sides, self.filters
 
     @property
@@ -82,26 +88,49 @@ class Layer(NamedTuple):
         return math.prod(self.w_shape[1:])
 
 
-def convolution(dtype, layer, layout="NHWC", *, is_backward=False):
-    x_shape, w_shape, y_shape = (_laid_out(x, layout) for x in (layer.x_shape, layer.w_shape, layer.y_shape))
+def convolution(dtype, layer, layout="NHWC", direction="conv"):
+    """`direction` is "conv", "gradient" or "weights"."""
+    x, w, y = (_laid_out(shape, layout) for shape in (layer.x_shape, layer.w_shape, layer.y_shape))
     options = {"stride": layer.stride, "padding": layer.padding, "groups": layer.groups}
+    function, first, second, result = {
+        "conv": (ck.conv, x, w, ()),
+        "gradient": (ck.conv_backward_data, y, w, (x,)),
+        "weights": (ck.conv_backward_weight, x, y, (w,)),
+    }[direction]
 
-    def call(given, w):
-        function, arguments = (ck.conv2d_backward_data, [x_shape]) if is_backward else (ck.conv2d, [])
-        return function, (given, w, *arguments), {**options, "layout": layout}
+    def in_torch(torch, *arrays):
+        a, b = (_as_nchw(array, layout) for array in arrays)
+        if direction == "conv":
+            return _from_nchw(getattr(torch.nn.functional, f"conv{layer.rank}d")(a, b, **options), layout)
+        like, is_weights = _as_nchw(a.new_empty(*result), layout), direction == "weights"
+        geometry = ([size] * layer.rank for size in (layer.stride, layer.padding, 1))
+        tensors, wanted = (b, a, like) if is_weights else (a, like, b), [not is_weights, is_weights, False]
+        arguments = *tensors, None, *geometry, False, [0] * layer.rank, layer.groups, wanted
+        return _from_nchw(torch.ops.aten.convolution_backward(*arguments)[is_weights], layout)
 
-    def in_torch(torch, given, w):
-        given, w = (_as_nchw(x, layout) for x in (given, w))
-        if not is_backward:
-            return _from_nchw(torch.nn.functional.conv2d(given, w, **options), layout)
-        like, geometry = _as_nchw(given.new_empty(x_shape), layout), ([layer.stride] * 2, [layer.padding] * 2, [1, 1])
-        arguments = given, like, w, None, *geometry, False, [0, 0], layer.groups, [True, False, False]
-        return _from_nchw(torch.ops.aten.convolution_backward(*arguments)[0], layout)
+    terms = math.prod(layer.y_shape[:-1]) if direction == "weights" else layer.terms
+    window = f"{'x'.join([str(layer.taps)] * layer.rank)}/{layer.stride}, {layer.groups} groups"
+    return Problem(
+        f"{dtype} {direction} {layer.x_shape} to {layer.filters}, {window}, {layout}",
+        [Operand(first, dtype), Operand(second, dtype, terms**-0.5)],
+        lambda *arrays: (function, (*arrays, *result), {**options, "layout": layout}),
+        in_torch,
+    )
 
-    operands = [Operand(y_shape if is_backward else x_shape, dtype), Operand(w_shape, dtype, layer.terms**-0.5)]
-    window = f"{layer.taps}x{layer.taps}/{layer.stride}, {layer.groups} groups"
-    name = f"{dtype} {'gradient' if is_backward else 'conv'} {layer.x_shape} to {layer.filters}, {window}, {layout}"
-    return Problem(name, operands, call, in_torch)
+
+def correlation(dtype, shape, taps, mode):
+    """The window has so many taps along each axis. PyTorch pads, unless that is with zeros, and then convolves."""
+
+    def in_torch(torch, x, weights):
+        functional, radius = torch.nn.functional, taps // 2
+        convolve, x, weights = getattr(functional, f"conv{len(shape)}d"), x[None, None], weights[None, None]
+        if mode == "constant":
+            return convolve(x, weights, padding=radius)[0, 0]
+        return convolve(functional.pad(x, [radius] * 2 * len(shape), TORCH_MODES[mode]), weights)[0, 0]
+
+    operands = [Operand(shape, dtype), Operand((taps,) * len(shape), dtype, taps ** (-len(shape) / 2))]
+    name = f"{dtype} correlate {shape}, {taps} taps, {mode}"
+    return Problem(name, operands, lambda *arrays: (ck.ndimage.correlate, arrays, {"mode": mode}), in_torch)
 
 
 def reduction(dtype, name, shape, axis):
@@ -134,17 +163,16 @@ def rows(dtype, name, shape, axis=-1):
 
 
 def pooling(dtype, name, shape, window, stride, padding, layout):
-    options = {"stride": stride, "padding": padding}
+    options, rank = {"stride": stride, "padding": padding}, len(shape) - 2
 
     def in_torch(torch, x):
-        return _from_nchw(
-            getattr(torch.nn.functional, f"{name}_pool2d")(_as_nchw(x, layout), window, **options), layout
-        )
+        pool = getattr(torch.nn.functional, f"{name}_pool{rank}d")
+        return _from_nchw(pool(_as_nchw(x, layout), window, **options), layout)
 
     def call(x):
-        return getattr(ck, f"{name}_pool2d"), (x, window), {**options, "layout": layout}
+        return getattr(ck, f"{name}_pool"), (x, window), {**options, "layout": layout}
 
-    title = f"{dtype} {name} pool {shape}, {window}x{window}/{stride}, padding {padding}, {layout}"
+    title = f"{dtype} {name} pool {shape}, {'x'.join([str(window)] * rank)}/{stride}, padding {padding}, {layout}"
     return Problem(title, [Operand(_laid_out(shape, layout), dtype)], call, in_torch)
 
 
@@ -211,13 +239,14 @@ def search(dtype, name, sizes, k):
     return Problem(f"{dtype} {name} {sizes}{f', k={k}' * bool(k)}", operands, call, in_torch)
 
 
-def _laid_out(nhwc_shape, layout):
-    return tuple(nhwc_shape["NHWC".index(letter)] for letter in layout)
+def _laid_out(shape, layout):
+    """Takes a shape with its channels last."""
+    return shape if layout[-1] == "C" else (shape[0], shape[-1], *shape[1:-1])
 
 
 def _as_nchw(x, layout):
-    return x.permute(0, 3, 1, 2) if layout == "NHWC" else x
+    return x.movedim(-1, 1) if layout[-1] == "C" else x
 
 
 def _from_nchw(x, layout):
-    return x.permute(0, 2, 3, 1) if layout == "NHWC" else x
+    return x.movedim(1, -1) if layout[-1] == "C" else x

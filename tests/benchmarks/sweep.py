@@ -49,20 +49,38 @@ def _matmul(draw, dtypes=(F16, F16, F16, F16, BF16, BF16, I8, F64)):
     return fits and problems.matmul(dtype, (*batch, m, n, k), layout, has_bias=has_bias)
 
 
-def _directed(draw, dtype, layer):
+def _directed(draw, dtype, layer, direction=None):
     largest, work = max(math.prod(layer.x_shape), math.prod(layer.y_shape)), math.prod(layer.y_shape) * layer.terms
     fits = work < MULTIPLY_ADDS.stop and ELEMENTS.start // 4 <= largest < ELEMENTS.stop
-    layout, is_backward = draw.choice(["NHWC", "NHWC", "NCHW"]), draw.random() < 0.35
-    return fits and problems.convolution(dtype, layer, layout, is_backward=is_backward)
+    letters = "DHW"[-layer.rank :]
+    layout, is_backward = draw.choice(["N{}C", "N{}C", "NC{}"]).format(letters), draw.random() < 0.35
+    return fits and problems.convolution(dtype, layer, layout, direction or ("gradient" if is_backward else "conv"))
 
 
-def _convolution(draw, dtypes=(F16, F16, F16, BF16)):
-    x_shape = _length(draw, 1, 128), _length(draw, 7, 128), _length(draw, 7, 128), _length(draw, 8, 1024, 16)
+def _convolution(draw, dtypes=(F16, F16, F16, BF16), direction=None, sides=((7, 128), (7, 128))):
+    x_shape = _length(draw, 1, 128), *(_length(draw, *side) for side in sides), _length(draw, 8, 1024, 16)
     layer = Layer(x_shape, _length(draw, 8, 1024, 16), draw.choice([1, 3, 3, 5]), draw.choice([1, 1, 2]))
-    return _directed(draw, draw.choice(dtypes), layer)
+    return _directed(draw, draw.choice(dtypes), layer, direction)
 
 
-def _network_layer(draw):
+def _weights(draw):
+    return (_convolution if draw.random() < 0.5 else _network_layer)(draw, direction="weights")
+
+
+def _signal_or_volume(draw):
+    sides = draw.choice([[(64, 2**16)], [(7, 64)] * 3])
+    if draw.random() < 0.3:
+        return _pooling(draw, sides)
+    return _convolution(draw, direction=draw.choice([None, None, "weights"]), sides=sides)
+
+
+def _filter(draw):
+    shape, taps = _shape(draw, [2, 2, 2, 3]), draw.choice([3, 3, 5, 7, 11])
+    mode = draw.choice(["constant", *problems.TORCH_MODES])
+    return shape and min(shape) > taps and problems.correlation(draw.choice([F32, F32, F64]), shape, taps, mode)
+
+
+def _network_layer(draw, direction=None):
     stage, stride = draw.randrange(4), draw.choice([1, 1, 2])
     side, expanded = 56 >> stage, draw.choice([96, 144, 192, 384, 576, 960])
     side, channels, *rest = draw.choice(
@@ -76,7 +94,8 @@ def _network_layer(draw):
             (224, 3, draw.choice([384, 768, 1024]), 16 * stride, 16 * stride),  # ViT
         ]
     )
-    return _directed(draw, draw.choice([F16, F16, BF16]), Layer((_length(draw, 8, 192), side, side, channels), *rest))
+    dtype = draw.choice([F16, F16, BF16])
+    return _directed(draw, dtype, Layer((_length(draw, 8, 192), side, side, channels), *rest), direction)
 
 
 def _reduction(draw):
@@ -95,9 +114,10 @@ def _rows(draw):
     return problems.rows(draw.choice(FLOATS), name, shape, axis)
 
 
-def _pooling(draw):
-    name, dtype, layout = draw.choice(["max", "avg"]), draw.choice(FLOATS), draw.choice(["NHWC", "NCHW"])
-    shape = _length(draw, 1, 256), _length(draw, 7, 256), _length(draw, 7, 256), _length(draw, 3, 1024, 8)
+def _pooling(draw, sides=((7, 256), (7, 256))):
+    name, dtype, letters = draw.choice(["max", "avg"]), draw.choice(FLOATS), "DHW"[-len(sides) :]
+    layout = draw.choice(["N{}C", "NC{}"]).format(letters)
+    shape = _length(draw, 1, 256), *(_length(draw, *side) for side in sides), _length(draw, 3, 1024, 8)
     window, stride = draw.choice([(2, 2), (3, 2), (3, 1), (5, 1), (4, 4), (7, 3)])
     padding = draw.choice([0, window // 2])
     return math.prod(shape) in ELEMENTS and problems.pooling(dtype, name, shape, window, stride, padding, layout)
@@ -162,4 +182,7 @@ FAMILIES = {
     "Top-k": (_topk, 15),
     "logsumexp, group_norm and segment_sum": (_grouped_reduction, 20),
     "Distances and reduced products": (_search, 20),
+    "Gradients of weights": (_weights, 25),
+    "Signals and volumes": (_signal_or_volume, 25),
+    "Image filters": (_filter, 15),
 }

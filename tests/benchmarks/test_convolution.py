@@ -1,12 +1,13 @@
-"""Convolutions in NHWC, against cuDNN through PyTorch, which also gives the float64 answers."""
+"""Convolutions against cuDNN through PyTorch, which also gives the float64 answers."""
 
 import cupy
 import pytest
 
 import ckcupy as ck
-from tests.benchmarks import torch_resnet
+from ckcupy.runtime.dtypes import F16
+from tests.benchmarks import problems, torch_resnet
 from tests.benchmarks.data import label, normal, shape_list
-from tests.benchmarks.peers import FROZEN, HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import FROZEN, HAS_TORCH, as_float64, contenders, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import rotation
 from tests.resnet import example, random_weights
 
@@ -85,6 +86,24 @@ def test_resnet_layers(race_list, kind, bar):
     layers = [(*(int(row[column]) for column in ("n", "c", "h", "k", "r", "stride_h")), 1) for row in rows]
     cases = ((label(layer), *case(layer, kind)) for layer in layers)
     race_list(cases, peer="cuDNN", bar=bar, weights=[int(row["count"]) for row in rows])
+
+
+def test_resnet_weights(race_list):
+    rows = shape_list("resnet50_conv.csv")
+    sizes = ([int(row[column]) for column in ("n", "h", "w", "c", "k", "r", "stride_h")] for row in rows)
+    gradients = (problems.convolution(F16, problems.Layer(tuple(x[:4]), *x[4:]), direction="weights") for x in sizes)
+    cases = ((problem.name, *contenders(problem)) for problem in gradients)
+    race_list(cases, peer="PyTorch", bar=0.9, weights=[int(row["count"]) for row in rows])
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "layout", "bar"),
+    [((8, 32, 56, 56, 64), "NDHWC", 0.95), ((32, 3000, 512), "NCW", 1.1)],
+    ids=["3d", "1d"],
+)
+def test_other_ranks(race, x_shape, layout, bar):
+    ours, peers, expected = contenders(problems.convolution(F16, problems.Layer(x_shape, x_shape[-1], 3), layout))
+    race(ours, peers, expected=expected, bar=bar)
 
 
 def test_float32_layer(race):

@@ -7,7 +7,7 @@ import pytest
 
 import ckcupy as ck
 from tests import gpt2
-from tests.benchmarks import fused_peers, torch_gpt2
+from tests.benchmarks import filter_peers, fused_peers, torch_gpt2
 from tests.benchmarks.data import example, normal
 from tests.benchmarks.peers import HAS_TORCH, MAX_AUTOTUNE, as_float64, compiled_peers, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import GraphContender, ProgramContender
@@ -97,6 +97,11 @@ def test_neighbours(race):
 def test_rbf(race, written):
     sets, (rbf, bar) = [(normal((32768, 16), "f4"), normal(32768, "f4"))], written("rbf", 3)
     race_program(race, sets, *(functools.partial(x, gamma=1 / 16) for x in (rbf, rbf_in_cupy, rbf_in_torch)), bar=bar)
+
+
+def test_edges(race):
+    functions = example("edges"), filter_peers.edges_in_cupy, filter_peers.edges_in_torch
+    race_program(race, [(normal((4096, 4096), "f4"),)], *(functools.partial(x, sigma=2.0) for x in functions), bar=5)
 
 
 def race_in_place(race, arrays, in_ckcupy, in_cupy, in_torch, *, bar, expected):

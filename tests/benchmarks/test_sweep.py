@@ -11,10 +11,9 @@ from ckcupy.ops.base import Argument
 from ckcupy.runtime.dtypes import F16, F32
 from ckcupy.tuning.trial import compile_in_parallel
 from tests.benchmarks.conftest import run_race
-from tests.benchmarks.data import normal
-from tests.benchmarks.peers import HAS_TORCH, as_float64, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import HAS_TORCH, contenders, on_torch
 from tests.benchmarks.problems import Layer, convolution, copy, reduction, rows
-from tests.benchmarks.racing import LIST_ROUNDS, rotation
+from tests.benchmarks.racing import LIST_ROUNDS
 from tests.benchmarks.sweep import sweep
 
 pytestmark = pytest.mark.skipif(not HAS_TORCH, reason="PyTorch is the peer")
@@ -25,29 +24,19 @@ POOL_BYTES = 2**34  # that CuPy may keep between problems
 
 SMALL_GROUPS = Layer((128, 56, 56, 128), 128, 3, groups=32)
 AWKWARD = {
-    "small_groups_backward": (convolution(F16, SMALL_GROUPS, is_backward=True), 1.0),
+    "small_groups_backward": (convolution(F16, SMALL_GROUPS, direction="gradient"), 1.0),
     "small_groups_nchw": (convolution(F16, SMALL_GROUPS, "NCHW"), 1.0),
     "depthwise_7x7": (convolution(F16, Layer((128, 56, 56, 96), 96, 7, groups=96)), 1.2),
     "nchw_3x3": (convolution(F16, Layer((128, 14, 14, 256), 256, 3), "NCHW"), 0.9),
-    "nchw_1x1_backward": (convolution(F16, Layer((21, 76, 64, 64), 112, 1), "NCHW", is_backward=True), None),
+    "nchw_1x1_backward": (convolution(F16, Layer((21, 76, 64, 64), 112, 1), "NCHW", direction="gradient"), None),
     "nchw_1x1_f32": (convolution(F32, Layer((64, 56, 56, 64), 256, 1), "NCHW"), None),
-    "patches_backward": (convolution(F16, Layer((64, 224, 224, 3), 768, 32, 32), is_backward=True), None),
+    "patches_backward": (convolution(F16, Layer((64, 224, 224, 3), 768, 32, 32), direction="gradient"), None),
     "softmax_of_3": (rows(F16, "softmax", (5592405, 3)), None),
     "softmax_of_4097": (rows(F16, "softmax", (32768, 4097)), None),
     "layer_norm_of_4097": (rows(F16, "layer_norm", (32768, 4097)), None),
     "variance": (reduction(F16, "var", (2489, 5, 494), 1), None),
     "odd_copy": (copy(F16, (510, 33, 747), (1, 0, 2)), None),
 }
-
-
-def contenders(problem):
-    """Returns ckcupy, the peer, and the answer in float64. It is rounded for float16, in which it may be subnormal."""
-    sets = rotation(lambda: problem.arrays(lambda x: normal(x.shape, x.dtype, x.scale)))
-    with torch_module().backends.cudnn.flags(enabled=False):  # whose float64 gradients take minutes at large strides
-        expected = as_float64(on_torch(problem.in_torch, [list(map(as_float64, sets[0]))]).calls[0]())
-    if problem.run(*sets[0]).dtype == F16:
-        expected = as_float64(expected.astype(F16))
-    return on_cupy(problem.run, sets), {"PyTorch": on_torch(problem.in_torch, sets)}, expected
 
 
 @pytest.mark.parametrize(("problem", "bar"), AWKWARD.values(), ids=AWKWARD)

@@ -1,8 +1,11 @@
+import argparse
 import json
 
 import pytest
 
 import ckcupy as ck
+from ckcupy import StreamConfig
+from ckcupy.cli.profiler import stream_config
 from ckcupy.functions.dispatch import forget_choices
 from ckcupy.ops.plan import Plan
 from tests.cli.support import BEST, PERF, run
@@ -108,3 +111,30 @@ def test_example(either, capsys, arguments, is_timed):
 )
 def test_bad_arguments(emulator, capsys, line, message):
     assert message in run(capsys, line, status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "part"),
+    [
+        ("gemm {} 5 50", ""),
+        ("gemm {} 0 50", ""),
+        ("gemm_universal {} 1", ""),
+        ("gemm_universal {} 2 5 50 512", "kbatch2"),
+    ],
+)
+def test_todays_forms(lean, capsys, line, part):
+    names = [each[3] for each in PERF.findall(run(capsys, line.format("1 1 1 1 0 1 40 48 56 -1 -1 -1")))]
+    assert {name.rpartition("_")[2] if "kbatch" in name else "" for name in names} == {part}
+
+
+def test_todays_counts_reach_the_timer():
+    options = argparse.Namespace(time=1, warmup=3, iters=7, rotatingMB=512)
+    assert stream_config(options, emulated=False) == StreamConfig(None, True, warmup=3, repeat=7, flush_cache=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("gemm_universal 7 {} 1", "7 stands for f8 to bf16"), ("gemm_universal 1 {} 1 5", "iters is missing")],
+)
+def test_todays_forms_are_refused_by_name(emulator, capsys, line, message):
+    assert message in run(capsys, line.format("1 1 1 0 1 40 48 56 -1 -1 -1"), status=2)

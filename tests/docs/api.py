@@ -66,6 +66,7 @@ def page():
             sections[heading_of(value)][f"ck.{name}"] = value
     sections["Device operations"] |= {f"op.{name}": getattr(DeviceOperation, name) for name in SHARED_METHODS}
     for heading, prefix, module in (
+        ("Image filters", "ck.ndimage", ck.ndimage),
         ("Built-in epilogues", "ck.epilogues", ck.epilogues),
         ("Activations", "ck.activations", ck.activations),
         ("Dask", "ckcupy.dask", ckcupy.dask),

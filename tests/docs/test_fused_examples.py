@@ -32,6 +32,15 @@ def test_heat(either):
     check(example("heat")["heat"].__wrapped__, sample((30, 40), "f4"), 0.2, 5)
 
 
+def test_edges(either):
+    filters, image = pytest.importorskip("scipy.ndimage"), sample((40, 50), "f4")
+    for sigma in 2.0, 1.0:
+        blurred = filters.gaussian_filter(image.astype("f8"), sigma)
+        magnitude = np.hypot(filters.sobel(blurred, 0), filters.sobel(blurred, 1))
+        result = ck.asnumpy(example("edges")["edges"](ck.asarray(image), sigma))
+        np.testing.assert_allclose(result, (magnitude - magnitude.min()) / np.ptp(magnitude), atol=1e-5)
+
+
 def test_plain_numpy(either):
     names, x = example("plain_numpy"), sample((300, 16), "f4")
     check(names["rbf"].__wrapped__, x, x[:, 0], 1 / 16)
@@ -43,7 +52,8 @@ def test_plain_numpy(either):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "text"), [("training", r"to 0\.0"), ("heat", r"\[82\. 66\."), ("plain_numpy", "rbf: 2 kernels")]
+    ("name", "text"),
+    [("training", r"to 0\.0"), ("heat", r"\[82\. 66\."), ("plain_numpy", "rbf: 2 kernels"), ("edges", "column 1[23]")],
 )
 def test_each_runs_as_a_script(either, capsys, name, text):
     example(name, run_name="__main__")

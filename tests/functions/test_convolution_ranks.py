@@ -235,3 +235,16 @@ def test_pooling_a_volume_with_no_batch_axis(either):
 def test_mistakes_are_named(either, call, message):
     with pytest.raises(ValueError, match=message):
         call(lambda *shape: place(np.zeros(shape, "f2")))
+
+
+def test_all_directions_inside_a_fused_function(either):
+    def step(x, w, stride):
+        y = np.maximum(ck.conv(x, w, stride=stride, padding=1), 0)
+        dx = ck.conv_backward_data(y, w, x.shape, stride=stride, padding=1) * x
+        updated = w - 0.5 * ck.conv_backward_weight(x, y, w.shape, stride=stride, padding=1)
+        return ck.avg_pool(dx, stride, divisor_override=stride), updated
+
+    x, w, fused = place(sample((2, 4, 6, 5, 8), "f4")), place(sample((16, 3, 3, 3, 8), "f4")), ck.fuse(step)
+    for stride in 2, 1:
+        for result, expected in zip(fused(x, w, stride), step(x, w, stride), strict=True):
+            np.testing.assert_allclose(ck.asnumpy(result), ck.asnumpy(expected), rtol=1e-5, atol=1e-4)

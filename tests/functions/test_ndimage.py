@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.ndimage
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,13 +9,15 @@ import ckcupy as ck
 from ckcupy import ndimage
 from tests.support import Placed, assert_equal, check_call, examples, layouts, place, planned_launches, sample
 
+scipy_ndimage = pytest.importorskip("scipy.ndimage")
+
 MODES = st.sampled_from(["reflect", "constant", "nearest", "mirror", "wrap"])
 SHAPES = st.sampled_from([(37, 70), (2100,), (5, 9, 12), (3, 2), (1, 7), (40, 33, 3), (1,), (2, 3, 4, 5)])
 
 
 def agrees(name, x, *args, arranged=None, **options):
     """Compares a filter with SciPy's in float64, and with the package's own reference."""
-    expected = getattr(scipy.ndimage, name)(x.astype("f8"), *args, **options)
+    expected = getattr(scipy_ndimage, name)(x.astype("f8"), *args, **options)
     result = check_call(getattr(ndimage, name), place(x, *[arranged] * bool(arranged)), *map(place, args), **options)
     assert result.dtype == x.dtype
     tolerance = 200 * np.finfo(x.dtype).eps * np.abs(expected[np.isfinite(expected)]).max(initial=1)
@@ -76,20 +77,20 @@ def test_a_large_window_is_taken_in_pieces(either):
 def test_integers_are_truncated_after_each_axis_as_in_scipy(either, dtype):
     x, weights = (sample((19, 23), "u1").astype(dtype)), [[0.5, -1.25], [2, 0.25]]
     for name, args in [("sobel", ()), ("uniform_filter", (3,)), ("correlate", (weights,))]:
-        expected = getattr(scipy.ndimage, name)(x, *args)
+        expected = getattr(scipy_ndimage, name)(x, *args)
         np.testing.assert_array_equal(ck.asnumpy(getattr(ndimage, name)(place(x), *args)), expected, strict=True)
     blurred = check_call(ndimage.gaussian_filter, place(x), 1.5)
-    assert np.abs(blurred.astype(int) - scipy.ndimage.gaussian_filter(x, 1.5)).max() <= 1
+    assert np.abs(blurred.astype(int) - scipy_ndimage.gaussian_filter(x, 1.5)).max() <= 1
 
 
 def test_output_is_a_type_or_an_array_which_may_be_the_input(either):
     x = sample((19, 23), "u1")
-    assert_equal(ndimage.sobel(place(x), 0, np.float32), scipy.ndimage.sobel(x, 0, np.float32))
+    assert_equal(ndimage.sobel(place(x), 0, np.float32), scipy_ndimage.sobel(x, 0, np.float32))
     out = Placed.blank(x.shape, "i2")
     assert ndimage.sobel(place(x), output=out.array) is out.array
-    assert_equal(out.get(), scipy.ndimage.sobel(x, output="i2"))
+    assert_equal(out.get(), scipy_ndimage.sobel(x, output="i2"))
     ndimage.correlate1d(out.array, [1, 0, 0], output=out.array)
-    assert_equal(out.get()[:, 1:], scipy.ndimage.sobel(x, output="i2")[:, :-1])
+    assert_equal(out.get()[:, 1:], scipy_ndimage.sobel(x, output="i2")[:, :-1])
 
 
 def test_a_nan_spreads_as_in_scipy(either):
@@ -111,7 +112,7 @@ def test_an_epilogue_sees_the_sums_unrounded(either):
     x, other = sample((19, 23), "u1"), place(sample((19, 1), "f4"))
     check_call(ndimage.gaussian_filter, place(x), 1, output="f4", epilogue=ck.epilogues.bias_relu(other))
     edges = ndimage.sobel(place(x), output="u1", epilogue=lambda total: abs(total))
-    assert_equal(edges, np.abs(scipy.ndimage.sobel(x, output="i4")).clip(max=255))
+    assert_equal(edges, np.abs(scipy_ndimage.sobel(x, output="i4")).clip(max=255))
 
 
 def test_a_separable_filter_of_an_image_is_one_launch(either):
@@ -127,7 +128,7 @@ def test_inside_a_fused_function(either, dtype):
         return np.hypot(filters.sobel(blurred, 0) * 1.0, filters.correlate1d(blurred, [0.25, 0.5]) * 2.0)
 
     x, fused = sample((19, 23), dtype), ck.fuse(lambda x: magnitude(ndimage, x))
-    np.testing.assert_allclose(ck.asnumpy(fused(place(x))), magnitude(scipy.ndimage, x), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(ck.asnumpy(fused(place(x))), magnitude(scipy_ndimage, x), rtol=1e-4, atol=1e-5)
     assert dtype == "u1" or "3 kernels" in str(ck.explain(fused, place(x)))
 
 
@@ -153,3 +154,15 @@ def test_inside_a_fused_function(either, dtype):
 def test_mistakes_are_named(either, call, error, message):
     with pytest.raises(error, match=message):
         call(place(sample((4, 5), "f4")))
+
+
+def test_a_fused_functions_numbers_may_be_a_filters_options(either):
+    def filtered(filters, x, number, taps):
+        x = filters.gaussian_filter(x, number, mode="constant", cval=number, truncate=number)
+        x = filters.correlate1d(x, [number, 1, 2 * number], taps - 3, origin=taps - 3)
+        return filters.uniform_filter(x, taps)
+
+    x, fused = sample((9, 11), "f4"), ck.fuse(lambda *arguments: filtered(ndimage, *arguments))
+    for options in (1.5, 3), (2.0, 3), (2.0, 4):
+        expected = filtered(scipy_ndimage, x, *options)
+        np.testing.assert_allclose(ck.asnumpy(fused(place(x), *options)), expected, rtol=1e-4, atol=1e-5)

@@ -5,7 +5,8 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARIES = "ckcupy.formula.", "ckcupy.fusion.", "ckcupy.functions.", "ckcupy.epilogues.", "numpy.", "cupy.", "cupyx."
+_LIBRARIES = "ckcupy.", "numpy.", "cupy.", "cupyx."
+_COMMANDS = "ckcupy.cli."  # which use the package as any program does
 
 
 class Line(NamedTuple):
@@ -22,7 +23,8 @@ class Line(NamedTuple):
 
 
 def is_users(frame: FrameType) -> bool:
-    return not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES)
+    module = f"{frame.f_globals.get('__name__')}."
+    return module.startswith(_COMMANDS) or not module.startswith(_LIBRARIES)
 
 
 def users_frame(outermost: FrameType) -> FrameType:

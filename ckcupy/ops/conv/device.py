@@ -85,7 +85,7 @@ class DeviceConvFwd(_Conv):
 
 @register
 class DeviceConv2dFwd(DeviceConvFwd):
-    """`DeviceConvFwd` under the name that the functions give it for images and signals."""
+    """This is `DeviceConvFwd`, under the name that the functions give it for images and signals."""
 
     @classmethod
     def is_candidate_for(cls, problem: Any) -> bool:
@@ -112,7 +112,7 @@ class DeviceConvBwdData(_Conv):
 
 @register
 class DeviceConv2dBwdData(DeviceConvBwdData):
-    """`DeviceConvBwdData` under the name that the functions give it for images and signals."""
+    """This is `DeviceConvBwdData`, under the name that the functions give it for images and signals."""
 
     @classmethod
     def is_candidate_for(cls, problem: Any) -> bool:

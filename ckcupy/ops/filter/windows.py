@@ -34,8 +34,8 @@ def gaussian_windows(
     by_axis = zip(chosen, *(_for_each(name, value, chosen) for name, value in options.items()), strict=True)
     return [
         line_window(x, _gaussian(deviation, integer("order", derivative), truncate, reach), axis, edges)
-        for axis, deviation, derivative, reach, edges in by_axis
-        if _real("sigma", deviation) > LEAST_SIGMA
+        for axis, given, derivative, reach, edges in by_axis
+        if (deviation := _real("sigma", given)) > LEAST_SIGMA
     ]
 
 
@@ -44,8 +44,8 @@ def uniform_windows(x: Array, size: Any, mode: Any, origin: Any, axes: Any) -> l
     by_axis = zip(chosen, *(_for_each(name, value, chosen) for name, value in options.items()), strict=True)
     return [
         line_window(x, _ones(taps), axis, edges, shift)._replace(is_mean=True)
-        for axis, taps, edges, shift in by_axis
-        if integer("size", taps) > 1
+        for axis, given, edges, shift in by_axis
+        if (taps := integer("size", given)) > 1
     ]
 
 

@@ -120,7 +120,7 @@ class DevicePoolFwd(DeviceOperation[PoolProblem]):
 
 @register
 class DevicePool2dFwd(DevicePoolFwd):
-    """`DevicePoolFwd` under the name that the functions give it for images and signals."""
+    """This is `DevicePoolFwd`, under the name that the functions give it for images and signals."""
 
     @classmethod
     def is_candidate_for(cls, problem: PoolProblem) -> bool:

@@ -27,6 +27,8 @@ USUAL_LDS_BYTES = 2**16
 MAX_EPILOGUE_VECTOR = 8
 LONG_K, SUM_K = 4096, 1024  # a K beyond the first is summed in parts as long as the second
 MAX_TOTALS = 64  # in one thread, beside as many accumulators
+IMAGE_ROW_RANK = 3  # the axes of a gathered operand's rows: images, their rows and their columns
+MAX_GATHERED_WORDS = 16  # that a thread loads in one step
 MAX_STEP_WORDS = 64  # that one thread loads
 MAX_FMA_RDNA_REGISTERS = 128  # with more, clang spills the multiply-add kernel of float64
 
@@ -139,12 +141,23 @@ class BlockLayout:
         return None
 
     def gather_reason(self) -> str | None:
-        """Returns a reason if gfx950's largest tiles would spill the addresses of a convolution's pixels."""
-        a = self.stagings[0]
-        is_gathered = a.operand.row_rank > 1 and not isinstance(a, BufferStaging)
-        if is_gathered and self.shared_bytes > USUAL_LDS_BYTES and self.threads * self._acc_registers >= REGISTER_FILE:
-            return f"buffer loads cannot fetch {a.operand.name}'s pixels, and their addresses would spill its registers"
+        """Returns a reason if the addresses of a convolution's pixels would be spilled."""
+        for x in self.stagings:
+            if x.operand.row_rank > 1 and self._spills_gathering(x):
+                return f"threads must gather {x.operand.name}'s pixels, whose addresses would spill their registers"
         return None
+
+    def _spills_gathering(self, x: Staging) -> bool:
+        """Only gfx950's largest tiles spill for an A of images. A volume, or a B, takes more registers."""
+        is_buffered, is_b = isinstance(x, BufferStaging), not x.operand.is_row_major
+        if x.operand.row_rank == IMAGE_ROW_RANK and not is_b:
+            is_largest = self.shared_bytes > USUAL_LDS_BYTES and self.threads * self._acc_registers >= REGISTER_FILE
+            return self._chip.is_amd and is_largest and not is_buffered
+        reads_bytes = is_b and x.fragment.dtype.itemsize == 1
+        if isinstance(self.mma, DotProduct) and (reads_bytes or self.threads > MAX_THREADS // 4):
+            return True
+        words = sum(each.thread_words for each in self.stagings) if self._chip.is_amd or reads_bytes else x.thread_words
+        return words > MAX_GATHERED_WORDS and not is_buffered
 
     @property
     def may_spill(self) -> bool:

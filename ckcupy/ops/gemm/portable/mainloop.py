@@ -75,7 +75,7 @@ class PortableMainloop(Mainloop):
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
         layout = _layout(self, problem, chip)
-        return layout.gather_reason() if chip.is_amd else layout.narrow_load_reason()
+        return layout.gather_reason() or (None if chip.is_amd else layout.narrow_load_reason())
 
     def workers(self, problem: GemmProblem, chip: Chip) -> int:
         return chip.compute_units * _layout(self, problem, chip).occupancy
