@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from ckcupy.ops.conv import implicit_gemm
+from ckcupy.ops.conv import implicit_gemm, planner, weight_gradient
 from ckcupy.runtime.dtypes import BF16
 from tests.support import PACKED, Placed, ar, assert_equal, check_call, examples, layouts, place, sample
 
@@ -134,6 +134,24 @@ def test_volumes_that_are_depthwise_or_tiled_by_windows(either, direction, is_fi
 def test_a_volume_of_few_channels_folded(either, monkeypatch):
     monkeypatch.setattr(implicit_gemm.ImplicitGemm, "forms", lambda self: [implicit_gemm._folded(self)])
     check("forward", (2, 4, 7, 21, 3), (40, 2, 3, 5, 3), padding=1, stride=(1, 2, 2))
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options"),
+    [
+        ((2, 17, 21, 3), (40, 7, 7, 3), {"padding": 3, "stride": 2}),
+        ((2, 4, 7, 9, 2), (24, 2, 3, 3, 2), {"padding": ((0, 1), (1, 1), (2, 0)), "is_first": True}),
+        ((2, 9, 8, 43), (24, 3, 2, 43), {"padding": 1, "dilation": (1, 2)}),
+        ((2, 9, 8, 43), (21, 3, 2, 43), {"stride": 2, "is_first": True}),
+    ],
+)
+@pytest.mark.parametrize("method", ["pingpong", "mma", "direct"])
+def test_the_weights_gradient_of_padded_or_folded_channels(hopper, monkeypatch, x_shape, w_shape, options, method):
+    monkeypatch.setattr(planner, "weight_decompositions", lambda x: weight_gradient.weight_decompositions(x)[1:])
+    tile = {} if method == "direct" else {"tile": (64, 64, 64)}
+    w_shape = (8, *w_shape[1:]) if method == "direct" else w_shape
+    check("weight", x_shape, w_shape, fused=True, instance=ck.DeviceConvBwdWeight(method=method, **tile), **options)
 
 
 def test_the_weights_gradient_of_one_tap(either):

@@ -1,24 +1,23 @@
 """A dense convolution as a batch of implicit GEMMs, one for each group."""
 
 import functools
-import math
 
+from ckcupy.ops.conv.folding import as_rows, folded_rows
 from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand, by_filters
 from ckcupy.ops.conv.padding import PadProblem
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.gemm.repack import aligned_pitch
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import axes_of, joined
 from ckcupy.ops.windows import WindowDim
-from ckcupy.runtime.chips import LINE_BYTES
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 PIXEL_AXES = slice(1, -1)  # of (group, image, spatial axes, channel)
 LEAST_PLANE = 32  # pixels; smaller images would leave most of a tile empty
-MAX_PADDED_GROWTH = 1.5  # of the padded images, over all the problem's bytes
 
 
 @record
@@ -98,8 +97,10 @@ def with_evenly_spaced_pixels(images: Tensor) -> tuple[Matrix, tuple[Problem, ..
     """Returns images as one row for each pixel. They may be a channels-last copy, with the problem that makes it."""
     if (matrices := with_joined_pixels(images)[0]).row_rank == 1:
         return matrices, ()
-    order = *range(1, images.ndim - 1), 0, images.ndim - 1
-    copy = Tensor.packed_in_order(images.name, f"{images.name}, channels last", images.dtype, images.shape, order)
+    (groups, *pixels, channels), last = images.shape, images.ndim - 2
+    shape = *pixels, aligned_pitch(groups * channels, images.dtype)
+    lines = Tensor.packed(images.name, f"{images.name}, channels last", images.dtype, shape)
+    copy = lines.split(last, groups, channels).permuted((last, *range(last), last + 1))
     return with_joined_pixels(copy)[0], (lower_copy(images, copy),)
 
 
@@ -132,32 +133,13 @@ def _flattened(gemm: GemmProblem) -> GemmProblem:
 
 @functools.lru_cache(64)
 def _folded(gemm: ImplicitGemm) -> ImplicitGemm | None:
-    """Returns a problem of few channels with each filter row's taps folded into the channels, or else None.
-
-    In a copy of the images that has the padding at its rows' ends, those taps are neighbours, and patches overlap.
-    """
-    images, (*outer, w), (a_dtype, b_dtype) = gemm.a, gemm.a.window_dims, gemm.ab_dtypes
-    chunk = WIDEST_ACCESS // a_dtype.itemsize
-    channels = round_up(images.columns, chunk // math.gcd(chunk, w.stride))
-    if images.shape[0] > 1 or w.taps == 1 or w.dilation != 1 or 2 * channels * a_dtype.itemsize >= LINE_BYTES:
+    """Returns a problem of few channels with each filter row's taps folded into the channels, or else None."""
+    (a_dtype, b_dtype), (*outer_taps, row_taps) = gemm.ab_dtypes, gemm.a.taps
+    filter_rows, folded = as_rows(by_filters(gemm.b)), folded_rows(gemm.a, a_dtype, gemm.distinct_bytes)
+    if not (filter_rows and folded):
         return None
-    image_rows, filter_rows = _as_rows(images), _as_rows(by_filters(gemm.b))
-    if not (image_rows and filter_rows):
-        return None
-    columns, folded_channels = (w.outputs - 1) * w.stride + w.taps, w.taps * channels
-    a = PadProblem.of(image_rows, a_dtype, columns, channels, w.before)
-    b = PadProblem.of(filter_rows, b_dtype, w.taps, channels)
-    if w.before < 0 or a.destination.span[1] > MAX_PADDED_GROWTH * gemm.distinct_bytes:
-        return None
-    patches = a.destination.split(2, w.outputs, folded_channels, w.stride * channels).unflattened(1, images.shape[2:-2])
-    taps = b.destination.sliced(2, 0, folded_channels).permuted((1, 0, 2)).with_new_axis(1)
-    folded = Im2colOperand.over(patches.with_new_axis(0), *outer, WindowDim.pointwise(w.outputs))
-    filters = FilterOperand.of(taps.unflattened(0, images.taps[:-1]).with_new_axis(0))
-    return replace(gemm, a=folded, b=filters, copies=(*gemm.copies, a, b))
-
-
-def _as_rows(x: Tensor) -> Tensor | None:
-    """Returns the first group as (image, row, column, channel), or None if a volume's rows are not evenly spaced."""
-    rows, *more = joined(axes_of(x.shape, [x])[-3:1:-1], 1)
-    shape, strides = (x.shape[1], rows.length, *x.shape[-2:]), (x.strides[1], *rows.strides, *x.strides[-2:])
-    return None if more else replace(x, shape=shape, strides=strides)
+    patches, a = folded
+    b = PadProblem.of(filter_rows, b_dtype, row_taps, a.channels)
+    taps = b.destination.sliced(2, 0, patches.columns).permuted((1, 0, 2)).with_new_axis(1)
+    filters = FilterOperand.of(taps.unflattened(0, outer_taps).with_new_axis(0))
+    return replace(gemm, a=patches, b=filters, copies=(*gemm.copies, a, b))

@@ -19,6 +19,7 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copy_cycles
 from ckcupy.ops.gemm.schedule import SplitKConfig
 from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.registry import default_instance
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.records import cached_property, replace
@@ -33,7 +34,7 @@ class Planner:
 
     def __init__(self, problem: AnyConvProblem, decomposition: Decomposition, chip: Chip) -> None:
         self.decomposition, self._chip = decomposition, chip
-        self._problem_bytes = problem.bytes
+        self._problem_bytes = problem.bytes if isinstance(problem, ConvProblem) else math.inf
         self._sampled = list(map(_simplified, decomposition.sampled_gemms))
         self._least_fixup = least_fixup_cycles(chip)
 
@@ -71,7 +72,10 @@ class Planner:
         return min(whole, op.least_tiled_cycles(gemm, chip, is_split=True)) if may_split else whole
 
     def _has_room_for(self, split: TiledPlan) -> bool:
-        """Tells whether its partial tiles fit in the problem's bytes, and with all the copies in twice as many."""
+        """Tells whether its partial tiles fit in the problem's bytes, and with all the copies in twice as many.
+
+        The gradient of the weights has no such limit, since with its few tiles it would leave the card idle.
+        """
         copies = *self.decomposition.copies_in, *split.problem.copies, *self.decomposition.copies_out
         copied = sum(x.span[1] for copy in copies for x in copy.tensors if x.is_in_workspace)
         return split.schedule.workspace_bytes <= min(self._problem_bytes, 2 * self._problem_bytes - copied)
@@ -112,7 +116,7 @@ class ConvPlan:
         plans, decomposition = self.gemm_plans, self._decomposition
         return [
             *([f"it is {len(plans)} dense convolutions"] if len(plans) > 1 else []),
-            *map(step_note, decomposition.copies_in),
+            *dict.fromkeys(step_note(x) for x in decomposition.copies_in if not isinstance(x, ReduceProblem)),
             *dict.fromkeys(note for plan in plans for note in plan.notes),
             *(f"{copy.writes[0].name} is copied from a channels-last workspace" for copy in decomposition.copies_out),
         ]

@@ -42,8 +42,8 @@ SAMPLES = [
     Sample("conv atomic", DeviceConv2dFwd, _conv(accumulate=True), "atomic"),
     *in_three_types("backward", DeviceConv2dBwdData, _backward, "ma_64"),
     Sample("backward depthwise", DeviceConv2dBwdData, _backward(groups=64), "direct", is_extra=True),
-    Sample("conv volume", DeviceConvFwd, _volume(), is_extra=True),
-    Sample("conv depthwise volume", DeviceConvFwd, _volume(groups=64), "direct", is_extra=True),
+    Sample("volume conv", DeviceConvFwd, _volume(), is_extra=True),
+    Sample("volume depthwise", DeviceConvFwd, _volume(groups=64), "direct", is_extra=True),
     *in_three_types("weights", DeviceConvBwdWeight, _weights, "ma_64"),
     Sample("weights depthwise", DeviceConvBwdWeight, _weights(groups=64), "direct"),
 ]

@@ -4,9 +4,11 @@ import math
 from functools import partial
 
 from ckcupy.ops.conv.decomposition import Decomposition, sum_of_nothing
+from ckcupy.ops.conv.folding import MAX_PADDED_GROWTH, folded_rows
 from ckcupy.ops.conv.implicit_gemm import pointwise_pixels, with_evenly_spaced_pixels, with_joined_pixels
-from ckcupy.ops.conv.operands import Im2colOperand, TransposedIm2colOperand
+from ckcupy.ops.conv.operands import LEAST_PANEL_BYTES, Im2colOperand, TransposedIm2colOperand
 from ckcupy.ops.conv.problem import WeightGradientProblem
+from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.operand import Operand
@@ -14,7 +16,7 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.strided import axes_of, joined
 from ckcupy.runtime.records import record, replace
-from ckcupy.runtime.tensors import Tensor
+from ckcupy.runtime.tensors import Tensor, round_up
 
 
 @record
@@ -36,23 +38,54 @@ class WeightGemm(GemmProblem):
 
 
 def weight_decompositions(problem: WeightGradientProblem) -> list[Decomposition]:
-    """Returns one GEMM. If a filter's taps and channels do not lie in that order, its sums go to the workspace."""
-    (result,), acc_dtype = problem.writes, problem.acc_dtype
+    """Returns the GEMM of the images as they are, and those of copies whose channels are easier to gather."""
     if not problem.pixels or not problem.has_results:
-        return [Decomposition((), (sum_of_nothing(problem.epilogue, acc_dtype),))]
-    if epilogue := _with_flat_filters(problem.epilogue):
-        return [Decomposition([partial(_gemm, problem, epilogue)])]
-    shape = *result.shape[:2], math.prod(result.shape[2:])
-    sums = Tensor.packed("the workspace", "sums by taps", acc_dtype, shape)
-    terms = sums.unflattened(2, result.shape[2:]).with_new_axis(result.ndim)
-    finishing = ReduceProblem.sum_of_last_axes(terms, 1, acc_dtype, problem.epilogue)
-    return [Decomposition([partial(_gemm, problem, Epilogue.plain(acc_dtype, Matrix.of(sums)))], [finishing])]
+        return [Decomposition((), (sum_of_nothing(problem.epilogue, problem.acc_dtype),))]
+    patches, epilogue = Im2colOperand.over(problem.images, *problem.window_dims), _with_flat_filters(problem.epilogue)
+    if epilogue:
+        plain = Decomposition([partial(_gemm, problem, patches, epilogue)])
+    else:
+        plain = _through_workspace(problem, patches, patches.columns)
+    return [plain, *filter(None, [_folded(problem, patches) or _with_padded_channels(problem, patches)])]
 
 
-def _gemm(problem: WeightGradientProblem, epilogue: Epilogue) -> WeightGemm:
-    dy, copies = with_evenly_spaced_pixels(problem.dy)
-    a, b = Operand.of(dy.transposed), Im2colOperand.over(problem.images, *problem.window_dims).transposed
-    return WeightGemm(a, b, (problem.ab_dtype, problem.ab_dtype), problem.acc_dtype, epilogue, copies)
+def _folded(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposition | None:
+    multiple = LEAST_PANEL_BYTES // problem.ab_dtype.itemsize
+    if not (folded := folded_rows(patches, problem.ab_dtype, problem.bytes, multiple)):
+        return None
+    return replace(_through_workspace(problem, folded[0], folded[1].channels), copies_in=folded[1:])
+
+
+def _with_padded_channels(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposition | None:
+    """Returns the GEMM of a copy with zeros after the channels, if TMA cannot gather so many as the images have."""
+    (groups, *pixels, channels), dtype, last = patches.shape, problem.ab_dtype, patches.ndim - 1
+    pitch = round_up(channels, LEAST_PANEL_BYTES // dtype.itemsize)
+    if groups > 1 or not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
+        return None
+    padded = Tensor.packed(patches.name, f"{patches.name}, padded", dtype, (groups, *pixels, pitch))
+    zeros = Epilogue.plain(problem.acc_dtype, padded.sliced(last, channels, pitch - channels))
+    copies = lower_copy(problem.images, padded.sliced(last, 0, channels)), sum_of_nothing(zeros, problem.acc_dtype)
+    return replace(
+        _through_workspace(problem, Im2colOperand.over(padded, *problem.window_dims), pitch), copies_in=copies
+    )
+
+
+def _through_workspace(problem: WeightGradientProblem, patches: Im2colOperand, tap_pitch: int) -> Decomposition:
+    """Returns a GEMM whose sums go to the workspace, where the taps of a filter's row lie `tap_pitch` apart.
+
+    A reduction of one term for each weight then applies the epilogue, and lays the weights out as the result has them.
+    """
+    (groups, filters, *outer_taps, row_taps, channels), acc_dtype = problem.writes[0].shape, problem.acc_dtype
+    sums = Tensor.packed("the workspace", "sums by taps", acc_dtype, (groups, filters, patches.k))
+    rows = sums.unflattened(2, (*outer_taps, patches.k // math.prod(outer_taps)))
+    weights = rows.split(rows.ndim - 1, row_taps, channels, tap_pitch)
+    finishing = ReduceProblem.sum_of_last_axes(weights.with_new_axis(weights.ndim), 1, acc_dtype, problem.epilogue)
+    return Decomposition([partial(_gemm, problem, patches, Epilogue.plain(acc_dtype, Matrix.of(sums)))], [finishing])
+
+
+def _gemm(problem: WeightGradientProblem, patches: Im2colOperand, epilogue: Epilogue) -> WeightGemm:
+    (dy, copies), dtypes = with_evenly_spaced_pixels(problem.dy), (problem.ab_dtype, problem.ab_dtype)
+    return WeightGemm(Operand.of(dy.transposed), patches.transposed, dtypes, problem.acc_dtype, epilogue, copies)
 
 
 def _with_flat_filters(epilogue: Epilogue) -> Epilogue | None:

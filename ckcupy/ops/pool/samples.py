@@ -16,7 +16,7 @@ SAMPLES = [
     Sample("pool max", DevicePool2dFwd, _pool("max", F16, I64)),
     Sample("pool avg", DevicePool2dFwd, _pool("avg", F16)),
     Sample(
-        "pool volume",
+        "volume pool",
         DevicePoolFwd,
         arguments(SampleArray((2, 6, 9, 9, 64)), SampleArray((2, 2, 3, 3, 64)), 3),
         is_extra=True,
