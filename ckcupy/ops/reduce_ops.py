@@ -11,7 +11,7 @@ from ckcupy.runtime.program import template
 
 EXTREMES = "Min", "Max"
 _STATE_TERMS = {  # if not 1
-    **dict.fromkeys(["Variance", "MaskedVariance", "Centre", "TwoNorm"], 4),
+    **dict.fromkeys(["Variance", "MaskedVariance", "WelfordMean", "TwoNorm"], 4),
     **dict.fromkeys(["MaskedMean", "PowerNorm", "LogSumExp", "SumExp"], 2),
 }
 _STORED_NAMES = {"Sum": "total", "Min": "least", "Max": "largest"}  # in the keys of the tuning store

@@ -11,6 +11,11 @@ struct FilterAxis {
   i64 length, before, least, most, shift, fold, is_padded;
   i64 step;  // in bytes, from one pixel to the next
 
+  template <class Place>
+  CK_DEVICE bool holds(Place first, int count) const {
+    return first >= 0 && first + count <= Place(length);
+  }
+
   // Tells whether a coordinate has a pixel, and not the constant of the padding.
   template <class Place>
   CK_DEVICE bool has_pixel(Place place) const {

@@ -4,9 +4,10 @@
 //
 // Who waits for whom: a block's threads meet before and after each change to the halo.
 //
-// Python supplies THREADS, ROW_THREADS (the threads along a row), SHARED_BYTES, Index, RANK, Acc, Pixel, ReduceOp and
-// Outputs. STORE_VEC divides both VEC and the columns. IS_SEPARABLE, ONE_PIECE, IS_PADDED, SKIPS_ZEROS and DIVIDES
-// describe the window. The weights are an array of type Weight, unless HOST_WEIGHTS of them are among the parameters.
+// Python supplies THREADS, ROW_THREADS (those along a row), SHARED_BYTES, Index, RANK, Acc, Pixel, ReduceOp and
+// Outputs. STORE_VEC divides both VEC and the columns, and IS_CONTIGUOUS describes the image's rows. IS_SEPARABLE,
+// ONE_PIECE, IS_PADDED, SKIPS_ZEROS and DIVIDES describe the window. The weights are an array of type Weight, unless
+// HOST_WEIGHTS of them are among the parameters.
 #include "core/window.h"
 #include "filter/edges.h"
 #include "reduce/ops.h"
@@ -80,36 +81,57 @@ CK_DEVICE bool is_in_halo(int row_round, int column_round) {
   return has_row && ((column_round + 1) * ROW_THREADS <= HALO_COLUMNS || thread_column() < HALO_COLUMNS % ROW_THREADS);
 }
 
-CK_DEVICE void load_halo(const Params& params, const Coordinates& corner, const Coordinates& first_tap,
-                         Shared& shared) {
-  const auto start = [&](int axis) { return Place(corner[axis] + first_tap[axis]) - Place(params.axes[axis].before); };
-  const char* plane = params.image;
-  bool has_plane = true;
-  CK_UNROLL
-  for (int axis = AXIS_H + 1; axis < RANK; ++axis) {
-    plane += params.axes[axis].offset(start(axis)), has_plane &= params.axes[axis].has_pixel(start(axis));
-  }
+// Where a halo lies: the plane of its rows and columns, and its first row and column.
+struct HaloPlace {
+  const char* plane;
+  bool has_plane;
+  Place top, left;
+};
+
+// If INSIDE, the whole halo is in the image, so no edge mode applies.
+template <bool INSIDE>
+CK_DEVICE void copy_halo(const Params& params, const HaloPlace& halo, Shared& shared) {
   const FilterAxis &h = params.axes[AXIS_H], &w = params.axes[AXIS_W];
-  const Place top = start(AXIS_H) + thread_row(), left = start(AXIS_W) + thread_column();
+  const Place top = halo.top + thread_row(), left = halo.left + thread_column();
+  const Offset step = IS_CONTIGUOUS ? sizeof(Pixel) : w.step;
   Array<Array<Pixel, COLUMN_ROUNDS>, ROW_ROUNDS> pixels;
   CK_UNROLL
   for (int i = 0; i < ROW_ROUNDS; ++i) {
-    const char* const line = plane + h.offset(top + i * COLUMN_THREADS);
+    const Place row = top + i * COLUMN_THREADS;
+    const char* const line = halo.plane + (INSIDE ? Offset(row * h.step + left * step) : h.offset(row));
     CK_UNROLL
     for (int j = 0; j < COLUMN_ROUNDS; ++j) {
-      if (is_in_halo(i, j)) pixels[i][j] = load_global<Pixel>(line + w.offset(left + j * ROW_THREADS));
+      if (!is_in_halo(i, j)) continue;
+      pixels[i][j] = load_global<Pixel>(line + (INSIDE ? j * ROW_THREADS * step : w.offset(left + j * ROW_THREADS)));
     }
   }
   CK_UNROLL
   for (int i = 0; i < ROW_ROUNDS; ++i) {
+    const bool has_row = halo.has_plane & h.has_pixel(top + i * COLUMN_THREADS);
     CK_UNROLL
     for (int j = 0; j < COLUMN_ROUNDS; ++j) {
       if (!is_in_halo(i, j)) continue;
-      const bool has_pixel =
-          !IS_PADDED || (has_plane & h.has_pixel(top + i * COLUMN_THREADS) & w.has_pixel(left + j * ROW_THREADS));
+      const bool has_pixel = INSIDE || !IS_PADDED || (has_row & w.has_pixel(left + j * ROW_THREADS));
       shared.halo[thread_row() + i * COLUMN_THREADS][thread_column() + j * ROW_THREADS] =
           has_pixel ? convert<Acc>(pixels[i][j]) : Acc(params.padding);
     }
+  }
+}
+
+CK_DEVICE void load_halo(const Params& params, const Coordinates& corner, const Coordinates& first_tap,
+                         Shared& shared) {
+  const auto start = [&](int axis) { return Place(corner[axis] + first_tap[axis]) - Place(params.axes[axis].before); };
+  HaloPlace halo = {params.image, true, start(AXIS_H), start(AXIS_W)};
+  CK_UNROLL
+  for (int axis = AXIS_H + 1; axis < RANK; ++axis) {
+    halo.plane += params.axes[axis].offset(start(axis));
+    halo.has_plane &= params.axes[axis].has_pixel(start(axis));
+  }
+  if (halo.has_plane && params.axes[AXIS_H].holds(halo.top, HALO_ROWS) &&
+      params.axes[AXIS_W].holds(halo.left, HALO_COLUMNS)) {
+    copy_halo<true>(params, halo, shared);
+  } else {
+    copy_halo<false>(params, halo, shared);
   }
 }
 

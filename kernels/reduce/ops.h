@@ -144,7 +144,7 @@ struct Variance {
 
 // Takes the mean from the variance's state.
 template <class T>
-struct Centre : Variance<T> {
+struct WelfordMean : Variance<T> {
   static CK_DEVICE T finalize(typename Variance<T>::State state, double) { return state.pivot + state.mean; }
 };
 

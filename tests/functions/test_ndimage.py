@@ -7,7 +7,18 @@ from hypothesis import strategies as st
 
 import ckcupy as ck
 from ckcupy import ndimage
-from tests.support import Placed, assert_equal, check_call, examples, layouts, place, planned_launches, sample
+from tests.support import (
+    PACKED,
+    Layout,
+    Placed,
+    assert_equal,
+    check_call,
+    examples,
+    layouts,
+    place,
+    planned_launches,
+    sample,
+)
 
 scipy_ndimage = pytest.importorskip("scipy.ndimage")
 
@@ -66,6 +77,13 @@ def test_chosen_axes_and_a_radius(either):
     agrees("correlate", x, sample((3, 2), "f4"), axes=(0, 2), origin=(1, 0))
     agrees("gaussian_filter", x, (1, 2), radius=(1, 3), axes=(2, 0))
     agrees("uniform_filter", x, 3, axes=1)
+
+
+@pytest.mark.parametrize("arranged", [PACKED, Layout(steps=(1, -2, 3))], ids=["contiguous", "strided"])
+def test_tiles_that_meet_no_edge(target, arranged):
+    x = sample((2, 150, 420), "f4")
+    agrees("correlate", x, sample((2, 5, 4), "f4"), arranged=arranged, mode="constant", cval=2)
+    agrees("gaussian_filter", x, (0, 1, 2), arranged=arranged)
 
 
 def test_a_large_window_is_taken_in_pieces(either):

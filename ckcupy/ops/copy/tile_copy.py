@@ -9,7 +9,7 @@ import numpy as np
 
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.call import Call, CallSpec, Lowered
-from ckcupy.ops.checks import integers, positive_pair
+from ckcupy.ops.checks import integer, positive_pair
 from ckcupy.ops.copy.distribution import Distribution
 from ckcupy.ops.copy.problem import CopyProblem, lower_copy
 from ckcupy.ops.plan import PlanBuilder
@@ -62,7 +62,7 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
             positive_pair("block_tile", block_tile),
         )
         self.wave_tile, self.vector = positive_pair("wave_tile", wave_tile), positive_pair("vector", vector)
-        (self.warp_id,) = integers("warp_id", [warp_id], 1)
+        self.warp_id = integer("warp_id", warp_id)
         self._group = ceil_div(self.block_waves[0], GROUPS), ceil_div(self.block_waves[1], GROUPS)
 
     @classmethod

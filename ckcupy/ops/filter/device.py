@@ -9,7 +9,7 @@ from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.filter.edges import edge_fields
 from ckcupy.ops.filter.lowering import make_filter_call
-from ckcupy.ops.filter.passes import THREADS, VEC, WEIGHTS, Pass, Tile, passes
+from ckcupy.ops.filter.passes import IMAGE, THREADS, VEC, WEIGHTS, Pass, Tile, passes
 from ckcupy.ops.filter.problem import FilterProblem
 from ckcupy.ops.filter.windows import dense_window
 from ckcupy.ops.plan import PlanBuilder
@@ -101,6 +101,7 @@ def _launch(problem: FilterProblem, step: Pass, tile: Tile, chip: Chip) -> Launc
             "TAP_ROWS": h.piece,
             "TAP_COLUMNS": w.piece,
             "HOST_WEIGHTS": len(host_weights),
+            "IS_CONTIGUOUS": w.axis.strides[IMAGE] == 1,
             "IS_SEPARABLE": len(step.correlations) > 1,
             "ONE_PIECE": math.prod(pieces) == 1,
             "IS_PADDED": any(side.mode == "constant" for side in sides),
@@ -122,7 +123,7 @@ def _launch(problem: FilterProblem, step: Pass, tile: Tile, chip: Chip) -> Launc
         "tile_count": math.prod(tiles),
         "piece_count": math.prod(pieces),
         "axes": [
-            edge_fields(side.mode, side.axis.length, side.before, reach, side.axis.strides[0] * x.dtype.itemsize)
+            edge_fields(side.mode, side.axis.length, side.before, reach, side.axis.strides[IMAGE] * x.dtype.itemsize)
             for side, reach in zip(sides, reaches, strict=True)
         ],
         "taps": [side.taps for side in sides],

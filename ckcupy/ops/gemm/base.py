@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops import names
 from ckcupy.ops.base import DeviceOperation, P
-from ckcupy.ops.checks import integers, one_of, positive_pair
+from ckcupy.ops.checks import integer, integers, one_of, positive_pair
 from ckcupy.ops.gemm.fixup import least_fixup_cycles
 from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop, HopperSplitMainloop
 from ckcupy.ops.gemm.instances import data_parallel_instances
@@ -116,6 +116,6 @@ class GemmOperation(DeviceOperation[P]):
 
 
 def optional_count(name: str, value: int | None, least: int = 1) -> int | None:
-    if value is not None and integers(name, [value], 1)[0] < least:
+    if value is not None and integer(name, value) < least:
         raise ValueError(f"{name} is {value}; it must be {least} or more")
     return None if value is None else int(value)

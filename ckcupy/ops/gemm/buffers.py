@@ -6,7 +6,7 @@ import numpy as np
 
 from ckcupy.formula.binding import BoundFormula
 from ckcupy.formula.index import Index
-from ckcupy.ops.checks import integers
+from ckcupy.ops.checks import integer, integers
 from ckcupy.runtime.current import checked_target
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Shape
@@ -59,7 +59,7 @@ def from_flat_buffers(
 ) -> tuple[list[Array], BoundFormula | None]:
     """Reads `make_argument`'s description of a, b, e and the epilogue's arrays."""
     m, n, k = integers("shape", shape, 3)
-    count, layouts = () if batch_count is None else integers("batch_count", [batch_count], 1), layouts or ["row"] * 3
+    count, layouts = () if batch_count is None else (integer("batch_count", batch_count),), layouts or ["row"] * 3
     if min(m, n, k, *count) < 0 or len(layouts) != 3 or not set(layouts) <= set(LAYOUTS):
         raise ValueError(f"shape is {shape} and layouts is {layouts}; give 3 sizes, and 3 of 'row' or 'col'")
     leading = integers("strides", (-1, -1, -1) if strides is None else strides, 3)

@@ -75,7 +75,7 @@ class GroupNormOptions(NamedTuple):
         scaling = formula_of(lambda value, mean, factor: (value - mean) * factor, means, factors)
         return (
             measuring,
-            merging("Centre", means, None),
+            merging("WelfordMean", means, None),
             merging("Variance", factors, formula_of(lambda spread: 1 / np.sqrt(spread + self.eps))),
             lower_copy(x, result, chained(scaling, finishing)),
         )
