@@ -12,12 +12,13 @@ Mask = TypeVar("Mask", bound=Tensor | Scalar)
 
 
 def integers(name: str, values: Any, count: int) -> tuple[int, ...]:
+    wanted = "an integer" if count == 1 else f"{count} integers"
     try:
         numbers = tuple(map(operator.index, values))
     except TypeError:
-        raise TypeError(f"{name} is {values!r}; it must be {count} integers") from None
+        raise TypeError(f"{name} is {values!r}; it must be {wanted}") from None
     if len(numbers) != count:
-        raise ValueError(f"{name} is {values!r}; it must be {count} integers")
+        raise ValueError(f"{name} is {values!r}; it must be {wanted}")
     return numbers
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ckcupy.ops.checks import integers, one_of
+from ckcupy.ops.checks import integer, integers, one_of
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.tensors import Scalar, Shape, Tensor, ceil_div, format_sizes
 
@@ -184,8 +184,8 @@ def window_summary(window_dims: Iterable[WindowDim]) -> str:
 
 def read_sizes(name: str, value: Any, least: int = 1) -> Shape:
     """Reads an integer, or one for each spatial axis."""
-    values = value if isinstance(value, Collection) else (value,)
-    if min(sizes := integers(name, values, len(values) or 1)) < least:
+    sizes = integers(name, value, len(value) or 1) if isinstance(value, Collection) else (integer(name, value),)
+    if min(sizes) < least:
         raise ValueError(f"{name} is {value!r}; it must be {'positive' if least else '0 or more'}")
     return sizes
 

@@ -77,6 +77,7 @@ def test_chosen_axes_and_a_radius(either):
     agrees("correlate", x, sample((3, 2), "f4"), axes=(0, 2), origin=(1, 0))
     agrees("gaussian_filter", x, (1, 2), radius=(1, 3), axes=(2, 0))
     agrees("uniform_filter", x, 3, axes=1)
+    agrees("gaussian_filter", x, sigma=np.array(1.5), order=np.array([0, 1, 0]))
 
 
 @pytest.mark.parametrize("arranged", [PACKED, Layout(steps=(1, -2, 3))], ids=["contiguous", "strided"])

@@ -1,8 +1,6 @@
 """The windows of SciPy's filters, from those functions' arguments."""
 
-import numbers
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
@@ -72,7 +70,7 @@ def _ones(taps: int) -> list[float]:
 
 
 def _real(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
+    if not (isinstance(value, SupportsFloat) and np.isfinite(float(value))):
         raise ValueError(f"{name} is {value!r}; it must be a finite number")
     return float(value)
 
@@ -91,7 +89,7 @@ def _chosen_axes(x: Array, axes: Any) -> Shape:
 
 def _for_each(name: str, value: Any, axes: Shape) -> list[Any]:
     """Reads an option that is given for each axis, or once for all."""
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] * len(axes)
+    values = list(value) if np.iterable(value) and not isinstance(value, str) else [value] * len(axes)
     if len(values) != len(axes):
         raise ValueError(f"{name} is {value!r}, but {len(axes)} axes are filtered; give one value, or one for each")
     return values
