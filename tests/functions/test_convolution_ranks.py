@@ -266,3 +266,14 @@ def test_all_directions_inside_a_fused_function(either):
     for stride in 2, 1:
         for result, expected in zip(fused(x, w, stride), step(x, w, stride), strict=True):
             np.testing.assert_allclose(ck.asnumpy(result), ck.asnumpy(expected), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("method", ["pingpong", "mma", "direct"])
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 1, 9, 32), (1, 7, 9, 1)])
+def test_the_weights_gradient_of_broadcast_arrays(hopper, method, shape):
+    repeated, whole = hopper.xp.broadcast_to(place(sample(shape)), (2, 7, 9, 32)), place(sample((2, 7, 9, 32)))
+    for arrays in (repeated, whole), (whole, repeated):
+        check_call(
+            ck.conv_backward_weight, *arrays, (32, 3, 3, 32), padding=1, instance=ck.DeviceConvBwdWeight(method=method)
+        )

@@ -185,3 +185,11 @@ def test_a_fused_functions_numbers_may_be_a_filters_options(either):
     for options in (1.5, 3), (2.0, 3), (2.0, 4):
         expected = filtered(scipy_ndimage, x, *options)
         np.testing.assert_allclose(ck.asnumpy(fused(place(x), *options)), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 1), (1, 6, 7), (5, 1, 1), (1, 1, 1)])
+def test_a_broadcast_input(either, shape):
+    x, repeated = np.broadcast_to(sample(shape, "f4"), (5, 6, 7)), place(sample(shape, "f4"))
+    result = ndimage.gaussian_filter(either.xp.broadcast_to(repeated, x.shape), (1, 0.5, 2), mode="constant")
+    expected = scipy_ndimage.gaussian_filter(x, (1, 0.5, 2), mode="constant")
+    np.testing.assert_allclose(ck.asnumpy(result), expected, atol=1e-6)

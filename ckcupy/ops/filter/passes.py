@@ -10,7 +10,7 @@ from ckcupy.ops.strided import Axis, axes_of
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import I64, DType
 from ckcupy.runtime.records import cached_property, record
-from ckcupy.runtime.tensors import Tensor, ceil_div, round_up
+from ckcupy.runtime.tensors import Shape, Tensor, ceil_div, round_up
 
 THREADS, VEC = 256, 4  # in a block, and the neighbouring outputs of a thread
 MAX_PIECE = 33  # taps along a row or a column; it is the window of a Gaussian whose sigma is 4
@@ -63,7 +63,9 @@ class Pass:
         owners = {axis: each for each in self.correlations for axis in each.axes}
         tensors = self.x, self.weights, *self.epilogue.tensors
         found: list[FilterAxis] = []
-        for number, axis in _innermost_first(axes_of(self.x.shape, tensors)):
+        axes = axes_of(self.x.shape, tensors)
+        for number in _innermost_first(self.x):
+            axis = axes[number]
             if owner := owners.get(number):
                 found.append(FilterAxis(axis, owner.taps[number], owner.before[number], owner.mode))
             elif axis.length > 1:
@@ -111,9 +113,10 @@ class Pass:
 def passes(problem: FilterProblem) -> Iterator[Pass]:
     """Yields the passes in order. All but the last write to the workspace."""
     x, groups, acc_dtype = problem.x, _grouped(problem), problem.acc_dtype
+    order = _innermost_first(x)[::-1]  # of the workspace, so that every pass has the same columns
     for number, group in enumerate(groups[:-1]):
         state, stored = (I64, problem.writes[0].dtype) if problem.truncates else (acc_dtype, acc_dtype)
-        partly = Tensor.packed_in_order("the workspace", f"filtered {number % 2}", stored, x.shape, x.memory_order)
+        partly = Tensor.packed_in_order("the workspace", f"filtered {number % 2}", stored, x.shape, order)
         yield Pass(x, group, acc_dtype, Epilogue.plain(state, partly))
         x = partly
     yield Pass(x, groups[-1], acc_dtype, problem.epilogue)
@@ -126,7 +129,7 @@ def _grouped(problem: FilterProblem) -> list[tuple[Correlation, ...]]:
     if problem.truncates or pads_with_more_than_zeros or len(singles) < 2:
         return list(singles)
     by_axis = {x.axes[0]: x for x in problem.correlations if x.axes and _fits_one_piece(x)}
-    innermost, *outer = [number for number, axis in _innermost_first(axes_of(problem.x.shape, [problem.x]))]
+    innermost, *outer = _innermost_first(problem.x)
     if innermost not in by_axis or not (partners := [by_axis[axis] for axis in outer if axis in by_axis]):
         return list(singles)
     pair = by_axis[innermost], partners[0]
@@ -137,7 +140,6 @@ def _fits_one_piece(correlation: Correlation) -> bool:
     return isinstance(correlation.weights, tuple) and math.prod(correlation.taps) <= MAX_PIECE
 
 
-def _innermost_first(axes: list[Axis]) -> list[tuple[int, Axis]]:
-    """Returns the axes with their numbers. Those along which the image does not move come last."""
-    numbered = list(enumerate(axes))[::-1]
-    return sorted(numbered, key=lambda each: (each[1].length > 1 and abs(each[1].strides[IMAGE])) or math.inf)
+def _innermost_first(x: Tensor) -> Shape:
+    """Returns its axes by their strides. Those along which it is broadcast come next, and those of length 1 last."""
+    return tuple(sorted(range(x.ndim), key=lambda axis: (x.shape[axis] == 1, abs(x.strides[axis]) or math.inf, -axis)))
