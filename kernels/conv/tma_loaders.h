@@ -75,6 +75,7 @@ struct TmaTransposedIm2colLoader {
   struct Params {
     OperandMaps maps;  // of the channels of all the groups
     Axes<RANK + 1> terms;
+    i64 last_panel;  // its first row; a tile that must be filled repeats that panel
     TmaWindow<RANK> window;
   };
 
@@ -86,7 +87,7 @@ struct TmaTransposedIm2colLoader {
     const int panels = tile.bytes() / Tile::PANEL_BYTES;
     CK_NO_UNROLL
     for (int panel = 0; panel < panels; ++panel) {
-      const auto term = params.terms.locate(u32(row + panel * PANEL_ROWS));
+      const auto term = params.terms.locate(u32(min(row + panel * PANEL_ROWS, int(params.last_panel))));
       pixel.channel = first_channel + term[0];
       params.maps.whole.template load_pixels<RANK>(to + panel * Tile::PANEL_BYTES, pixel, params.window.offsets(term),
                                                    full);

@@ -96,6 +96,17 @@ def test_hopper_gathers_with_tma(hopper, direction, x_shape, w_shape, options, k
     check(direction, x_shape, w_shape, fused=True, instance=op, **options)
 
 
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("channels", [40, 48, 3, 32])
+@pytest.mark.parametrize(
+    ("method", "tile", "dtype"),
+    [("wgmma_bf16x6", (128, 128, 32), "f4"), ("cooperative", (128, 64, 16), "f8"), ("pingpong", (64, 256, 64), BF16)],
+)
+def test_hopper_gathers_panels_of_any_width(hopper, method, tile, dtype, channels):
+    op = ck.DeviceConvBwdWeight(method=method, tile=tile)
+    check("weight", (2, 9, 7, channels), (40, 2, 3, channels), dtype, padding=1, instance=op)
+
+
 @pytest.mark.sampled(7)
 @pytest.mark.parametrize("share", range(6))
 def test_every_instance_of_the_weights_gradient(either, share):

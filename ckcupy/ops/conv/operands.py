@@ -18,7 +18,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, Shape, Tensor, ceil_div
 MAX_MASKED_TAPS = 32  # that TapLoader has a bit for
 MAX_IM2COL_STRIDE = 8
 MAX_CORNER = {2: 127, 3: 15}  # of TMA's im2col box, by its spatial axes; a tap may be twice as far
-LEAST_PANEL_BYTES = 32  # the shortest line that TMA swizzles
+LEAST_PANEL_ROWS = 16  # fill the shortest swizzled line with 16-bit values, or with the pieces of float32
 
 
 @record
@@ -200,8 +200,8 @@ class TransposedIm2colOperand(Operand):
 
     def tma_unsupported_reason(self) -> str | None:
         groups, channels = self.shape[0], self.shape[-1]
-        if channels * self.dtype.itemsize % LEAST_PANEL_BYTES:
-            return f"TMA gathers multiples of {LEAST_PANEL_BYTES} bytes, and a group has {channels} channels"
+        if channels % LEAST_PANEL_ROWS:
+            return f"TMA gathers multiples of {LEAST_PANEL_ROWS} channels, and a group has {channels}"
         if groups > 1 and self.strides[0] != channels:
             return "the channels of neighbouring groups do not follow each other"
         return self._all_groups.tma_unsupported_reason()
@@ -211,6 +211,7 @@ class TransposedIm2colOperand(Operand):
         fields = {
             "maps": tile.maps(patches.im2col_map),
             "terms": self.transposed.patch_fields()["terms"],
+            "last_panel": self.rows - tile.panel_rows,
             "window": patches.tma_window(),
         }
         definition = template("TmaTransposedIm2colLoader", tile.definition, len(self.window_dims))

@@ -6,7 +6,7 @@ from functools import partial
 from ckcupy.ops.conv.decomposition import Decomposition, sum_of_nothing
 from ckcupy.ops.conv.folding import MAX_PADDED_GROWTH, folded_rows
 from ckcupy.ops.conv.implicit_gemm import pointwise_pixels, with_evenly_spaced_pixels, with_joined_pixels
-from ckcupy.ops.conv.operands import LEAST_PANEL_BYTES, Im2colOperand, TransposedIm2colOperand
+from ckcupy.ops.conv.operands import LEAST_PANEL_ROWS, Im2colOperand, TransposedIm2colOperand
 from ckcupy.ops.conv.problem import WeightGradientProblem
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.epilogue import Epilogue
@@ -50,8 +50,7 @@ def weight_decompositions(problem: WeightGradientProblem) -> list[Decomposition]
 
 
 def _folded(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposition | None:
-    multiple = LEAST_PANEL_BYTES // problem.ab_dtype.itemsize
-    if not (folded := folded_rows(patches, problem.ab_dtype, problem.bytes, multiple)):
+    if not (folded := folded_rows(patches, problem.ab_dtype, problem.bytes, LEAST_PANEL_ROWS)):
         return None
     return replace(_through_workspace(problem, folded[0], folded[1].channels), copies_in=folded[1:])
 
@@ -59,7 +58,7 @@ def _folded(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposi
 def _with_padded_channels(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposition | None:
     """Returns the GEMM of a copy with zeros after the channels, if TMA cannot gather so many as the images have."""
     (groups, *pixels, channels), dtype, last = patches.shape, problem.ab_dtype, patches.ndim - 1
-    pitch = round_up(channels, LEAST_PANEL_BYTES // dtype.itemsize)
+    pitch = round_up(channels, LEAST_PANEL_ROWS)
     if groups > 1 or not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
         return None
     padded = Tensor.packed(patches.name, f"{patches.name}, padded", dtype, (groups, *pixels, pitch))
