@@ -61,6 +61,13 @@ def forget_fast_paths() -> None:
     _fast_paths.clear()
 
 
+def evict_oldest(cache: dict[Hashable, Any], capacity: int) -> None:
+    """Makes room for one more entry in a cache that is full."""
+    if len(cache) >= capacity:
+        with contextlib.suppress(KeyError, RuntimeError):  # another thread may be doing the same
+            del cache[next(iter(cache))]
+
+
 class Arguments:
     """The arguments of one call. Making this raises `NoGuardError` if one of them cannot be part of a key."""
 
@@ -96,9 +103,7 @@ class Arguments:
         places = self._places(call, constants)
         if places is None or not self._is_fully_described(call, prepared.traces, places):
             return
-        if len(_fast_paths) >= PLANS_KEPT:
-            with contextlib.suppress(KeyError, RuntimeError):  # another thread may be doing the same
-                del _fast_paths[next(iter(_fast_paths))]
+        evict_oldest(_fast_paths, PLANS_KEPT)
         out_places = places[len(places) - len(call.outs) :]
         is_in_order = not constants and places == list(range(len(self._values)))
         _fast_paths[self._key] = _FastPath(

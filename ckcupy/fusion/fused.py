@@ -10,6 +10,7 @@ from typing import Any, overload
 
 from ckcupy.formula.guards import Decorator
 from ckcupy.functions.dispatch import on_forgetting_choices
+from ckcupy.functions.fast_path import evict_oldest
 from ckcupy.fusion.call import FusedCall
 from ckcupy.fusion.explain import FusedExplanation, explain_call
 from ckcupy.fusion.operations import devices  # noqa: F401  (which registers them)
@@ -107,7 +108,6 @@ def _run(call: FusedCall) -> Any:
 
 
 def _remember(key: Hashable, traced: FunctionTrace, program: Program) -> None:
-    if key not in _traces and len(_traces) >= SIGNATURES_KEPT:
-        with contextlib.suppress(KeyError, RuntimeError):  # another thread may be doing the same
-            del _traces[next(iter(_traces))]
+    if key not in _traces:
+        evict_oldest(_traces, SIGNATURES_KEPT)
     _traces[key] = [(traced, program), *_traces.get(key, [])[: TRACES_KEPT - 1]]

@@ -54,15 +54,15 @@ class Program:
                 instance.require_support(problem, chip)
                 target.check_size(problem.work)
             target.compile_in_parallel([x for p, op in distinct if p.has_results for x in op.launches(p, chip)])
-        plans = [instance.plan(problem, target).run for problem, instance in steps]
+        plans = [instance.plan(problem, target) for problem, instance in steps]
         self._launches = list(zip(plans, compilation.sources, strict=True))
 
     def run(self, run: Run) -> None:
         size = self.compilation.buffers.workspace_bytes
         workspace = run.target.scratch((size,), BYTE) if size else None
         values = [0, run.target.address(workspace) if size else 0, *run.addresses, *run.scalars]
-        for launch, sources in self._launches:
-            launch(_picked(values, sources))
+        for plan, sources in self._launches:
+            plan.run(_picked(values, sources))
 
 
 program_for = functools.lru_cache(PROGRAMS_KEPT)(Program)

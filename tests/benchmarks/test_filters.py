@@ -8,7 +8,7 @@ from cupyx.scipy import ndimage
 import ckcupy as ck
 from tests.benchmarks.data import normal
 from tests.benchmarks.filter_peers import correlate_in_torch, gaussian_in_torch
-from tests.benchmarks.peers import as_float64, on_cupy, on_torch
+from tests.benchmarks.peers import as_float64, in_both_modes, on_cupy, on_torch
 from tests.benchmarks.racing import rotation
 
 IMAGE = 4096, 4096
@@ -20,7 +20,7 @@ def race_filter(race, sets, name, in_torch, bar, **options):
     peers = {
         "CuPy": on_cupy(theirs, sets),
         "PyTorch": on_torch(in_torch, sets),
-        "torch.compile": on_torch(in_torch, sets, compiled=True),
+        **in_both_modes(in_torch, sets),
     }
     race(on_cupy(ours, sets), peers, expected=theirs(*map(as_float64, sets[0])), bar=bar)
 

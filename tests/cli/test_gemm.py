@@ -6,7 +6,6 @@ import pytest
 import ckcupy as ck
 from ckcupy import StreamConfig
 from ckcupy.cli.profiler import stream_config
-from ckcupy.functions.dispatch import forget_choices
 from ckcupy.ops.plan import Plan
 from tests.cli.support import BEST, PERF, run
 from tests.support import finish, start_python
@@ -82,9 +81,7 @@ def test_a_wrong_result_fails(emulator, capsys, monkeypatch):
     assert "WRONG: 1920 elements of C" in output
     assert "Best" not in output
     assert "WRONG" in run(capsys, "example gemm_add_add_fastgelu", status=1)
-    forget_choices()  # a fused function keeps its plans' methods
     assert run(capsys, "demo", status=1).count("WRONG") == 2
-    forget_choices()
 
 
 @pytest.mark.parametrize(("arguments", "is_timed"), [("1 2 1 40 48 56 56 56 0 48 48", True), ("0 0 0", False)])

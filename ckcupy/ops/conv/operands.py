@@ -75,9 +75,13 @@ class Im2colOperand(Operand):
             "count": math.prod(self.outputs),
             "length": self.k,
             "outputs": divisors(self.outputs[::-1]),
-            "terms": divisors([self.columns, *self.taps[::-1]]),
+            "terms": self.term_axes(),
             "dims": dim_fields(self.window_dims, self.pixel_strides),
         }
+
+    def term_axes(self) -> Struct:
+        """Returns the `Axes` that number the elements of a patch."""
+        return divisors([self.columns, *self.taps[::-1]])
 
     def fits_buffer_loads(self, rows: int, k: int) -> bool:
         is_aligned = self.has_aligned_rows(WIDEST_ACCESS) and self.columns % k == 0 and min(self.strides) >= 0
@@ -208,9 +212,9 @@ class TransposedIm2colOperand(Operand):
 
     def tma_loader(self, tile: SwizzledTile) -> Part:
         patches = self._all_groups
-        fields = {
+        fields: Struct = {
             "maps": tile.maps(patches.im2col_map),
-            "terms": self.transposed.patch_fields()["terms"],
+            "terms": self.transposed.term_axes(),
             "last_panel": self.rows - tile.panel_rows,
             "window": patches.tma_window(),
         }
