@@ -2,6 +2,8 @@
 
 import cupy
 
+ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+
 
 def as_layers(state):
     """Groups a flat list of arrays as docs/examples/training.py takes them."""
@@ -48,6 +50,16 @@ def training_in_torch(torch, x, y, layers, rate, step):
         if number:
             gradient = torch.ops.aten.threshold_backward(gradient @ layers[number][0][0].T, inputs[number], 0)
     values, means, squares = ([parts[index] for layer in layers for parts in layer] for index in range(3))
+    if torch.compiler.is_compiling():
+        _adam_by_lists(torch, values, gradients, means, squares, rate, step)
+    else:
+        steps, options = [x.new_full((), step)] * len(values), {"amsgrad": False, "maximize": False, "weight_decay": 0}
+        torch._fused_adam_(values, gradients, means, squares, [], steps, lr=rate, **ADAM, **options)
+    return loss
+
+
+def _adam_by_lists(torch, values, gradients, means, squares, rate, step):
+    """torch.compile makes one kernel of these."""
     torch._foreach_lerp_(means, gradients, 0.1)
     torch._foreach_mul_(squares, 0.999)
     torch._foreach_addcmul_(squares, gradients, gradients, 0.001)
@@ -55,7 +67,6 @@ def training_in_torch(torch, x, y, layers, rate, step):
     torch._foreach_div_(roots, (1 - 0.999**step) ** 0.5)
     torch._foreach_add_(roots, 1e-8)
     torch._foreach_addcdiv_(values, means, roots, -rate / (1 - 0.9**step))
-    return loss
 
 
 _diffused = cupy.ElementwiseKernel(
@@ -78,7 +89,10 @@ def heat_in_cupy(u, rate, steps):
     return u
 
 
-def heat_in_torch(_, u, rate, steps):
-    for _ in range(steps):
-        u[1:-1, 1:-1] += rate * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1])
+def heat_step_in_torch(torch, u, rate):
+    """torch.compile makes one pass of a step that returns a new array. Eager PyTorch does better in place."""
+    change = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+    if torch.compiler.is_compiling():
+        return u + rate * torch.nn.functional.pad(change, [1] * 4)
+    u[1:-1, 1:-1].add_(change, alpha=rate)
     return u

@@ -14,6 +14,11 @@ HAS_TORCH = importlib.util.find_spec("torch") is not None
 # Inductor's options. With the first, it tries its own GEMM templates, into which it fuses what follows.
 MAX_AUTOTUNE = {"max_autotune": True, "coordinate_descent_tuning": True, "shape_padding": True}
 FROZEN = {"freezing": True}
+MODES = {
+    "PyTorch": {},
+    "torch.compile": {"compiled": True},
+    "max-autotune": {"compiled": True, "options": MAX_AUTOTUNE},
+}
 
 
 def on_cupy(function, sets, **options):
@@ -48,27 +53,29 @@ def on_torch(function, sets, *, compiled=False, options=None):
     return on_cupy(call, [[_to_torch(torch, x) for x in inputs] for inputs in sets])
 
 
+def in_modes(function, sets, *names):
+    return {name: on_torch(function, sets, **MODES[name]) for name in names}
+
+
 def in_both_modes(function, sets):
     """Returns `torch.compile` as two peers: in its default mode, and with max-autotune."""
-    return {
-        "torch.compile": on_torch(function, sets, compiled=True),
-        "max-autotune": on_torch(function, sets, compiled=True, options=MAX_AUTOTUNE),
-    }
+    return in_modes(function, sets, "torch.compile", "max-autotune")
 
 
-def compiled_peers(function, sets, *, autotunes):
-    """Returns `torch.compile` in its default mode and, if it `autotunes`, with max-autotune too."""
-    return in_both_modes(function, sets) if autotunes else {"torch.compile": on_torch(function, sets, compiled=True)}
+def in_every_mode(function, sets, *, autotunes=True):
+    """Returns eager PyTorch, `torch.compile` in its default mode and, if it `autotunes`, with max-autotune too."""
+    return in_modes(function, sets, "PyTorch", "torch.compile", *["max-autotune"] * autotunes)
 
 
-def contenders(problem):
+def contenders(problem, *, compiled=False):
     """Returns ckcupy, PyTorch and the float64 answer to a problem. That is rounded for f16, where it may be tiny."""
     sets = rotation(lambda: problem.arrays(lambda x: normal(x.shape, x.dtype, x.scale)))
     with torch_module().backends.cudnn.flags(enabled=False):  # whose float64 gradients take minutes at large strides
         expected = as_float64(on_torch(problem.in_torch, [list(map(as_float64, sets[0]))]).calls[0]())
     if problem.run(*sets[0]).dtype == F16:
         expected = as_float64(expected.astype(F16))
-    return on_cupy(problem.run, sets), {"PyTorch": on_torch(problem.in_torch, sets)}, expected
+    peers = in_every_mode(problem.in_torch, sets) if compiled else {"PyTorch": on_torch(problem.in_torch, sets)}
+    return on_cupy(problem.run, sets), peers, expected
 
 
 def as_float64(x):

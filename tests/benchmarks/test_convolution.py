@@ -102,7 +102,8 @@ def test_resnet_weights(race_list):
     ids=["3d", "1d"],
 )
 def test_other_ranks(race, x_shape, layout, bar):
-    ours, peers, expected = contenders(problems.convolution(F16, problems.Layer(x_shape, x_shape[-1], 3), layout))
+    problem = problems.convolution(F16, problems.Layer(x_shape, x_shape[-1], 3), layout)
+    ours, peers, expected = contenders(problem, compiled=True)
     race(ours, peers, expected=expected, bar=bar)
 
 

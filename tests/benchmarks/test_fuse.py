@@ -13,7 +13,7 @@ import pytest
 import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.data import normal, operands
-from tests.benchmarks.peers import HAS_TORCH, as_float64, in_both_modes, on_cupy, on_torch
+from tests.benchmarks.peers import HAS_TORCH, as_float64, in_every_mode, on_cupy
 from tests.benchmarks.racing import HostContender, rotation
 
 needs_torch = pytest.mark.skipif(not HAS_TORCH, reason="torch.compile is the peer")
@@ -24,7 +24,7 @@ def formula(x, y, z):
 
 
 def race_torch(race, function, sets, in_torch, *, bar, **more):
-    peers = {"PyTorch": on_torch(in_torch, sets), **in_both_modes(in_torch, sets), **more}
+    peers = {**in_every_mode(in_torch, sets), **more}
     expected = function(*(x if x.dtype.kind == "i" else as_float64(x) for x in sets[0]))
     race(
         on_cupy(ck.fuse(function), sets),

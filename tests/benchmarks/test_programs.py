@@ -9,7 +9,7 @@ import ckcupy as ck
 from tests import gpt2
 from tests.benchmarks import filter_peers, fused_peers, torch_gpt2
 from tests.benchmarks.data import example, normal
-from tests.benchmarks.peers import HAS_TORCH, MAX_AUTOTUNE, as_float64, compiled_peers, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import HAS_TORCH, MODES, as_float64, in_every_mode, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import GraphContender, ProgramContender
 from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
@@ -18,17 +18,17 @@ CAPACITY = PROMPT + STEPS
 NETWORK_TOLERANCE = 4e-3  # for results that have been rounded to float16 some eighty times
 
 
-def race_program(race, sets, in_ckcupy, in_cupy, in_torch, *, bar, autotunes=True):
-    """A program is judged by its first result, against the CuPy program's in float64."""
-    contenders = {
-        "ckcupy": on_cupy(in_ckcupy, sets),
-        "CuPy": on_cupy(in_cupy, sets),
-        "PyTorch": on_torch(in_torch, sets),
-        **compiled_peers(in_torch, sets, autotunes=autotunes),
-    }
+def race_by_the_clock(race, contenders, **options):
     timed = {name: x and ProgramContender(x.calls) for name, x in contenders.items()}
+    race(timed.pop("ckcupy"), timed, **options)
+
+
+def race_program(race, sets, in_ckcupy, in_cupy, in_torch, *, bar, autotunes=True, weights=()):
+    """A program is judged by its first result, against the CuPy program's in float64. PyTorch's takes `weights` too."""
+    peers = in_every_mode(in_torch, [(*inputs, *weights) for inputs in sets], autotunes=autotunes)
     expected = in_cupy(*map(as_float64, sets[0]))
-    race(timed.pop("ckcupy"), timed, expected=expected[0] if isinstance(expected, tuple) else expected, bar=bar)
+    contenders = {"ckcupy": on_cupy(in_ckcupy, sets), "CuPy": on_cupy(in_cupy, sets), **peers}
+    race_by_the_clock(race, contenders, expected=expected[0] if isinstance(expected, tuple) else expected, bar=bar)
 
 
 @pytest.fixture(params=["port", "fused"])
@@ -100,25 +100,14 @@ def test_rbf(race, written):
 
 
 def test_edges(race):
-    functions = example("edges"), filter_peers.edges_in_cupy, filter_peers.edges_in_torch
-    race_program(race, [(normal((4096, 4096), "f4"),)], *(functools.partial(x, sigma=2.0) for x in functions), bar=5)
+    functions = (functools.partial(x, sigma=2.0) for x in (example("edges"), filter_peers.edges_in_cupy))
+    sets, weights = [(normal((4096, 4096), "f4"),)], (filter_peers.bell(2.0), filter_peers.sobel_pair())
+    race_program(race, sets, *functions, filter_peers.edges_in_torch, bar=5, weights=weights)
 
 
-def race_in_place(race, arrays, in_ckcupy, in_cupy, in_torch, *, bar, expected):
-    """Each contender has its own copy of the arrays, which it writes to."""
-
-    def own():
-        return [[x.copy() for x in arrays]]
-
-    contenders = {
-        "ckcupy": on_cupy(in_ckcupy, own()),
-        "CuPy": on_cupy(in_cupy, own()),
-        "PyTorch": on_torch(in_torch, own()),
-        "torch.compile": on_torch(in_torch, own(), compiled=True),
-        "max-autotune": on_torch(in_torch, own(), compiled=True, options=MAX_AUTOTUNE),
-    }
-    timed = {name: x and ProgramContender(x.calls) for name, x in contenders.items()}
-    race(timed.pop("ckcupy"), timed, expected=expected, bar=bar)
+def own_copy(*arrays):
+    """Returns a set of inputs for a contender that writes to them."""
+    return [[x.copy() for x in arrays]]
 
 
 def test_training(race):
@@ -135,15 +124,30 @@ def test_training(race):
         return fused_peers.training_in_torch(torch, x, y, fused_peers.as_layers(state), 1e-3, 1)
 
     expected = on_flat_arguments(training.__wrapped__)(*map(as_float64, arrays))
-    functions = on_flat_arguments(training), on_flat_arguments(fused_peers.training_in_cupy), in_torch
-    race_in_place(race, arrays, *functions, bar=1.7, expected=expected)
+    contenders = {
+        "ckcupy": on_cupy(on_flat_arguments(training), own_copy(*arrays)),
+        "CuPy": on_cupy(on_flat_arguments(fused_peers.training_in_cupy), own_copy(*arrays)),
+        **{name: on_torch(in_torch, own_copy(*arrays), **mode) for name, mode in MODES.items()},
+    }
+    race_by_the_clock(race, contenders, expected=expected, bar=1.7)
 
 
 def test_heat(race):
-    heat, u = example("heat"), normal((4096, 4096), "f4")
-    functions = heat, fused_peers.heat_in_cupy, fused_peers.heat_in_torch
-    expected = heat.__wrapped__(as_float64(u), 0.2, 50)
-    race_in_place(race, [u], *(functools.partial(x, rate=0.2, steps=50) for x in functions), bar=1.2, expected=expected)
+    """PyTorch compiles one step, and calls it for each."""
+    heat, u, rate, steps = example("heat"), normal((4096, 4096), "f4"), 0.2, 50
+
+    def in_torch(mode):
+        if not (one := on_torch(fused_peers.heat_step_in_torch, own_copy(u), **mode)):
+            return None
+        step, inputs = one.calls[0].func, [one.calls[0].args]
+        return on_cupy(lambda u: functools.reduce(step, [rate] * steps, u), inputs)
+
+    contenders = {
+        "ckcupy": on_cupy(lambda u: heat(u, rate, steps), own_copy(u)),
+        "CuPy": on_cupy(lambda u: fused_peers.heat_in_cupy(u, rate, steps), own_copy(u)),
+        **{name: in_torch(mode) for name, mode in MODES.items()},
+    }
+    race_by_the_clock(race, contenders, expected=heat.__wrapped__(as_float64(u), rate, steps), bar=1.2)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.data import example, label, normal
-from tests.benchmarks.peers import HAS_TORCH, as_float64, compiled_peers, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import HAS_TORCH, as_float64, in_every_mode, on_cupy, on_torch, torch_module
 from tests.benchmarks.racing import rotation
 from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
@@ -19,8 +19,7 @@ def race_all(race, sets, ours, in_torch, in_cupy=None, *, bar, has_product=False
     """Where a formula follows a product, torch.compile also runs with max-autotune, which can fuse the two."""
     peers = {
         "CuPy": in_cupy and on_cupy(in_cupy, sets, can_be_captured=False),
-        "PyTorch": on_torch(in_torch, sets),
-        **compiled_peers(in_torch, sets, autotunes=has_product),
+        **in_every_mode(in_torch, sets, autotunes=has_product),
     }
     wide = [x if x.dtype.kind == "i" else as_float64(x) for x in sets[0]]
     expected = on_torch(in_torch, [wide]).calls[0]()
