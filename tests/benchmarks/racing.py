@@ -11,6 +11,7 @@ from ckcupy.runtime.current import current_target
 ROUNDS, LIST_ROUNDS = 15, 7
 ROUND_MICROSECONDS = 2000  # that one contender's turn should last, at least
 GRAPH_BELOW_MICROSECONDS = 100
+SLOW_FACTOR, SLOW_MICROSECONDS, SLOW_TURNS = 10, 50_000, 3  # a few turns tell enough of a peer that is past either
 
 _spin = cupy.RawKernel(
     'extern "C" __global__ void spin(long long cycles) { for (cycles += clock64(); clock64() < cycles;); }', "spin"
@@ -38,7 +39,8 @@ class Contender:
         self._measure_host()
         microseconds = self.turn()
         self._passes = max(1, min(round(ROUND_MICROSECONDS / microseconds), self._most_calls) // len(self.calls))
-        self._measure_host()
+        if self._passes > 1:
+            self._measure_host()
         return microseconds
 
     def capture(self):
@@ -118,7 +120,7 @@ class Race:
         self._random = random.Random(0)
         rough = {name: contender.warm_up() for name, contender in contenders.items()}
         fastest = min(rough.values())
-        self._slow = [name for name in list(rough)[1:] if rough[name] > 10 * fastest]  # three turns tell enough
+        self._slow = [name for name in list(rough)[1:] if rough[name] > min(SLOW_FACTOR * fastest, SLOW_MICROSECONDS)]
         if fastest < GRAPH_BELOW_MICROSECONDS:
             for contender in contenders.values():
                 contender.capture()
@@ -136,6 +138,6 @@ class Race:
         """Returns ckcupy's seconds for a call."""
         for name in self._random.sample(list(self.contenders), len(self.contenders)):
             contender = self.contenders[name]
-            if name not in self._slow or len(contender.times) < 3:
+            if name not in self._slow or len(contender.times) < SLOW_TURNS:
                 contender.times.append(contender.turn())
         return next(iter(self.contenders.values())).times[-1] / 1e6
