@@ -1,5 +1,6 @@
 """Computes the sizes of a window that slides over images of one to three spatial axes, by PyTorch's rules."""
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -132,13 +133,13 @@ class ImageLayout(NamedTuple):
     @property
     def order(self) -> Shape:
         """Returns the axes of N, of the spatial letters and of C."""
-        return tuple(map(self.letters.index, f"N{SPATIAL_LETTERS[self.rank]}C"))
+        return _order_of(self.letters)
 
     def lengths(self, name: str, shape: Shape) -> Shape:
         """Returns the lengths of an array in that order. One with no batch axis is a batch of one."""
         if len(self.letters) - len(shape) not in (0, 1):
             raise ValueError(f"{name} has shape {shape}, but it must have the axes {self.letters}, or those without N")
-        return tuple((1, *shape)[-len(self.letters) :][axis] for axis in self.order)
+        return tuple(map((1, *shape)[-len(self.letters) :].__getitem__, self.order))
 
     def shape(self, lengths: Shape, ndim: int) -> Shape:
         """Undoes `lengths`, for an array of so many axes."""
@@ -206,3 +207,8 @@ def _read_padding(padding: Any) -> tuple[Shape, ...] | str:
             f"padding is {padding!r}; give a number, or for each axis a number or (before, after), none negative"
         )
     return pairs
+
+
+@functools.cache
+def _order_of(letters: str) -> Shape:
+    return tuple(map(letters.index, f"N{SPATIAL_LETTERS[len(letters) - 2]}C"))

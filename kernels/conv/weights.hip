@@ -1,10 +1,9 @@
 // The gradient of the weights, for groups so small that a matrix instruction would be almost empty. A thread takes one
-// vector of channels at TAPS rows of one column of the filter, and sums its share of the strips of outputs. A second
-// kernel adds the shares. No thread waits for another.
+// vector of channels at TAPS rows of one column of the filter, and sums its split of the strips of outputs. A second
+// kernel adds the splits. No thread waits for another.
 //
 // Python supplies what conv/strip.h lists, and THREADS, Acc, and the accessors Gradient and Sums. The weights have
-// CHANNEL_RANK axes of channels and WINDOW_RANK of taps. SHARES_FIRST says that neighbouring threads take neighbouring
-// pixels, and not channels.
+// CHANNEL_RANK axes of channels and WINDOW_RANK of taps.
 #include "conv/strip.h"
 
 namespace ck {
@@ -13,12 +12,12 @@ constexpr int RANK = CHANNEL_RANK + WINDOW_RANK, IMAGE_AXIS = WINDOW_RANK;
 using Accumulators = Array<Array<Acc, VEC>, TAPS>;
 
 struct Params {
-  Axes<2> threads;  // weights and shares
+  Axes<2> threads;  // weights and splits
   Axes<RANK> weights;
   Axes<WINDOW_RANK + 1> strips;  // along the spatial axes, and then the images
-  i64 items, shares, strip_count, rows;
+  i64 items, splits, strip_count, rows;
   WindowDim dims[WINDOW_RANK];
-  i64 image_step, gradient_steps[WINDOW_RANK + 1], share_step, tap_row_step;
+  i64 image_step, gradient_steps[WINDOW_RANK + 1], split_step, tap_row_step;
   Strided<RANK> image, gradient, sums;  // the first two have no strides along the taps
 };
 
@@ -61,14 +60,14 @@ CK_DEVICE void run(const Params& params) {
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
     const auto thread = params.threads.locate(item);
-    const Index share = thread[SHARES_FIRST ? 0 : 1];
-    const auto weight = params.weights.locate(thread[SHARES_FIRST ? 1 : 0]);
+    const Index split = thread[1];
+    const auto weight = params.weights.locate(thread[0]);
     Accumulators acc = {};
     CK_NO_UNROLL
-    for (Index strip = share; strip < Index(params.strip_count); strip += Index(params.shares)) {
+    for (Index strip = split; strip < Index(params.strip_count); strip += Index(params.splits)) {
       add_strip(params, weight, strip, acc);
     }
-    const Offset first = params.sums.offset(weight) + share * params.share_step;
+    const Offset first = params.sums.offset(weight) + split * params.split_step;
     CK_UNROLL
     for (int tap = 0; tap < TAPS; ++tap) Sums::write(params.sums, Offset(first + tap * params.tap_row_step), acc[tap]);
   });

@@ -13,8 +13,8 @@ struct PatchTensor : Strided<RANK> {
 };
 
 // The accessor's vectors are the patch's columns if DOWN, and else its rows. If JOINED, each starts where the last
-// ends.
-template <class Vectors, int ROWS, int COLUMNS, bool DOWN, bool JOINED>
+// ends. If BROADCAST, they are all the same one.
+template <class Vectors, int ROWS, int COLUMNS, bool DOWN, bool JOINED, bool BROADCAST = false>
 struct PatchAccessor {
   using Stored = typename Vectors::Stored;
   using Value = typename Vectors::Value;
@@ -25,7 +25,7 @@ struct PatchAccessor {
     Array<Array<Stored, VEC>, SIZE / VEC> vecs;
     CK_UNROLL
     for (int i = 0; i < SIZE / VEC; ++i)
-      vecs[i] = Vectors::template read_stored<VEC>(tensor, offset + i * tensor.line_step);
+      vecs[i] = BROADCAST && i ? vecs[0] : Vectors::template read_stored<VEC>(tensor, offset + i * tensor.line_step);
     const auto stored = bit_cast<Array<Stored, SIZE>>(vecs);
     Array<Stored, SIZE> patch;
     CK_UNROLL

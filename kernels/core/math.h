@@ -17,7 +17,7 @@ CK_UNARY(sin) CK_UNARY(cos) CK_UNARY(tan) CK_UNARY(asin) CK_UNARY(acos) CK_UNARY
 CK_UNARY(sinh) CK_UNARY(cosh) CK_UNARY(tanh) CK_UNARY(asinh) CK_UNARY(acosh) CK_UNARY(atanh)
 CK_UNARY(sqrt) CK_UNARY(cbrt) CK_UNARY(erf) CK_UNARY(erfc)
 CK_UNARY(fabs) CK_UNARY(floor) CK_UNARY(ceil) CK_UNARY(trunc) CK_UNARY(rint)
-CK_BINARY(pow) CK_BINARY(atan2) CK_BINARY(hypot) CK_BINARY(fmod) CK_BINARY(copysign)
+CK_BINARY(pow) CK_BINARY(atan2) CK_BINARY(hypot) CK_BINARY(fmod) CK_BINARY(copysign) CK_BINARY(fmin) CK_BINARY(fmax)
 #undef CK_UNARY
 #undef CK_BINARY
 
@@ -50,6 +50,16 @@ CK_DEVICE T absolute(T x) {
 template <class T>
 CK_DEVICE T sign(T x) {
   return x > T(0) ? T(1) : x == T(0) ? T(0) : x != x ? x : T(-1);
+}
+
+// Divides by a value that many elements share, so that the compiler takes its reciprocal once. A step of Newton's
+// method makes the quotient exact wherever it can be, unless it is tiny. A subnormal divisor has no reciprocal, so it
+// is scaled.
+CK_DEVICE float divide_by_shared(float x, float divisor) {
+  const float scale = fabs(divisor) < 0x1p-100f ? 0x1p64f : 1, y = divisor * scale, reciprocal = 1 / y;
+  const float first = (x *= scale) * reciprocal;
+  const float second = CK_LIBM(fmaf)(CK_LIBM(fmaf)(-first, y, x), reciprocal, first);
+  return fabs(second) > 0 ? second : first;  // which has the right infinities and zeros
 }
 
 // The remainder with the dividend's sign.

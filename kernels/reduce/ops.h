@@ -71,6 +71,7 @@ struct MinMax : PlainOp<T> {
   template <bool IN_ORDER>
   static CK_DEVICE T combine(T a, T b) {
     if constexpr (PROPAGATE_NAN) return LARGEST ? math::maximum(a, b) : math::minimum(a, b);
+    if constexpr (SAME<T, float>) return LARGEST ? math::fmax(a, b) : math::fmin(a, b);
     return beats(b, a) ? b : a;
   }
 };

@@ -11,7 +11,7 @@
 namespace ck {
 
 using Sums = Array<ReduceOp::State, VEC>;
-constexpr int BATCH = 4;  // loads in flight
+constexpr int BATCH = 8;  // loads in flight
 
 struct Params {
   Axes<RANK> columns;

@@ -2,15 +2,17 @@
 // and the result does not depend on the order in which threads find them.
 //
 // A block streams through one split. Entries that beat a threshold are appended to a buffer in shared memory. Whenever
-// that overflows, the block sorts it and keeps the best, and the last of those becomes the threshold. So ever fewer
-// entries pass, and most cost only one comparison.
+// that overflows, the block ranks it against a sample of itself, takes the best of the sample that keeps enough entries
+// as the threshold, and discards the rest. So ever fewer entries pass, and most cost only one comparison. What is left
+// at the end is sorted.
 //
-// Who waits for whom: a block's threads meet twice after each batch of loads, and at each step of a sort. No block
-// waits for another.
+// Who waits for whom: a block's threads meet twice after each batch of loads, and between the steps of discarding and
+// of sorting. No block waits for another.
 //
 // Python supplies THREADS, SHARED_BYTES, CAPACITY, BATCH, VEC, ROW_RANK, Index, ReduceOp (an ArgMinMax), Source and
 // Sink.
 #include "reduce/io.h"
+#include "select/sort.h"
 
 namespace ck {
 
@@ -26,27 +28,43 @@ struct Params {
   Sink::Params sink;
 };
 
-struct Candidates {
-  Entry entries[CAPACITY];
-  u32 offered;  // which may exceed the capacity
+constexpr int SAMPLE = 32, HELD = max(2, min(CAPACITY / THREADS, 8));
+
+struct Candidates : SharedEntries<Entry, CAPACITY> {
+  Entry sample[SAMPLE];
+  u32 histogram[SAMPLE];  // of the entries that lie after the sample's previous entry, and not after this one
+  u32 offered;            // which may exceed the capacity
 };
 static_assert(sizeof(Candidates) <= SHARED_BYTES);
 
-// A bitonic sort, in the form whose comparisons all point the same way. Entries past `count` then need not exist.
-CK_DEVICE void sort(Entry* entries, u32 count) {
-  CK_NO_UNROLL
-  for (u32 half = 1; half < count; half *= 2) {
+CK_DEVICE Candidates& buffer() { return *reinterpret_cast<Candidates*>(shared_memory<SHARED_BYTES>()); }
+
+// Sorts evenly spaced entries into the sample, each by counting those that go before it.
+CK_DEVICE void draw_sample(u32 count) {
+  if (const u32 thread = thread_index(); thread < SAMPLE) {
+    const Entry own = buffer().get(thread * count / SAMPLE);
+    u32 rank = 0;
     CK_NO_UNROLL
-    for (u32 gap = half; gap > 0; gap /= 2, sync_block()) {
-      CK_NO_UNROLL
-      for (u32 pair = thread_index(), low; (low = 2 * pair - (pair & (gap - 1))) < count; pair += THREADS) {
-        const u32 high = gap == half ? low ^ (2 * half - 1) : low + gap;
-        if (high >= count) continue;
-        const Entry first = load_shared<Entry>(entries + low), second = load_shared<Entry>(entries + high);
-        if (ReduceOp::precedes(second, first)) store_shared(entries + low, second), store_shared(entries + high, first);
-      }
+    for (u32 first = 0; first < SAMPLE; first += HELD) {
+      CK_UNROLL
+      for (u32 i = 0; i < HELD; ++i) rank += ReduceOp::precedes(buffer().get((first + i) * count / SAMPLE), own);
     }
+    store_shared(buffer().sample + rank, own), store_shared(buffer().histogram + thread, 0u);
   }
+  sync_block();
+}
+
+CK_DEVICE void fill_histogram(u32 count) {
+  CK_NO_UNROLL
+  for (u32 place = thread_index(); place < count; place += THREADS) {
+    const Entry entry = buffer().get(place);
+    u32 bin = 0;
+    CK_UNROLL
+    for (u32 step = SAMPLE / 2; step > 0; step /= 2)
+      bin += ReduceOp::precedes(load_shared<Entry>(buffer().sample + bin + step - 1), entry) ? step : 0;
+    if (bin < SAMPLE - 1) atomic_increment_shared(buffer().histogram + bin);
+  }
+  sync_block();
 }
 
 // All of a block's threads call each member together.
@@ -56,21 +74,21 @@ class Selection {
 
   CK_DEVICE void add(Batch batch) {
     while (!append(batch)) {
-      sort(buffer().entries, CAPACITY);
-      threshold = load_shared<Entry>(buffer().entries + wanted - 1);
-      resize(wanted);
+      count = CAPACITY;
+      if (!discard_by_sample()) sort(), threshold = buffer().get(wanted - 1), resize(wanted);
     }
   }
 
-  CK_DEVICE void finish() const { sort(buffer().entries, count); }
-
-  // Returns the entry that has a given rank, after `finish`.
-  CK_DEVICE Entry ranked(u32 rank) const {
-    return rank < count ? load_shared<Entry>(buffer().entries + rank) : ReduceOp::identity();
+  CK_DEVICE void finish() {
+    if (count > max<u32>(4 * SAMPLE, wanted + wanted / 4)) discard_by_sample();
+    sort();
   }
 
+  // Returns the entry that has a given rank, after `finish`.
+  CK_DEVICE Entry ranked(u32 rank) const { return rank < count ? buffer().get(rank) : ReduceOp::identity(); }
+
  private:
-  static CK_DEVICE Candidates& buffer() { return *reinterpret_cast<Candidates*>(shared_memory<SHARED_BYTES>()); }
+  CK_DEVICE void sort() const { BitonicSort<ReduceOp, THREADS, HELD>::run(buffer(), count); }
 
   CK_DEVICE void resize(u32 entries) {
     count = entries;
@@ -84,12 +102,39 @@ class Selection {
     for (Entry& entry : batch.items) {
       if (!ReduceOp::precedes(entry, threshold)) continue;
       const u32 place = atomic_increment_shared(&buffer().offered);
-      if (place < CAPACITY) store_shared(buffer().entries + place, entry), entry = ReduceOp::identity();
+      if (place < CAPACITY) buffer().set(place, entry), entry = ReduceOp::identity();
     }
     sync_block();
     count = load_shared<u32>(&buffer().offered);
     sync_block();
     return count <= CAPACITY;
+  }
+
+  // Returns false, and changes nothing, if the sample would not discard half of the entries that are not wanted.
+  CK_DEVICE bool discard_by_sample() {
+    draw_sample(count), fill_histogram(count);
+    u32 bin = 0, kept = load_shared<u32>(buffer().histogram);
+    CK_NO_UNROLL
+    while (kept < wanted && bin < SAMPLE - 1) kept += load_shared<u32>(buffer().histogram + ++bin);
+    if (kept < wanted || 2 * kept > count + wanted) return false;
+    threshold = load_shared<Entry>(buffer().sample + bin);
+    compact();
+    count = kept;
+    return true;
+  }
+
+  // Drops the entries after the threshold. Those that stay move to places that have been read already.
+  CK_DEVICE void compact() {
+    if (thread_index() == 0) store_shared(&buffer().offered, 0u);
+    CK_NO_UNROLL
+    for (u32 first = 0; first < count; first += THREADS) {
+      const u32 place = first + thread_index();
+      const Entry entry = buffer().get(min(place, count - 1));
+      sync_block();
+      if (place < count && !ReduceOp::precedes(threshold, entry))
+        buffer().set(atomic_increment_shared(&buffer().offered), entry);
+    }
+    sync_block();
   }
 
   const u32 wanted;

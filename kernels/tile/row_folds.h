@@ -11,6 +11,38 @@
 
 namespace ck {
 
+// Returns the place of the first of some floats that equals one of them. Each that does adds a power of 1/4 to a sum,
+// whose exponent then tells the place. Unlike a chain of comparisons and selections, that takes no predicate registers.
+template <int N>
+CK_DEVICE u32 first_place_of(float wanted, const Array<float, N>& terms) {
+  constexpr u32 MANTISSA_BITS = 23, TOP_EXPONENT = 254, SUMS = 4;
+  static_assert(2 * N < TOP_EXPONENT);
+  const auto weight = [](u32 place) { return bit_cast<float>((TOP_EXPONENT - 2 * place) << MANTISSA_BITS); };
+  Array<float, SUMS> sums = {};
+  CK_UNROLL
+  for (int i = 0; i < N; ++i) sums[i % SUMS] += float(terms[i] == wanted) * weight(i);
+  u32 place = (TOP_EXPONENT - (bit_cast<u32>(tree_reduce<Sum<float>, true>(sums)) >> MANTISSA_BITS)) / 2;
+  if (wanted == wanted) return place;
+  CK_UNROLL
+  for (int i = N - 1; i >= 0; --i) place = terms[i] != terms[i] ? i : place;
+  return place;
+}
+
+// Returns the state of a thread's terms of one row. `first` is the column of the first of them.
+template <class Rows, class ReduceOp, class Term, int N>
+CK_DEVICE auto state_of(ReduceOp, const Array<Term, N>& terms, u32 first) {
+  Array<typename ReduceOp::State, N> states;
+  CK_UNROLL
+  for (int i = 0; i < N; ++i) states[i] = ReduceOp::lift(terms[i], first + Rows::column_offset(i));
+  return tree_reduce<ReduceOp, true>(states);
+}
+
+template <class Rows, class Order, int N>
+CK_DEVICE auto state_of(ArgMinMax<Order, u32> op, const Array<float, N>& terms, u32 first) {
+  const float best = tree_reduce<Order, true>(terms);
+  return op.lift(best, first + Rows::column_offset(first_place_of(best, terms)));
+}
+
 // Reduces the row with an operator of reduce/ops.h.
 template <class Rows, class ReduceOp>
 class RowTotal {
@@ -20,10 +52,7 @@ class RowTotal {
   static constexpr int STATES = 1;
 
   CK_DEVICE void add(const Array<typename ReduceOp::Term, Rows::LENGTH>& terms, u32 first, bool) {
-    Array<State, Rows::LENGTH> states;
-    CK_UNROLL
-    for (int i = 0; i < Rows::LENGTH; ++i) states[i] = ReduceOp::lift(terms[i], first + Rows::column_offset(i));
-    total = ReduceOp::template combine<false>(total, tree_reduce<ReduceOp, true>(states));
+    total = ReduceOp::template combine<false>(total, state_of<Rows>(ReduceOp{}, terms, first));
   }
 
   CK_DEVICE void store(State* to, bool is_inside) const {
@@ -56,10 +85,13 @@ class RowBest {
   }
 
   CK_DEVICE void add(const Terms& terms, u32 first, bool is_inside) {
+    using Order = typename ReduceOp::Order;
     Entry worst = worst_of_row();
+    const bool may_enter = Order::may_beat(tree_reduce<Order, true>(terms), worst.term) || worst.position >= EMPTY;
+    if (in_all_lanes(!is_inside || !may_enter)) return;
     u32 candidates = 0;
     CK_UNROLL
-    for (int i = 0; i < Rows::LENGTH; ++i) candidates |= ReduceOp::Order::may_beat(terms[i], worst.term) ? 1u << i : 0;
+    for (int i = 0; i < Rows::LENGTH; ++i) candidates |= Order::may_beat(terms[i], worst.term) ? 1u << i : 0;
     candidates = !is_inside ? 0 : worst.position >= EMPTY ? ~0u >> (32 - Rows::LENGTH) : candidates;
     CK_NO_UNROLL
     while (!in_all_lanes(candidates == 0)) {

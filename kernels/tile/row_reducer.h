@@ -86,7 +86,15 @@ class RowReducer {
     } else {
       using Stored = typename Input::Stored;
       const Stored* const first = reduction.template input_at<Input>(at);
+      using Vector = Array<Stored, Rows::VEC>;
       const i64 stride = Input::LOAD == AuxLoad::ROW_BROADCAST ? 1 : reduction.template view<Input>().column_stride;
+      if (stride == 1 && Rows::column_offset(Rows::LENGTH - 1) < columns && is_aligned_for<Vector>(first)) {
+        Array<Vector, Rows::LENGTH / Rows::VEC> vectors;
+        CK_UNROLL
+        for (int i = 0; i < Rows::LENGTH; i += Rows::VEC)
+          vectors[i / Rows::VEC] = load_global<Vector>(first + Rows::column_offset(i));
+        return convert_all<Value>(bit_cast<Elements<Stored>>(vectors));
+      }
       Elements<Stored> elements = {};
       CK_UNROLL
       for (int i = 0; i < Rows::LENGTH; ++i) {

@@ -1,5 +1,7 @@
 """Searches in CuPy and PyTorch. Each expands the squared distances, and writes a few gigabytes of them at a time."""
 
+import math
+
 import cupy
 
 PRODUCT_BYTES = 2**32
@@ -40,18 +42,17 @@ def nearest_in_cupy(x, y, k=None):
 
 def rbf_in_torch(torch, x, weights, gamma):
     """torch.compile fuses a weighted sum into one pass. Eager PyTorch does better in place, and with a product."""
-    squares = (x * x).sum(1)
+    squares = (x * x).sum(1) * (scale := gamma / math.log(2))
     if torch.compiler.is_compiling():
-        return (torch.exp(gamma * (2 * (x @ x.T) - squares[:, None] - squares)) * weights).sum(1)
-    exponents = torch.addmm(squares, x, x.T, beta=-gamma, alpha=2 * gamma)
-    return exponents.sub_(squares[:, None], alpha=gamma).exp_() @ weights
+        return (torch.exp2(2 * scale * (x @ x.T) - squares - squares[:, None]) * weights).sum(1)
+    return torch.addmm(squares, x, x.T, beta=-1, alpha=2 * scale).sub_(squares[:, None]).exp2_() @ weights
 
 
 @cupy.fuse()
-def _kernel(product, row_square, column_square, gamma):
-    return cupy.exp(gamma * (2 * product - row_square - column_square))
+def _kernel(product, factor, row_square, column_square):
+    return cupy.exp2(factor * product - column_square - row_square)
 
 
 def rbf_in_cupy(x, weights, gamma):
-    squares = (x * x).sum(1)
-    return _kernel(x @ x.T, squares[:, None], squares, x.dtype.type(gamma)) @ weights
+    squares = (x * x).sum(1) * (scale := gamma / math.log(2))
+    return _kernel(x @ x.T, x.dtype.type(2 * scale), squares[:, None], squares) @ weights

@@ -17,7 +17,11 @@ IMAGE = 4096, 4096
 def race_filter(race, sets, name, in_torch, bar, weights=(), **options):
     """PyTorch's function takes the `weights` after the inputs, where the others take the `options`."""
     ours, theirs = (functools.partial(getattr(module, name), **options) for module in (ck.ndimage, ndimage))
-    peers = {"CuPy": on_cupy(theirs, sets), **in_every_mode(in_torch, [(*inputs, *weights) for inputs in sets])}
+    with_weights = [(*inputs, *weights) for inputs in sets]
+    peers = {
+        "CuPy": on_cupy(theirs, sets, can_be_captured=False),
+        **in_every_mode(in_torch, with_weights, autotunes=False),
+    }
     race(on_cupy(ours, sets), peers, expected=theirs(*map(as_float64, sets[0])), bar=bar)
 
 

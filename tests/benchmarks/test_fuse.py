@@ -20,7 +20,7 @@ needs_torch = pytest.mark.skipif(not HAS_TORCH, reason="torch.compile is the pee
 
 
 def formula(x, y, z):
-    return x * y + abs(z) * 0.5
+    return x * y + z * z * 0.5
 
 
 def race_torch(race, function, sets, in_torch, *, bar, **more):

@@ -102,7 +102,7 @@ def test_rbf(race, written):
 def test_edges(race):
     functions = (functools.partial(x, sigma=2.0) for x in (example("edges"), filter_peers.edges_in_cupy))
     sets, weights = [(normal((4096, 4096), "f4"),)], (filter_peers.bell(2.0), filter_peers.sobel_pair())
-    race_program(race, sets, *functions, filter_peers.edges_in_torch, bar=5, weights=weights)
+    race_program(race, sets, *functions, filter_peers.edges_in_torch, bar=5, autotunes=False, weights=weights)
 
 
 def own_copy(*arrays):

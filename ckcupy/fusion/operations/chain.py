@@ -2,13 +2,14 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ckcupy.formula.codegen import FORMULAS_KEPT, Writer
 from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Reference, Step, Trace
 from ckcupy.ops.reduce_ops import ReduceOp
-from ckcupy.runtime.dtypes import F32, DType
+from ckcupy.runtime.dtypes import BF16, F16, F32, DType
 from ckcupy.runtime.program import cpp, template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, next_power_of_two, round_up
 
@@ -65,6 +66,23 @@ def chain_code(chain: Chain, position_type: str) -> ChainCode:
     return _ChainWriter(chain).code(position_type)
 
 
+def _are_of_row(chain: Chain) -> list[bool]:
+    """Tells of each input and each step whether it has one value for a whole row."""
+    are_of_row = [True] * len(chain.reductions) + list(chain.inputs_of_row)
+    for step in chain.steps:
+        are_of_row.append(all(are_of_row[x] for x in step.arguments if isinstance(x, int)))
+    return are_of_row
+
+
+def _with_shared_divisors(chain: Chain) -> Iterator[Step]:
+    """Yields the steps. Rows of 16 bits move too quickly for a whole division at each element."""
+    are_of_row = _are_of_row(chain)
+    for number, step in enumerate(chain.steps, len(chain.types)):
+        is_division = step.operation == "divide" and step.dtype in (F16, BF16) and not are_of_row[number]
+        is_shared = is_division and (not isinstance(divisor := step.arguments[1], int) or are_of_row[divisor])
+        yield step._replace(operation="divide_by_shared") if is_shared else step
+
+
 class _ChainWriter:
     """Puts each value at the first level that needs it. Each term and each result is a copy, in a slot of its own."""
 
@@ -72,7 +90,7 @@ class _ChainWriter:
         self._chain, self._stages = chain, 1 + max(x.stage for x in chain.reductions)
         wanted = [*(x.term for x in chain.reductions), *(x.position for x in chain.reductions), *chain.results]
         self._writer = writer = Writer(F32, quick=False)
-        writer.write_steps(Trace(chain.types, chain.steps, 0, chain.types[0]))
+        writer.write_steps(Trace(chain.types, tuple(_with_shared_divisors(chain)), 0, chain.types[0]))
         copies = [Step("positive", (x,), writer.term(x).dtype) for x in wanted]
         for step in copies:
             writer.step(step)
@@ -84,12 +102,10 @@ class _ChainWriter:
 
     def _place(self) -> list[Slot]:
         chain, count = self._chain, len(self._chain.reductions)
-        are_of_row = [True] * count + list(chain.inputs_of_row)
+        are_of_row = _are_of_row(chain) + [False] * 2 * count + list(chain.outputs_of_row)
         earliest = [x.stage + 1 for x in chain.reductions] + [0] * len(chain.inputs_of_row)
         for arguments in self._arguments[len(chain.types) :]:
-            are_of_row.append(all(are_of_row[x] for x in arguments))
             earliest.append(max((earliest[x] for x in arguments), default=0))
-        are_of_row[self._first_copy :] = [False] * 2 * count + list(chain.outputs_of_row)
         results = range(self._first_copy + 2 * count, len(earliest))
         self._has_last_pass = any(earliest[x] == self._stages and not are_of_row[x] for x in results)
         levels = [self._stages] * self._first_copy + [x.stage for x in chain.reductions] * 2

@@ -20,6 +20,7 @@ from ckcupy.runtime.tensors import Shape
 
 MAX_UNROLLED = 4  # terms of a formula's reduction that become a formula themselves, such as a vector's components
 LONG_ROW = 2**14  # elements, from which a row is not held in registers between two reductions
+MANY_ROWS = 256  # which keep a card busy if each has one block
 MAX_PRODUCT_DISTANCE = 32  # steps of a formula between a product and its reduction
 
 _VARIANCE = Operator("Variance", is_real=True)
@@ -192,6 +193,16 @@ def _count(tape: Recorder, where: Any, x: Any, axes: Shape) -> Any:
     return np.broadcast_to(tape.as_array(where), x.shape).sum(axes, keepdims=True)
 
 
+def _variance(tape: Recorder, x: Any, axes: Shape, term: DType, divisor: float) -> Any:
+    """Takes two stages for rows that stay in registers, where that is less work than Welford's single pass."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    is_held = axes == x.layout.memory_order[-1:] and MAX_UNROLLED < count <= LONG_ROW and x.size >= MANY_ROWS * count
+    if not is_held:
+        return reduced(tape, x, ReduceOp("Variance", term), axes, term, divisor)
+    deviations = x.astype(term, copy=False) - reduced(tape, x, ReduceOp("Mean", term), axes, term, count)
+    return reduced(tape, deviations * deviations, ReduceOp("Mean", term), axes, term, divisor)
+
+
 def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
     def spread(
         tape: Recorder,
@@ -209,7 +220,7 @@ def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
         if where is True:
             term = _VARIANCE.term_type(x.dtype, real_type(dtype))
             divisor = max(math.prod(x.shape[axis] for axis in axes) - float(ddof), 0)
-            variance = reduced(tape, x, ReduceOp("Variance", term), axes, term, divisor)
+            variance = _variance(tape, x, axes, term, divisor)
         else:
             squares = np.square(_wide(x) - _wide(x).mean(axes, keepdims=True, where=where))
             divisor = np.maximum(_count(tape, where, x, axes) - ddof, 0).astype(squares.dtype)

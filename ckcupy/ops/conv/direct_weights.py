@@ -72,7 +72,7 @@ class _Threads:
     Attributes:
         outputs, taps: The rows of outputs in a strip, and the rows of the filter that one thread takes.
         strips: The lengths of the axes that number the strips, innermost first.
-        sums: The partial sums. Its axes are (share, group, filter, tap and channel).
+        sums: The partial sums. Its axes are (split, group, filter, tap and channel).
     """
 
     def __init__(self, gemm: WeightGemm, chip: Chip) -> None:
@@ -81,9 +81,9 @@ class _Threads:
         self.outputs, self.taps = outputs_in_thread(h), largest_divisor(h.taps, MAX_TAPS)
         self.strips = [columns, ceil_div(rows, self.outputs), *planes, images]
         self._vector, self._weights = self._weight_axes()
-        wanted = ceil_div(chip.compute_units * RESIDENT_THREADS, count(self._weights))
-        self._shares = max(1, min(wanted, math.prod(self.strips) // LEAST_STRIPS))
-        self.sums = Tensor.packed("the workspace", "partial weights", gemm.acc_dtype, (self._shares, *gemm.e.shape))
+        wanted = chip.compute_units * RESIDENT_THREADS // count(self._weights)  # so that all blocks run at once
+        self._splits = max(1, min(wanted, math.prod(self.strips) // LEAST_STRIPS))
+        self.sums = Tensor.packed("the workspace", "partial weights", gemm.acc_dtype, (self._splits, *gemm.e.shape))
 
     def _weight_axes(self) -> tuple[Axis, list[Axis]]:
         """Returns a thread's vector, and the axes of the threads' weights: first the taps, and then the channels."""
@@ -110,11 +110,9 @@ class _Threads:
 
     def launch(self) -> Launch:
         gemm, images, dy, dims = self._gemm, self._images, self._dy, self._images.window_dims
-        # Neighbouring threads take neighbouring channels, or else the neighbouring pixels of a channels-first row.
-        is_channels_first = 0 < abs(images.strides[-2]) < abs(images.strides[-1] or images.strides[0])
         taps, channels = self._weights[: len(dims)], self._weights[len(dims) :]
-        items, strips = count(self._weights) * self._shares, math.prod(self.strips)
-        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self._shares, *(x.reach for x in dims))
+        items, strips = count(self._weights) * self._splits, math.prod(self.strips)
+        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self._splits, *(x.reach for x in dims))
         tensors = images, dy, self.sums
         accessors = [access.accessor(0, x.dtype) for access, x in zip(self.accesses, tensors, strict=True)]
         program = Program(
@@ -134,27 +132,26 @@ class _Threads:
                 "TAPS": self.taps,
                 "WINDOW_RANK": len(dims),
                 "CHANNEL_RANK": len(channels),
-                "SHARES_FIRST": is_channels_first,
                 **dict(zip(("Image", "Gradient", "Sums"), accessors, strict=True)),
             },
         )
         image, gradient, sums = (Access.of(x, i, self._vector, [*channels, *taps]) for i, x in enumerate(tensors))
         size, pixel_bytes, outputs = images.dtype.itemsize, dy.strides[2] * dy.dtype.itemsize, images.outputs[::-1]
         parameters: Struct = {
-            "threads": divisors([self._shares, items] if is_channels_first else [count(self._weights), items]),
+            "threads": divisors([count(self._weights), items]),
             "weights": divisors(axis.length for axis in (*channels, *taps)),
             "strips": divisors(self.strips),
             "items": items,
-            "shares": self._shares,
+            "splits": self._splits,
             "strip_count": strips,
             "rows": dims[-2].outputs,
             "dims": dim_fields(dims, (stride * size for stride in images.pixel_strides)),
             "image_step": images.strides[1] * size,
             "gradient_steps": [pixel_bytes * math.prod(outputs[:axis]) for axis in range(len(outputs))],
-            "share_step": gemm.e.size * gemm.acc_dtype.itemsize,
+            "split_step": gemm.e.size * gemm.acc_dtype.itemsize,
             "tap_row_step": dims[-1].taps * images.columns * gemm.acc_dtype.itemsize,
             "image": image.fields(),
             "gradient": gradient.fields(),
             "sums": sums.fields(),
         }
-        return Launch(program, grid.blocks, 0, parameters)
+        return Launch(program, grid.blocks, 0, parameters, use_pdl=False)

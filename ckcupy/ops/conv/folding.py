@@ -24,10 +24,10 @@ def folded_rows(
 
     Their channels are a row's taps and channels, and then as many further elements as make a `multiple`.
     """
-    (*outer, w), chunk, rows = images.window_dims, WIDEST_ACCESS // dtype.itemsize, as_rows(images)
+    (*outer, w), chunk = images.window_dims, WIDEST_ACCESS // dtype.itemsize
     channels = round_up(images.columns, chunk // math.gcd(chunk, w.stride))
     has_few_channels = images.shape[0] == 1 and 2 * channels * dtype.itemsize < LINE_BYTES
-    if not (rows and has_few_channels) or w.taps == 1 or w.dilation != 1 or w.before < 0:
+    if not has_few_channels or w.taps == 1 or w.dilation != 1 or w.before < 0 or not (rows := as_rows(images)):
         return None
     width = round_up(w.taps * channels, multiple)
     copy = PadProblem.of(rows, dtype, (w.outputs - 1) * w.stride + ceil_div(width, channels), channels, w.before)

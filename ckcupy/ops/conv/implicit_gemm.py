@@ -97,11 +97,16 @@ def with_evenly_spaced_pixels(images: Tensor) -> tuple[Matrix, tuple[Problem, ..
     """Returns images as one row for each pixel. They may be a channels-last copy, with the problem that makes it."""
     if (matrices := with_joined_pixels(images)[0]).row_rank == 1:
         return matrices, ()
+    copy = channels_last_workspace(images)
+    return with_joined_pixels(copy)[0], (lower_copy(images, copy),)
+
+
+def channels_last_workspace(images: Tensor) -> Tensor:
+    """Returns room for a copy of images, in which each pixel has the channels of all the groups side by side."""
     (groups, *pixels, channels), last = images.shape, images.ndim - 2
     shape = *pixels, aligned_pitch(groups * channels, images.dtype)
     lines = Tensor.packed(images.name, f"{images.name}, channels last", images.dtype, shape)
-    copy = lines.split(last, groups, channels).permuted((last, *range(last), last + 1))
-    return with_joined_pixels(copy)[0], (lower_copy(images, copy),)
+    return lines.split(last, groups, channels).permuted((last, *range(last), last + 1))
 
 
 def with_joined_pixels(*images: Tensor) -> list[Matrix]:
@@ -135,8 +140,8 @@ def _flattened(gemm: GemmProblem) -> GemmProblem:
 def _folded(gemm: ImplicitGemm) -> ImplicitGemm | None:
     """Returns a problem of few channels with each filter row's taps folded into the channels, or else None."""
     (a_dtype, b_dtype), (*outer_taps, row_taps) = gemm.ab_dtypes, gemm.a.taps
-    filter_rows, folded = as_rows(by_filters(gemm.b)), folded_rows(gemm.a, a_dtype, gemm.distinct_bytes)
-    if not (filter_rows and folded):
+    folded = folded_rows(gemm.a, a_dtype, gemm.distinct_bytes)
+    if not folded or not (filter_rows := as_rows(by_filters(gemm.b))):
         return None
     patches, a = folded
     b = PadProblem.of(filter_rows, b_dtype, row_taps, a.channels)

@@ -5,7 +5,12 @@ from functools import partial
 
 from ckcupy.ops.conv.decomposition import Decomposition, sum_of_nothing
 from ckcupy.ops.conv.folding import MAX_PADDED_GROWTH, folded_rows
-from ckcupy.ops.conv.implicit_gemm import pointwise_pixels, with_evenly_spaced_pixels, with_joined_pixels
+from ckcupy.ops.conv.implicit_gemm import (
+    channels_last_workspace,
+    pointwise_pixels,
+    with_evenly_spaced_pixels,
+    with_joined_pixels,
+)
 from ckcupy.ops.conv.operands import LEAST_PANEL_ROWS, Im2colOperand, TransposedIm2colOperand
 from ckcupy.ops.conv.problem import WeightGradientProblem
 from ckcupy.ops.copy.problem import lower_copy
@@ -13,10 +18,13 @@ from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.gemm.problem import GemmProblem
+from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.strided import axes_of, joined
 from ckcupy.runtime.records import record, replace
-from ckcupy.runtime.tensors import Tensor, round_up
+from ckcupy.runtime.tensors import Shape, Tensor, largest_divisor, round_up
+
+WIDE_PANEL_ROWS = 64  # the channels of 16 bits that fill one of TMA's lines, and the rows of a wgmma
 
 
 @record
@@ -38,28 +46,97 @@ class WeightGemm(GemmProblem):
 
 
 def weight_decompositions(problem: WeightGradientProblem) -> list[Decomposition]:
-    """Returns the GEMM of the images as they are, and those of copies whose channels are easier to gather."""
+    """Returns the GEMM of the images as they are, and the other forms that may be easier to load or to multiply."""
     if not problem.pixels or not problem.has_results:
         return [Decomposition((), (sum_of_nothing(problem.epilogue, problem.acc_dtype),))]
-    patches, epilogue = Im2colOperand.over(problem.images, *problem.window_dims), _with_flat_filters(problem.epilogue)
-    if epilogue:
-        plain = Decomposition([partial(_gemm, problem, patches, epilogue)])
-    else:
-        plain = _through_workspace(problem, patches, patches.columns)
-    return [plain, *filter(None, [_folded(problem, patches) or _with_padded_channels(problem, patches)])]
+    if problem.dy.shape[0] > 1:
+        problem, copies = _with_channels_last(problem)
+        return [replace(x, copies_in=copies) for x in (_plain(problem), _with_merged_groups(problem)) if x]
+    padded = (_with_padded_channels(problem, multiple) for multiple in (LEAST_PANEL_ROWS, WIDE_PANEL_ROWS))
+    folded = _folded(problem)
+    return [x for x in (_plain(problem), _image_by_image(problem), *([folded] if folded else padded)) if x]
 
 
-def _folded(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposition | None:
-    if not (folded := folded_rows(patches, problem.ab_dtype, problem.bytes, LEAST_PANEL_ROWS)):
+def _plain(problem: WeightGradientProblem) -> Decomposition:
+    patches = _patches(problem)
+    if epilogue := _with_flat_filters(problem.epilogue):
+        return Decomposition([partial(_gemm, problem, patches, epilogue)])
+    return _through_workspace(problem, patches, patches.columns)
+
+
+def _with_channels_last(problem: WeightGradientProblem) -> tuple[WeightGradientProblem, list[Problem]]:
+    """Returns the problem with inputs in which the channels of all the groups follow each other, and the copies."""
+    copies: list[Problem] = []
+
+    def laid_out(x: Tensor) -> Tensor:
+        if x.strides[0] == x.shape[-1] and x.moving_strides[-1] in (0, 1):
+            return x
+        copies.append(lower_copy(x, copy := channels_last_workspace(x)))
+        return copy
+
+    return replace(problem, images=laid_out(problem.images), dy=laid_out(problem.dy)), copies
+
+
+def _with_merged_groups(problem: WeightGradientProblem) -> Decomposition | None:
+    """Returns the GEMM that takes several small groups as one, so that they fill a matrix instruction.
+
+    Each group's weights are a block on the diagonal of its result, and the other blocks are thrown away.
+    """
+    groups, filters, *taps, channels = problem.writes[0].shape
+    if (count := largest_divisor(groups, max(1, WIDE_PANEL_ROWS // max(channels, filters)))) == 1:
+        return None
+
+    def merged(x: Tensor) -> Tensor:
+        shape = groups // count, *x.shape[1:-1], count * x.shape[-1]
+        return replace(x, shape=shape, strides=(count * x.strides[0], *x.strides[1:-1], 1))
+
+    dense = replace(problem, images=merged(problem.images), dy=merged(problem.dy))
+    sums = _sums(problem, (groups // count, count * filters, *taps, count * channels))
+    blocks = sums.split(1, count, filters).sliced(sums.ndim, 0, channels)
+    diagonal = replace(blocks, strides=(blocks.strides[0], blocks.strides[1] + channels, *blocks.strides[2:]))
+    epilogue = problem.epilogue.map(lambda x: x.split(0, groups // count, count))
+    return _into_workspace(dense, _patches(dense), diagonal, epilogue)
+
+
+def _image_by_image(problem: WeightGradientProblem) -> Decomposition | None:
+    """Returns one GEMM for each image, and their sum. For a filter of one tap, that reads channels first as it lies."""
+    pixels, images, (_, filters, *_, channels) = (
+        pointwise_pixels(_patches(problem)),
+        problem.dy.shape[1],
+        problem.writes[0].shape,
+    )
+    sums = _sums(problem, (images, filters, channels))
+    if not pixels or images == 1 or sums.distinct_bytes > problem.bytes:
+        return None
+    a, b = (_with_images_as_batch(x) for x in (problem.dy, pixels))
+    if not (a and b):
+        return None
+    gemm = GemmProblem.as_given(a, b, problem.ab_dtype, problem.acc_dtype, Epilogue.plain(problem.acc_dtype, sums))
+    terms = sums.with_last_axis(0).unflattened(0, problem.writes[0].shape[:-1])
+    return Decomposition(
+        [lambda: gemm], [ReduceProblem.sum_of_last_axes(terms, 1, problem.acc_dtype, problem.epilogue)]
+    )
+
+
+def _with_images_as_batch(x: Tensor) -> Tensor | None:
+    """Returns one group's images with the axes (image, channel, pixel), if each channel's pixels are contiguous."""
+    pixels, *more = joined(axes_of(x.shape, [x])[-2:1:-1], 1)
+    shape, strides = (x.shape[1], x.shape[-1], pixels.length), (x.strides[1], x.strides[-1], 1)
+    return None if more or pixels.strides != (1,) else replace(x, shape=shape, strides=strides)
+
+
+def _folded(problem: WeightGradientProblem) -> Decomposition | None:
+    if not (folded := folded_rows(_patches(problem), problem.ab_dtype, problem.bytes, LEAST_PANEL_ROWS)):
         return None
     return replace(_through_workspace(problem, folded[0], folded[1].channels), copies_in=folded[1:])
 
 
-def _with_padded_channels(problem: WeightGradientProblem, patches: Im2colOperand) -> Decomposition | None:
-    """Returns the GEMM of a copy with zeros after the channels, if TMA cannot gather so many as the images have."""
+def _with_padded_channels(problem: WeightGradientProblem, multiple: int) -> Decomposition | None:
+    """Returns the GEMM of a copy with zeros after the channels, of which TMA can then gather so many at a time."""
+    patches = _patches(problem)
     (groups, *pixels, channels), dtype, last = patches.shape, problem.ab_dtype, patches.ndim - 1
-    pitch = round_up(channels, LEAST_PANEL_ROWS)
-    if groups > 1 or not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
+    pitch = round_up(channels, multiple)
+    if not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
         return None
     padded = Tensor.packed(patches.name, f"{patches.name}, padded", dtype, (groups, *pixels, pitch))
     zeros = Epilogue.plain(problem.acc_dtype, padded.sliced(last, channels, pitch - channels))
@@ -70,16 +147,30 @@ def _with_padded_channels(problem: WeightGradientProblem, patches: Im2colOperand
 
 
 def _through_workspace(problem: WeightGradientProblem, patches: Im2colOperand, tap_pitch: int) -> Decomposition:
-    """Returns a GEMM whose sums go to the workspace, where the taps of a filter's row lie `tap_pitch` apart.
+    """Returns a GEMM whose sums go to the workspace, where the taps of a filter's row lie `tap_pitch` apart."""
+    groups, filters, *outer_taps, row_taps, channels = problem.writes[0].shape
+    rows = _sums(problem, (groups, filters, *outer_taps, patches.k // math.prod(outer_taps)))
+    return _into_workspace(problem, patches, rows.split(rows.ndim - 1, row_taps, channels, tap_pitch), problem.epilogue)
+
+
+def _into_workspace(
+    problem: WeightGradientProblem, patches: Im2colOperand, weights: Tensor, epilogue: Epilogue
+) -> Decomposition:
+    """Returns a GEMM into the workspace, of which `weights` is a view.
 
     A reduction of one term for each weight then applies the epilogue, and lays the weights out as the result has them.
     """
-    (groups, filters, *outer_taps, row_taps, channels), acc_dtype = problem.writes[0].shape, problem.acc_dtype
-    sums = Tensor.packed("the workspace", "sums by taps", acc_dtype, (groups, filters, patches.k))
-    rows = sums.unflattened(2, (*outer_taps, patches.k // math.prod(outer_taps)))
-    weights = rows.split(rows.ndim - 1, row_taps, channels, tap_pitch)
-    finishing = ReduceProblem.sum_of_last_axes(weights.with_new_axis(weights.ndim), 1, acc_dtype, problem.epilogue)
+    sums, acc_dtype = _sums(problem, (problem.dy.shape[0], problem.dy.shape[-1], patches.k)), problem.acc_dtype
+    finishing = ReduceProblem.sum_of_last_axes(weights.with_new_axis(weights.ndim), 1, acc_dtype, epilogue)
     return Decomposition([partial(_gemm, problem, patches, Epilogue.plain(acc_dtype, Matrix.of(sums)))], [finishing])
+
+
+def _sums(problem: WeightGradientProblem, shape: Shape) -> Tensor:
+    return Tensor.packed("the workspace", "sums of weights", problem.acc_dtype, shape)
+
+
+def _patches(problem: WeightGradientProblem) -> Im2colOperand:
+    return Im2colOperand.over(problem.images, *problem.window_dims)
 
 
 def _gemm(problem: WeightGradientProblem, patches: Im2colOperand, epilogue: Epilogue) -> WeightGemm:

@@ -15,6 +15,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_o
 DESTINATION = 0
 ROW, COLUMN = -2, -1  # two strides are added to each axis, which count an item's place
 MAX_SHORT_SIDE = 8  # elements; a patch spans such a side whole
+BROADCAST_ROWS = 4  # of a patch, which share one load of each operand that is broadcast down them
 MAX_PATCH_BYTES, MAX_VECTOR_BYTES = 256, 64
 WAVE_PATCHES = 4, 8  # across and down; then waves follow the destination (H200, 16384² in f16: 8% over the source)
 TILE_BYTES, TILE_SIDE = 16384, 64
@@ -56,7 +57,7 @@ class Sides:
         self.rows = counting(self._uncounted_rows, ROW)
 
     def in_vectors(self) -> Tiling:
-        """Cuts the copy into vectors. A thread whose vectors are narrow takes those of several rows."""
+        """Cuts the copy into vectors. A thread takes several rows, if its vectors are narrow or share operands."""
         destination, source = self.sizes
         widest = min(WIDEST_ACCESS // destination, MAX_VECTOR_BYTES // source)
         others = [self.rows, *self.rest]
@@ -66,6 +67,8 @@ class Sides:
         rows, rest, height = self.rows, self.rest, min(widest // across.length, MAX_SHORT_SIDE)
         if self.is_transposing:
             return self._in_gathered_vectors(across, vectors, height)
+        if height == 1 and rows.length == 1 and rest and self._has_wide_broadcasts(rest[0]):
+            rows, rest, height = counting(rest[0], ROW), rest[1:], BROADCAST_ROWS
         if height > 1 and rows.length == 1 and rest:
             first_long = max(rest, key=lambda axis: min(axis.length, height))
             rows, rest = counting(first_long, ROW), [axis for axis in rest if axis is not first_long]
@@ -77,6 +80,12 @@ class Sides:
             near, far = patches.split(max(1, min(patches.length, near_rows)))
             axes = [vectors, near, rest[0], far, *rest[1:]]
         return Tiling(down, across, rows.length, self.columns.length, axes)
+
+    def _has_wide_broadcasts(self, rows: Axis) -> bool:
+        """Tells whether the operands that all rows share are more to load than the source and the destination."""
+        strides = zip(self.tensors, self.columns.strides, rows.strides, strict=False)
+        shared = sum(x.dtype.itemsize for x, across, down in strides if across and not down)
+        return shared > sum(self.sizes) and rows.length >= BROADCAST_ROWS**2
 
     def _in_gathered_vectors(self, across: Axis, vectors: Axis, height: int) -> Tiling:
         """Gives a thread the same vector of several matrices, in such a way that the lanes' stores are neighbours."""
@@ -167,7 +176,8 @@ class PatchAccess:
     def part(self, index: int, value: Definition, tiling: Tiling) -> Part:
         sizes, vectors = (tiling.down.length, tiling.across.length), self._aligned.accessor(index, value)
         fields = {**self.vectors.fields(), "line_step": self.line_step * self.vectors.tensor.dtype.itemsize}
-        return Part(template("PatchAccessor", vectors, *sizes, self.is_down, self.is_joined), fields, "copy/patch.h")
+        kind = self.is_down, self.is_joined, tiling.down.length > 1 and not self.line_step
+        return Part(template("PatchAccessor", vectors, *sizes, *kind), fields, "copy/patch.h")
 
 
 def _cut(axis: Axis, most: int) -> tuple[Axis, Axis]:

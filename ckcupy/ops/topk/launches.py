@@ -16,6 +16,7 @@ from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 BATCH_BYTES = 128  # of the entries that a thread holds at once
 FULL_UNIT = 1024  # threads
 MERGE_THREADS = 256
+SAMPLE_BYTES = 1024  # of shared memory, for the sample of the candidates and for the counters
 
 
 class Selector:
@@ -63,7 +64,7 @@ class Selector:
         dims = VectorizedDims(whole, True, self.vector, self._rows, [self.items], is_peeled=False)
         source, sink = io.source(problem.inputs, problem.term, dims, len(problem.inputs)), self._sink(to)
         grid = Grid.of(problem.rows * splits, threads, problem.rows * splits, 2 * problem.shape[-1])
-        shared_bytes = (capacity + 1) * self._state.itemsize
+        shared_bytes = capacity * self._state.itemsize + SAMPLE_BYTES
         program = Program(
             entry="topk_select",
             file="select/select.hip",

@@ -9,7 +9,7 @@ from ckcupy.ops.costs import Costs, soft_maximum
 from ckcupy.ops.gemm.hopper.epilogue import epilogue_access
 from ckcupy.ops.gemm.instructions.nvidia import WGMMA_M
 from ckcupy.ops.gemm.instructions.split import PIECE_PRODUCTS
-from ckcupy.ops.gemm.matrix import Matrix
+from ckcupy.ops.gemm.operand import Operand
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.schedule import WorkerLoad
 from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
@@ -180,10 +180,11 @@ hopper_model = functools.lru_cache(32)(HopperModel)
 class _Loads:
     """What TMA's loads of one operand cost, counted in whole and aligned cache lines."""
 
-    def __init__(self, operand: Matrix, rows: int, costs: HopperCosts) -> None:
+    def __init__(self, operand: Operand, rows: int, costs: HopperCosts) -> None:
         self._rows, self._is_k_major, self._costs = rows, operand.is_row_major, costs
         self._k, self._is_ragged = operand.columns, operand.is_ragged
         self._line_rows = LINE_BYTES // max(2, operand.dtype.itemsize)  # that lie in one line, if it is not K-major
+        self._panel_rows = math.gcd(self._line_rows, operand.panel_period)
         self._line = 1 + (costs.im2col if operand.row_rank > 1 else 0)
         self._line += costs.straddling if operand.line_alignment < LINE_BYTES else 0
         self._line += costs.split_sector if operand.line_alignment < SECTOR_BYTES else 0
@@ -199,7 +200,7 @@ class _Loads:
             extra = costs.narrow_panel * (1 / row_lines - 1) + costs.past_k * (1 - self._k / padded_k)
             ragged = costs.ragged_k * rows * k / padded_k if self._is_ragged else 0
             return rows * row_lines * (self._line + extra) + ragged, ragged, tiles
-        panel_rows = math.gcd(tile_rows, self._line_rows)
+        panel_rows = math.gcd(tile_rows, self._panel_rows)
         at_edge = 1 if tiles == 1 else costs.edge_tile / (1 if is_one_round else tiles)
         extra = costs.narrow_panel * (self._line_rows / panel_rows / row_lines - 1)
         ragged = costs.ragged_rows * k * at_edge if self._is_ragged else 0
