@@ -81,20 +81,18 @@ def guard(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return kind, value
-    if id(value) in _PURE or issubclass(kind, BuiltIn):
+    if kind is FunctionType and depth < MAX_DEPTH and id(value) not in _PURE:
+        return value if _is_library_function(value) else _function_guard(value, depth + 1)
+    if kind is _ARRAY_FUNCTION or id(value) in _PURE or issubclass(kind, BuiltIn):
         return value
     if kind is float:
         return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if kind is np.ufunc and value.ntypes > 1:  # np.frompyfunc wraps any function in a ufunc with one loop
         return value
-    if kind is _ARRAY_FUNCTION:
-        return value
     if depth == MAX_DEPTH:
         raise NoGuardError
     if kind is Formula or issubclass(kind, Decorator):
         return kind, guard(value.__wrapped__, depth + 1)
-    if kind is FunctionType:
-        return value if _is_library_function(value) else _function_guard(value, depth + 1)
     if kind in (tuple, list, dict) and len(value) <= MAX_ITEMS:
         return kind, *[guard(x, depth + 1) for x in (value.items() if kind is dict else value)]
     if kind is functools.partial:

@@ -96,6 +96,7 @@ OPERATIONS: dict[str, Operation] = {
     "gelu": Operation(Rule.DOUBLE, "math::gelu({0})", 50),
     "fast_exp": Operation(Rule.REAL, "fast_exp({0})", 2),  # for `ck.fuse`, where NumPy would round to 16 bits
     "divide_by_shared": Operation(Rule.DOUBLE, "math::divide_by_shared({0}, {1})", 6),  # for `ck.fuse`, in 16 bits
+    "sqrt_of_normal": Operation(Rule.REAL, "sqrt_of_normal({0})", 5),  # for `ck.cdist`, in float32
     "wrap_index": Operation(Rule.NUMBER, "wrap_index({0}, {1})", 3),  # for `ck.fuse`, from kernels/core/gather.h
 }
 

@@ -10,7 +10,8 @@ from typing import Any, overload
 
 from ckcupy.formula.guards import Decorator
 from ckcupy.functions.dispatch import on_forgetting_choices
-from ckcupy.functions.fast_path import evict_oldest
+from ckcupy.functions.fast_path import MISSED, evict_oldest
+from ckcupy.fusion import fast_path
 from ckcupy.fusion.call import FusedCall
 from ckcupy.fusion.explain import FusedExplanation, explain_call
 from ckcupy.fusion.operations import devices  # noqa: F401  (which registers them)
@@ -37,6 +38,8 @@ class Fused(Decorator):
         self.name = kernel_name or getattr(function, "__name__", "function")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (result := fast_path.run(self.__wrapped__, args)) is not MISSED:
+            return result
         call = FusedCall.of(self.__wrapped__, args, kwargs)
         if call is None:
             return self.__wrapped__(*args, **kwargs)
@@ -68,6 +71,7 @@ class Fused(Decorator):
     def clear_cache(self) -> None:
         """Forgets the traces of all fused functions."""
         _traces.clear()
+        fast_path.forget_fast_paths()
 
 
 @overload
@@ -102,8 +106,10 @@ def _run(call: FusedCall) -> Any:
         program, scalars = program_for(traced.graph, call.target), traced.scalars.values
         if key is not None and key == call.key():  # the function may change what it reads
             _remember(key, traced, program)
+            if not call.kwargs:
+                fast_path.remember(call.function, call.args, call.target, traced, program)
     run = call.start(traced, program.compilation.buffers, scalars)
-    program.run(run)
+    program.run(call.target, (*run.addresses, *run.scalars))
     return call.finish(traced, run)
 
 

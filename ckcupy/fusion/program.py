@@ -1,7 +1,8 @@
 """The last step: chooses an instance for each kernel's problem, and launches them in order."""
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckcupy.functions.dispatch import choose
@@ -39,7 +40,7 @@ class Compilation:
         self.sources = [list(map(located, kernel.places)) for kernel in self.lowered]
 
     def arguments(self, kernel: int, run: Run, workspace: int) -> list[Any]:
-        return _picked([0, workspace, *run.addresses, *run.scalars], self.sources[kernel])
+        return list(_picker(self.sources[kernel])([0, workspace, *run.addresses, *run.scalars]))
 
 
 class Program:
@@ -55,18 +56,22 @@ class Program:
                 target.check_size(problem.work)
             target.compile_in_parallel([x for p, op in distinct if p.has_results for x in op.launches(p, chip)])
         plans = [instance.plan(problem, target) for problem, instance in steps]
-        self._launches = list(zip(plans, compilation.sources, strict=True))
+        self._launches = [(plan.run, _picker(x)) for plan, x in zip(plans, compilation.sources, strict=True)]
+        self._workspace_bytes = compilation.buffers.workspace_bytes
 
-    def run(self, run: Run) -> None:
-        size = self.compilation.buffers.workspace_bytes
-        workspace = run.target.scratch((size,), BYTE) if size else None
-        values = [0, run.target.address(workspace) if size else 0, *run.addresses, *run.scalars]
-        for plan, sources in self._launches:
-            plan.run(_picked(values, sources))
+    def run(self, target: Target, values: tuple[Any, ...]) -> None:
+        """Takes the run-time values from the results' addresses on."""
+        workspace = target.scratch((self._workspace_bytes,), BYTE) if self._workspace_bytes else None
+        values = 0, 0 if workspace is None else target.address(workspace), *values
+        for launch, pick in self._launches:
+            launch(pick(values))
 
 
 program_for = functools.lru_cache(PROGRAMS_KEPT)(Program)
 
 
-def _picked(values: Sequence[Any], sources: Sequence[tuple[int, int]]) -> list[Any]:
-    return [values[place] + offset if offset else values[place] for place, offset in sources]
+def _picker(sources: Sequence[tuple[int, int]]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Returns the function that makes a kernel's run-time arguments of a call's run-time values."""
+    if len(sources) > 1 and not any(offset for _, offset in sources):
+        return operator.itemgetter(*(place for place, _ in sources))
+    return lambda values: [values[place] + offset if offset else values[place] for place, offset in sources]

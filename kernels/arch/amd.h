@@ -149,6 +149,7 @@ CK_DEVICE Acc dot_product(u32 x, u32 y, Acc sum) {
 CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+CK_DEVICE float sqrt_of_normal(float x) { return __builtin_amdgcn_sqrtf(x); }
 CK_DEVICE float fast_max(float x, float y) { return __builtin_fmaxf(x, y); }
 
 // Compilers that have the first builtin wrap the second in scaling for subnormal results.

@@ -35,6 +35,7 @@
 //   larger_or_nan, smaller_or_nan            The maximum and minimum of two floats, which propagate NaN.
 //   fast_max                                 The maximum of two floats. If one is NaN, it may be either.
 //   fast_reciprocal                          Errs by at most one unit in the last place, for arguments from 1 up.
+//   sqrt_of_normal                           Errs as little, for finite arguments from 2^-100 up, and has no branch.
 //   fast_exp2                                Errs by a few such units, and flushes subnormals.
 //   fast_tanh                                An approximate tanh, for 16-bit results.
 //   fast_gate                                An approximate x * sigmoid(2 t), for 16-bit and 8-bit results.

@@ -153,6 +153,13 @@ CK_DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
+CK_DEVICE float sqrt_of_normal(float x) {
+  float reciprocal;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  const float root = x * reciprocal;
+  return fmaf(fmaf(-root, root, x), 0.5f * reciprocal, root);
+}
+
 CK_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;

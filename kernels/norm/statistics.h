@@ -72,6 +72,7 @@ struct Softmax {
 template <class T, class Encoding>
 struct LayerNorm : Variance<T> {
   using State = typename Variance<T>::State;
+  using Variance<T>::divide_by_count;
 
   template <int N>
   static CK_DEVICE State of(Array<T, N>& values, int count) {
@@ -100,11 +101,6 @@ struct LayerNorm : Variance<T> {
     const T mean = divide_by_count(reduce_lanes<Sum<T>>(own.count * own_mean, lanes), count), gap = own_mean - mean;
     const auto squares = Encoding::decode(own.squares) + Encoding::weighted(gap, own.count);
     return {count, pivot, mean, Encoding::over_lanes(squares, lanes)};
-  }
-
-  static CK_DEVICE T divide_by_count(T part, T count) {
-    count = math::maximum(count, T(1));
-    return SAME<T, float> ? part * fast_reciprocal(count) : part / count;
   }
 
   struct Scale {

@@ -126,7 +126,12 @@ struct Variance {
 
   template <bool IN_ORDER>
   static CK_DEVICE State combine(State a, State b) {
-    return blend(a, b, b.count / math::maximum(a.count + b.count, T(1)));
+    return blend(a, b, divide_by_count(b.count, a.count + b.count));
+  }
+
+  static CK_DEVICE T divide_by_count(T part, T count) {
+    count = math::maximum(count, T(1));
+    return SAME<T, float> ? part * fast_reciprocal(count) : part / count;
   }
 
   // `weight` is b's fraction of the terms.

@@ -28,10 +28,10 @@ struct Params {
   Sink::Params sink;
 };
 
-constexpr int SAMPLE = 32, HELD = max(2, min(CAPACITY / THREADS, 8));
+constexpr int SAMPLE = 32, BATCH_OF_SAMPLE = 4, HELD = max(2, min(CAPACITY / THREADS, 8));
 
 struct Candidates : SharedEntries<Entry, CAPACITY> {
-  Entry sample[SAMPLE];
+  Entry drawn[SAMPLE], sample[SAMPLE];  // before and after it is sorted
   u32 histogram[SAMPLE];  // of the entries that lie after the sample's previous entry, and not after this one
   u32 offered;            // which may exceed the capacity
 };
@@ -41,13 +41,16 @@ CK_DEVICE Candidates& buffer() { return *reinterpret_cast<Candidates*>(shared_me
 
 // Sorts evenly spaced entries into the sample, each by counting those that go before it.
 CK_DEVICE void draw_sample(u32 count) {
-  if (const u32 thread = thread_index(); thread < SAMPLE) {
-    const Entry own = buffer().get(thread * count / SAMPLE);
+  const u32 thread = thread_index();
+  if (thread < SAMPLE) store_shared(buffer().drawn + thread, buffer().get(thread * count / SAMPLE));
+  sync_block();
+  if (thread < SAMPLE) {
+    const Entry own = load_shared<Entry>(buffer().drawn + thread);
     u32 rank = 0;
     CK_NO_UNROLL
-    for (u32 first = 0; first < SAMPLE; first += HELD) {
+    for (const Entry* some = buffer().drawn; some < buffer().drawn + SAMPLE; some += BATCH_OF_SAMPLE) {
       CK_UNROLL
-      for (u32 i = 0; i < HELD; ++i) rank += ReduceOp::precedes(buffer().get((first + i) * count / SAMPLE), own);
+      for (int i = 0; i < BATCH_OF_SAMPLE; ++i) rank += ReduceOp::precedes(load_shared<Entry>(some + i), own);
     }
     store_shared(buffer().sample + rank, own), store_shared(buffer().histogram + thread, 0u);
   }

@@ -1,13 +1,15 @@
 // Sorts entries in shared memory, from the best to the worst, with all of a block's threads.
 //
-// It is a bitonic sort, in the form whose comparisons all point the same way, so entries past the end need not exist.
+// It is a bitonic sort, in the form whose comparisons all point the same way, so the empty entries that pad the list to
+// a power of two never move, and a thread that has only those does nothing.
+//
 // A thread takes HELD entries into registers for several steps at a time, and the block meets after each such pass.
 #pragma once
 #include "core/memory.h"
 
 namespace ck {
 
-// The entries are swizzled, so that threads that each take HELD neighbours meet no bank conflicts.
+// The entries are swizzled, so that threads that each take several neighbours meet no bank conflicts.
 template <class Entry, int CAPACITY>
 struct SharedEntries {
   Entry entries[CAPACITY];
@@ -26,6 +28,11 @@ class BitonicSort {
  public:
   template <class Entries>
   static CK_DEVICE void run(Entries& entries, u32 count) {
+    u32 padded = HELD;
+    while (padded < count) padded *= 2;
+    CK_NO_UNROLL
+    for (u32 place = count + thread_index(); place < padded; place += THREADS) entries.set(place, ReduceOp::identity());
+    sync_block();
     pass(entries, count, 1, 0, [](Held& held) { sort_held(held); });
     CK_NO_UNROLL
     for (u32 half = HELD; half < count; half *= 2) {
@@ -70,18 +77,16 @@ class BitonicSort {
     CK_NO_UNROLL
     for (u32 item = thread_index(), first; (first = item * HELD - (item & (spacing - 1)) * (HELD - 1)) < count;
          item += THREADS) {
-      const auto place = [&](int i) {
-        return mirror && i >= HELD / 2 ? (first + (HELD - 1 - i) * spacing) ^ mirror : first + i * spacing;
+      const auto address = [&](int i) {  // the swizzle is linear, and only `first` differs between threads
+        const u32 further = mirror && i >= HELD / 2 ? (HELD - 1 - i) * spacing ^ mirror : i * spacing;
+        return entries.entries + (Entries::swizzled(first) ^ Entries::swizzled(further));
       };
       Held held;
       CK_UNROLL
-      for (int i = 0; i < HELD; ++i)
-        held[i] = ReduceOp::either(place(i) < count, entries.get(min(place(i), count - 1)), ReduceOp::identity());
+      for (int i = 0; i < HELD; ++i) held[i] = load_shared<Entry>(address(i));
       change(held);
       CK_UNROLL
-      for (int i = 0; i < HELD; ++i) {
-        if (place(i) < count) entries.set(place(i), held[i]);
-      }
+      for (int i = 0; i < HELD; ++i) store_shared(address(i), held[i]);
     }
     sync_block();
   }

@@ -26,7 +26,7 @@ LEAST_STRIPS = 4  # that a thread adds up, so that the partial sums are far fewe
 
 @dataclass(frozen=True)
 class DirectWeightsCosts(Costs):
-    launch: float = 10000.0  # of both kernels
+    launch: float = 30000.0  # of both kernels
     multiply_add: float = 1 / 30  # for each one that a compute unit does, if it loads whole vectors
     narrow_load: float = 1 / 24  # added to that for each load of one element
     byte: float = 1 / 18  # for each byte that a compute unit moves
@@ -41,6 +41,8 @@ class DirectWeightsPlan(GemmPlan):
 
     @classmethod
     def of(cls, gemm: WeightGemm, chip: Chip) -> GemmPlan:
+        if gemm.b.needs_tma:
+            return Declined(gemm, f"only TMA can pad the channels of {gemm.b.name} as it loads them", gemm.work)
         if (weights := gemm.m * gemm.b.shape[-1]) > MAX_GROUP_WEIGHTS:
             reason = f"it is for groups of at most {MAX_GROUP_WEIGHTS} weights at a tap, and these have {weights}"
             return Declined(gemm, reason, gemm.work)

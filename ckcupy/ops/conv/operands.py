@@ -75,13 +75,9 @@ class Im2colOperand(Operand):
             "count": math.prod(self.outputs),
             "length": self.k,
             "outputs": divisors(self.outputs[::-1]),
-            "terms": self.term_axes(),
+            "terms": divisors([self.columns, *self.taps[::-1]]),
             "dims": dim_fields(self.window_dims, self.pixel_strides),
         }
-
-    def term_axes(self) -> Struct:
-        """Returns the `Axes` that number the elements of a patch."""
-        return divisors([self.columns, *self.taps[::-1]])
 
     def fits_buffer_loads(self, rows: int, k: int) -> bool:
         is_aligned = self.has_aligned_rows(WIDEST_ACCESS) and self.columns % k == 0 and min(self.strides) >= 0
@@ -161,9 +157,14 @@ class Im2colOperand(Operand):
 
 @record
 class TransposedIm2colOperand(Operand):
-    """In this B each patch is a column, so K runs over the outputs. Its axes are those of the images all the same."""
+    """In this B each patch is a column, so K runs over the outputs. Its axes are those of the images all the same.
+
+    Attributes:
+        spare_channels: The rows of zeros after each tap's channels, so that TMA can gather whole panels.
+    """
 
     window_dims: WindowDims = ()
+    spare_channels: int = 0
 
     is_row_major = False
     can_multicast = False
@@ -178,7 +179,7 @@ class TransposedIm2colOperand(Operand):
 
     @cached_property
     def rows(self) -> int:
-        return self.transposed.k
+        return tap_count(self.window_dims) * self.panel_period
 
     @property
     def columns(self) -> int:
@@ -186,7 +187,11 @@ class TransposedIm2colOperand(Operand):
 
     @property
     def panel_period(self) -> int:
-        return self.shape[-1]  # TMA gathers one tap's channels at a time
+        return self.shape[-1] + self.spare_channels  # TMA gathers one tap's channels at a time
+
+    @property
+    def needs_tma(self) -> bool:
+        return self.spare_channels > 0
 
     def load_width(self, chunk: int) -> int:
         return self.transposed.load_width(chunk)
@@ -203,7 +208,7 @@ class TransposedIm2colOperand(Operand):
         return False
 
     def tma_unsupported_reason(self) -> str | None:
-        groups, channels = self.shape[0], self.shape[-1]
+        groups, channels = self.shape[0], self.panel_period
         if channels % LEAST_PANEL_ROWS:
             return f"TMA gathers multiples of {LEAST_PANEL_ROWS} channels, and a group has {channels}"
         if groups > 1 and self.strides[0] != channels:
@@ -214,7 +219,7 @@ class TransposedIm2colOperand(Operand):
         patches = self._all_groups
         fields: Struct = {
             "maps": tile.maps(patches.im2col_map),
-            "terms": self.transposed.term_axes(),
+            "terms": divisors([self.panel_period, *patches.taps[::-1]]),
             "last_panel": self.rows - tile.panel_rows,
             "window": patches.tma_window(),
         }

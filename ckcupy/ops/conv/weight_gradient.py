@@ -37,6 +37,12 @@ class WeightGemm(GemmProblem):
     def bucket(self) -> GemmProblem:
         return self
 
+    def with_operand(self, side: int, operand: Operand, *copies: Problem) -> GemmProblem:
+        """A copy of the images is gathered with as many spare channels as they would have been."""
+        if isinstance(operand, TransposedIm2colOperand):
+            operand = replace(operand, spare_channels=self.b.spare_channels)
+        return super().with_operand(side, operand, *copies)
+
     def simplified(self) -> GemmProblem:
         """Returns a plain GEMM, if the filter has one tap whose pixels are evenly spaced."""
         pixels = pointwise_pixels(self.b.transposed)
@@ -52,16 +58,15 @@ def weight_decompositions(problem: WeightGradientProblem) -> list[Decomposition]
     if problem.dy.shape[0] > 1:
         problem, copies = _with_channels_last(problem)
         return [replace(x, copies_in=copies) for x in (_plain(problem), _with_merged_groups(problem)) if x]
-    padded = (_with_padded_channels(problem, multiple) for multiple in (LEAST_PANEL_ROWS, WIDE_PANEL_ROWS))
-    folded = _folded(problem)
-    return [x for x in (_plain(problem), _image_by_image(problem), *([folded] if folded else padded)) if x]
+    others = _image_by_image(problem), _folded(problem) or _with_padded_channels(problem), _in_wide_panels(problem)
+    return [_plain(problem), *filter(None, others)]
 
 
 def _plain(problem: WeightGradientProblem) -> Decomposition:
     patches = _patches(problem)
     if epilogue := _with_flat_filters(problem.epilogue):
-        return Decomposition([partial(_gemm, problem, patches, epilogue)])
-    return _through_workspace(problem, patches, patches.columns)
+        return Decomposition([partial(_gemm, problem, patches.transposed, epilogue)])
+    return _through_workspace(problem, patches.transposed, patches.columns)
 
 
 def _with_channels_last(problem: WeightGradientProblem) -> tuple[WeightGradientProblem, list[Problem]]:
@@ -95,7 +100,7 @@ def _with_merged_groups(problem: WeightGradientProblem) -> Decomposition | None:
     blocks = sums.split(1, count, filters).sliced(sums.ndim, 0, channels)
     diagonal = replace(blocks, strides=(blocks.strides[0], blocks.strides[1] + channels, *blocks.strides[2:]))
     epilogue = problem.epilogue.map(lambda x: x.split(0, groups // count, count))
-    return _into_workspace(dense, _patches(dense), diagonal, epilogue)
+    return _into_workspace(dense, _patches(dense).transposed, diagonal, epilogue)
 
 
 def _image_by_image(problem: WeightGradientProblem) -> Decomposition | None:
@@ -128,39 +133,51 @@ def _with_images_as_batch(x: Tensor) -> Tensor | None:
 def _folded(problem: WeightGradientProblem) -> Decomposition | None:
     if not (folded := folded_rows(_patches(problem), problem.ab_dtype, problem.bytes, LEAST_PANEL_ROWS)):
         return None
-    return replace(_through_workspace(problem, folded[0], folded[1].channels), copies_in=folded[1:])
+    return replace(_through_workspace(problem, folded[0].transposed, folded[1].channels), copies_in=folded[1:])
 
 
-def _with_padded_channels(problem: WeightGradientProblem, multiple: int) -> Decomposition | None:
-    """Returns the GEMM of a copy with zeros after the channels, of which TMA can then gather so many at a time."""
+def _with_padded_channels(problem: WeightGradientProblem) -> Decomposition | None:
+    """Returns the GEMM of a copy with zeros after the channels, if TMA cannot gather so many as the images have."""
     patches = _patches(problem)
     (groups, *pixels, channels), dtype, last = patches.shape, problem.ab_dtype, patches.ndim - 1
-    pitch = round_up(channels, multiple)
+    pitch = round_up(channels, LEAST_PANEL_ROWS)
     if not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
         return None
     padded = Tensor.packed(patches.name, f"{patches.name}, padded", dtype, (groups, *pixels, pitch))
     zeros = Epilogue.plain(problem.acc_dtype, padded.sliced(last, channels, pitch - channels))
     copies = lower_copy(problem.images, padded.sliced(last, 0, channels)), sum_of_nothing(zeros, problem.acc_dtype)
     return replace(
-        _through_workspace(problem, Im2colOperand.over(padded, *problem.window_dims), pitch), copies_in=copies
+        _through_workspace(problem, Im2colOperand.over(padded, *problem.window_dims).transposed, pitch),
+        copies_in=copies,
     )
 
 
-def _through_workspace(problem: WeightGradientProblem, patches: Im2colOperand, tap_pitch: int) -> Decomposition:
+def _in_wide_panels(problem: WeightGradientProblem) -> Decomposition | None:
+    """Returns the GEMM for which TMA gathers whole lines, with zeros after the last channel."""
+    patches = _patches(problem)
+    pitch = round_up(channels := patches.columns, WIDE_PANEL_ROWS)
+    if not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
+        return None
+    return _through_workspace(problem, replace(patches.transposed, spare_channels=pitch - channels), pitch)
+
+
+def _through_workspace(
+    problem: WeightGradientProblem, patches: TransposedIm2colOperand, tap_pitch: int
+) -> Decomposition:
     """Returns a GEMM whose sums go to the workspace, where the taps of a filter's row lie `tap_pitch` apart."""
     groups, filters, *outer_taps, row_taps, channels = problem.writes[0].shape
-    rows = _sums(problem, (groups, filters, *outer_taps, patches.k // math.prod(outer_taps)))
+    rows = _sums(problem, (groups, filters, *outer_taps, patches.rows // math.prod(outer_taps)))
     return _into_workspace(problem, patches, rows.split(rows.ndim - 1, row_taps, channels, tap_pitch), problem.epilogue)
 
 
 def _into_workspace(
-    problem: WeightGradientProblem, patches: Im2colOperand, weights: Tensor, epilogue: Epilogue
+    problem: WeightGradientProblem, patches: TransposedIm2colOperand, weights: Tensor, epilogue: Epilogue
 ) -> Decomposition:
     """Returns a GEMM into the workspace, of which `weights` is a view.
 
     A reduction of one term for each weight then applies the epilogue, and lays the weights out as the result has them.
     """
-    sums, acc_dtype = _sums(problem, (problem.dy.shape[0], problem.dy.shape[-1], patches.k)), problem.acc_dtype
+    sums, acc_dtype = _sums(problem, (problem.dy.shape[0], problem.dy.shape[-1], patches.rows)), problem.acc_dtype
     finishing = ReduceProblem.sum_of_last_axes(weights.with_new_axis(weights.ndim), 1, acc_dtype, epilogue)
     return Decomposition([partial(_gemm, problem, patches, Epilogue.plain(acc_dtype, Matrix.of(sums)))], [finishing])
 
@@ -173,9 +190,9 @@ def _patches(problem: WeightGradientProblem) -> Im2colOperand:
     return Im2colOperand.over(problem.images, *problem.window_dims)
 
 
-def _gemm(problem: WeightGradientProblem, patches: Im2colOperand, epilogue: Epilogue) -> WeightGemm:
+def _gemm(problem: WeightGradientProblem, patches: TransposedIm2colOperand, epilogue: Epilogue) -> WeightGemm:
     (dy, copies), dtypes = with_evenly_spaced_pixels(problem.dy), (problem.ab_dtype, problem.ab_dtype)
-    return WeightGemm(Operand.of(dy.transposed), patches.transposed, dtypes, problem.acc_dtype, epilogue, copies)
+    return WeightGemm(Operand.of(dy.transposed), patches, dtypes, problem.acc_dtype, epilogue, copies)
 
 
 def _with_flat_filters(epilogue: Epilogue) -> Epilogue | None:

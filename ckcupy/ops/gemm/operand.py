@@ -85,6 +85,10 @@ class Operand(Matrix):
         """Returns a number of rows that each of TMA's panels must divide, or 0 if a panel may span any rows."""
         return 0
 
+    @property
+    def needs_tma(self) -> bool:
+        return False
+
     def load_width(self, chunk: int) -> int:
         """Returns the most elements of a 16-byte chunk that a thread can load at once.
 

@@ -16,7 +16,7 @@ from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 BATCH_BYTES = 128  # of the entries that a thread holds at once
 FULL_UNIT = 1024  # threads
 MERGE_THREADS = 256
-SAMPLE_BYTES = 1024  # of shared memory, for the sample of the candidates and for the counters
+SAMPLE_BYTES = 1280  # of shared memory, for the sample of the candidates and for the counters
 
 
 class Selector:
