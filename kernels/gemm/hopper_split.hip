@@ -50,12 +50,13 @@ struct State {
   CK_DEVICE void advance() { operands.advance(), pieces.advance(); }
 };
 
-// A thread turns 32 bytes of every 32nd line into 16 bytes of that line in each piece.
+// A thread turns 32 bytes of each of its lines into 16 bytes of that line in each piece.
 CK_DEVICE void split_b(SharedStorage& shared, State state) {
-  using Lines = SharedTile<float, TILE_N, TILE_K, true, WIDEST_ACCESS, 1>;
-  using PieceLines = SharedTile<bf16, TILE_N, TILE_K, true, WIDEST_ACCESS, 1>;
-  constexpr int LINE_CHUNKS = TILE_K / CHUNK, LINES_AT_ONCE = WARPGROUP_THREADS / LINE_CHUNKS;
-  constexpr int OWN_LINES = TILE_N / LINES_AT_ONCE;
+  constexpr int LINE = LoaderB::Tile::LINE_BYTES / sizeof(float), LINES = TILE_N * TILE_K / LINE;
+  using Lines = SharedTile<float, LINES, LINE, true, WIDEST_ACCESS, 1>;
+  using PieceLines = SharedTile<bf16, LINES, LINE, true, WIDEST_ACCESS, 1>;
+  constexpr int LINE_CHUNKS = LINE / CHUNK, LINES_AT_ONCE = WARPGROUP_THREADS / LINE_CHUNKS;
+  constexpr int OWN_LINES = LINES / LINES_AT_ONCE;
   const u32 thread = u32(thread_index()) % WARPGROUP_THREADS, line = thread / LINE_CHUNKS, chunk = thread % LINE_CHUNKS;
 
   Array<Bits<WIDEST_ACCESS>, 2> floats[OWN_LINES];

@@ -78,20 +78,24 @@ class Selection {
   CK_DEVICE void add(Batch batch) {
     while (!append(batch)) {
       count = CAPACITY;
-      if (!discard_by_sample()) sort(), threshold = buffer().get(wanted - 1), resize(wanted);
+      if (!discard_by_sample()) sort<2>(), threshold = buffer().get(wanted - 1), resize(wanted);
     }
   }
 
   CK_DEVICE void finish() {
     if (count > max<u32>(4 * SAMPLE, wanted + wanted / 4)) discard_by_sample();
-    sort();
+    sort<HELD>();
   }
 
   // Returns the entry that has a given rank, after `finish`.
   CK_DEVICE Entry ranked(u32 rank) const { return rank < count ? buffer().get(rank) : ReduceOp::identity(); }
 
  private:
-  CK_DEVICE void sort() const { BitonicSort<ReduceOp, THREADS, HELD>::run(buffer(), count); }
+  // While a batch is in the registers, a thread has room for few other entries.
+  template <int ENTRIES>
+  CK_DEVICE void sort() const {
+    BitonicSort<ReduceOp, THREADS, ENTRIES>::run(buffer(), count);
+  }
 
   CK_DEVICE void resize(u32 entries) {
     count = entries;

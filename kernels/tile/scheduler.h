@@ -123,18 +123,27 @@ class RowSweep {
   CK_DEVICE RowSweep(const Params& params, u32 worker, u32 workers) : params(params), job(worker), workers(workers) {}
 
   CK_DEVICE bool next(Work& work) {
-    if (job >= u32(params.job_count)) return false;
-    const auto at = params.jobs.locate(job);
-    const u32 first = at[1] * u32(params.split_columns);
-    const int row = at[0] * ROW_TILES + done % ROW_TILES, column = first + done / ROW_TILES;
-    work = {params.batches.locate(at[2]), row, column, 0, int(params.steps)};
-    if (++done == ROW_TILES * min(u32(params.split_columns), u32(params.columns) - first)) done = 0, job += workers;
+    if (done == tiles) {
+      if (job >= u32(params.job_count)) return false;
+      start_job();
+    }
+    const int row = top + done % ROW_TILES, column = left + done / ROW_TILES;
+    work = {params.batches.locate(matrix), row, column, 0, int(params.steps)};
+    ++done;
     return true;
   }
 
  private:
+  CK_DEVICE void start_job() {
+    const auto at = params.jobs.locate(job);
+    top = at[0] * ROW_TILES, left = at[1] * u32(params.split_columns), matrix = at[2];
+    tiles = ROW_TILES * min(u32(params.split_columns), u32(params.columns) - left);
+    done = 0, job += workers;
+  }
+
   const Params& params;
-  u32 job, workers, done = 0;  // `done` counts the current job's tiles
+  u32 job, workers;
+  u32 matrix = 0, top = 0, left = 0, tiles = 0, done = 0;  // of the current job
 };
 
 // The first `tiles` are split along K. They form groups, and each group's K steps are cut into stream-K units of nearly

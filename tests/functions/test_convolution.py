@@ -208,3 +208,10 @@ def test_bad_input_is_named_and_writes_nothing(either, call, message):
     with pytest.raises(ValueError, match=message):
         call(place(ar(2, 5, 5, 4)), place(ar(6, 3, 3, 4)), out.array)
     assert out.is_blank()
+
+
+@pytest.mark.parametrize(("dtype", "fused"), [("f2", False), ("f2", True), ("f4", False)])
+def test_a_strided_gradient_of_odd_channels_first(both_kernels, dtype, fused):
+    """Its pixels are padded to whole vectors in the workspace. A plain 16-bit gradient computes that padding too."""
+    options = Convolution((2, 2), ((2, 2), (2, 2)))
+    check_conv((2, 9, 14, 35), (32, 5, 5, 35), options, dtype, backward=True, fused=fused, layout="NCHW")

@@ -10,10 +10,11 @@ from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.repack import aligned_pitch
 from ckcupy.ops.problem import Problem
 from ckcupy.runtime.records import replace
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
 
 CHANNEL = -1  # the last axis of images and of taps
 LEAST_CHANNELS = 16
+RESULT_BUFFER = "the result, channels last"
 
 
 def with_aligned_inputs(problem: ConvProblem) -> tuple[ConvProblem, list[Problem]]:
@@ -31,7 +32,26 @@ def with_aligned_inputs(problem: ConvProblem) -> tuple[ConvProblem, list[Problem
         return copy
 
     images = aligned(problem.images, Matrix.of(problem.images))
-    return replace(problem, images=images, taps=aligned(problem.taps, Matrix.of(problem.taps).in_memory_order)), copies
+    taps = aligned(problem.taps, Matrix.of(problem.taps).in_memory_order)
+    return _with_padding_computed(replace(problem, images=images, taps=taps)), copies
+
+
+def _with_padding_computed(problem: ConvProblem) -> ConvProblem:
+    """Returns the problem with the padding of a channels-last result as further channels, so that TMA can store it.
+
+    Their taps are whatever follows in the workspace, and nothing reads their results. Arbitrary taps of float32 could
+    send the split products down their slow path, so only 16-bit types gain.
+    """
+    (result,), taps, epilogue = problem.writes, problem.taps, problem.epilogue
+    if result.buffer != RESULT_BUFFER or not taps.is_in_workspace or epilogue.arrays or taps.dtype.itemsize != 2:
+        return problem
+    padded = _padded_shape(result)
+    taps = replace(taps, shape=(*taps.shape[:-2], padded[CHANNEL], taps.shape[CHANNEL]))
+    return replace(problem, taps=taps, epilogue=epilogue._replace(values=replace(result, shape=padded)))
+
+
+def _padded_shape(result: Tensor) -> tuple[int, ...]:
+    return *result.shape[:CHANNEL], round_up(result.shape[CHANNEL], WIDEST_ACCESS // result.dtype.itemsize)
 
 
 def with_channels_last_result(problem: ConvProblem) -> tuple[ConvProblem, list[Problem]]:
@@ -43,5 +63,5 @@ def with_channels_last_result(problem: ConvProblem) -> tuple[ConvProblem, list[P
     is_channels_first = abs(result.strides[CHANNEL - 1]) < abs(result.strides[CHANNEL])
     if groups > 1 or channels < LEAST_CHANNELS or problem.accumulates or not (reaches_all_pixels and is_channels_first):
         return problem, []
-    copy = Tensor.packed(result.name, "the result, channels last", result.dtype, result.shape)
+    copy = replace(Tensor.packed(result.name, RESULT_BUFFER, result.dtype, _padded_shape(result)), shape=result.shape)
     return replace(problem, epilogue=problem.epilogue._replace(values=copy)), [lower_copy(copy, result)]

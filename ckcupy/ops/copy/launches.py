@@ -9,6 +9,8 @@ from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Part, Program, template
 from ckcupy.runtime.tensors import ceil_div
 
+SMALL_PATCH = 32  # elements
+
 
 def patch_launch(
     entry: str,
@@ -25,11 +27,13 @@ def patch_launch(
     """
     items = count(tiling.axes)
     grid = Grid.of(items if shared_bytes else ceil_div(items, threads), threads, items)
+    is_light = not shared_bytes and tiling.down.length * tiling.across.length <= SMALL_PATCH
+    resident_threads = 768 if is_light else 512  # 80 registers for each, or 128
     program = Program(
         entry=entry,
         file="copy/transpose.hip" if shared_bytes else "copy/elementwise.hip",
         threads=threads,
-        blocks_per_unit=max(1, 512 // threads),
+        blocks_per_unit=max(1, resident_threads // threads),
         headers=sorted({x.header for x in (*outputs, *inputs)}),
         code=[formula],
         definitions={

@@ -87,7 +87,8 @@ _REDUCING = """
     mma_64x32x16_stages2_waves2x1  fma_64x32x16_stages2_waves2x1  fma_16x16x16_stages2_waves1x1
 """
 _REDUCING_BF16X6 = """
-    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x64x32_stages6  mma_bf16x6_128x64x32_stages2_waves4x1
+    wgmma_bf16x6_128x128x32_stages4  wgmma_bf16x6_128x64x32_stages6  wgmma_bf16x6_128x128x16_stages6
+    mma_bf16x6_128x64x32_stages2_waves4x1
 """
 # These leave no registers for the addresses of a convolution's pixels.
 _NOT_FOR_CONV = "mma_256x256x128_stages2_waves2x4  mma_256x256x64_stages1_waves2x4  mma_128x128x64_stages2_waves2x4"

@@ -109,7 +109,7 @@ class Reducer:
             entry="reduce_partials" if is_second else "reduce",
             file="reduce/reduce.hip",
             threads=thread_map.threads,
-            blocks_per_unit=max(1, (1024 if dims.unvectorized.state_bytes <= 8 else 512) // thread_map.threads),
+            blocks_per_unit=max(1, _resident_threads(thread_map) // thread_map.threads),
             headers=["reduce/masked.h" if problem.mask else "reduce/io.h", problem.reduce_op.header],
             code=[problem.term.definition("TermFormula"), problem.epilogue.formula.definition("Formula")],
             definitions={
@@ -128,3 +128,11 @@ class Reducer:
 
 def _is_ascending(strides: Sequence[int]) -> bool:
     return list(strides) == sorted(strides)
+
+
+def _resident_threads(thread_map: ThreadMap) -> int:
+    """Returns the threads that a compute unit must have registers for: 64 each, or 128 if the states need them."""
+    dims = thread_map.dims
+    held_bytes = thread_map.items * (dims.vector_state_bytes + thread_map.batch * dims.vector_bytes)
+    most_state_bytes = 16 if not dims.is_rowwise and held_bytes <= 128 else 8
+    return 1024 if dims.unvectorized.state_bytes <= most_state_bytes else 512

@@ -13,8 +13,9 @@ from ckcupy.runtime.dtypes import BF16, F32
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import round_up
 
-TILE_K = 32  # which is one line of TMA's swizzle
+LINE = 32  # floats in the longest line of TMA's swizzle
 MAX_COLUMNS = {128: 128, 256: 32}  # by a tile's rows; a thread holds two sets of accumulators, and two of A's pieces
+SHALLOW_TILE = 128, 128, 16  # for a K that would leave half of each line empty
 PIECE_STAGES = 3
 
 
@@ -26,15 +27,16 @@ class HopperSplitMainloop(HopperMainloop):
 
     def __post_init__(self) -> None:
         m, n, k = self.tile
-        if n % TILE_K or not 0 < n <= MAX_COLUMNS.get(m, 0) or k != TILE_K:
+        if n % LINE or not 0 < n <= MAX_COLUMNS.get(m, 0) or (k != LINE and self.tile != SHALLOW_TILE):
             raise ValueError(
-                f"tile is {tuple(self.tile)}; this method needs 256x32x32, or 128xNx32 with N of 32, 64, 96 or 128"
+                f"tile is {tuple(self.tile)}; this method needs 256x32x32, 128x128x16, "
+                "or 128xNx32 with N of 32, 64, 96 or 128"
             )
 
     @property
     def pipeline_bytes(self) -> int:
         """Returns the stages' bytes, and those of B's pieces, each with its two mbarriers and its flags."""
-        pieces = PIECES * self.tile.n * TILE_K * BF16.itemsize + 3 * MBARRIER_BYTES
+        pieces = PIECES * self.tile.n * self.tile.k * BF16.itemsize + 3 * MBARRIER_BYTES
         return super().pipeline_bytes + PIECE_STAGES * pieces
 
     def candidates(self, problem: GemmProblem, chip: Chip) -> list[GemmProblem]:
@@ -43,7 +45,7 @@ class HopperSplitMainloop(HopperMainloop):
         return own + super().candidates(transposed, chip) if transposed else own
 
     def _operand_tile(self, operand: Operand, rows: int, multicast: Multicast) -> SwizzledTile:
-        return SwizzledTile(operand, rows, TILE_K, multicast, is_filled=True)  # stale values could seem unsafe
+        return SwizzledTile(operand, rows, self.tile.k, multicast, is_filled=True)  # stale values could seem unsafe
 
     def _kernel(self, problem: GemmProblem, chip: Chip) -> Kernel:
         mma = wgmma(self.tile.n, BF16, b_k_major=problem.b.is_row_major, a_in_registers=True)
