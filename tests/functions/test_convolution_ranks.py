@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import ckcupy as ck
 from ckcupy.ops.conv import implicit_gemm, planner, weight_gradient
 from ckcupy.runtime.dtypes import BF16
-from tests.support import PACKED, Placed, ar, assert_equal, check_call, examples, layouts, place, sample
+from tests.support import PACKED, Placed, ar, assert_equal, check_call, examples, forget_shapes, layouts, place, sample
 
 DIRECTIONS = "forward", "data", "weight"
 CHANNELS = (1, 16, 24), (1, 3, 40), (1, 64, 5), (8, 1, 1), (3, 1, 2), (2, 16, 8), (3, 5, 7)  # groups, C and K of each
@@ -163,6 +163,34 @@ def test_the_weights_gradient_of_padded_or_folded_channels(hopper, monkeypatch, 
     tile = {} if method == "direct" else {"tile": (64, 64, 64)}
     w_shape = (8, *w_shape[1:]) if method == "direct" else w_shape
     check("weight", x_shape, w_shape, fused=True, instance=ck.DeviceConvBwdWeight(method=method, **tile), **options)
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    ("form", "x_shape", "w_shape", "options"),
+    [
+        ("_with_merged_groups", (2, 7, 9, 48), (24, 3, 3, 4), {"groups": 12, "padding": 1}),
+        ("_with_merged_groups", (2, 11, 64), (96, 3, 16), {"groups": 4, "stride": 2, "is_first": True}),
+        ("_image_by_image", (3, 8, 12, 24), (20, 1, 1, 24), {"is_first": True}),
+        ("_in_wide_panels", (2, 7, 9, 48), (40, 3, 2, 48), {"padding": 1}),
+        ("_in_wide_panels", (2, 7, 9, 100), (40, 2, 3, 100), {"stride": 2, "is_first": True}),
+    ],
+)
+def test_each_form_of_the_weights_gradient(hopper, monkeypatch, form, x_shape, w_shape, options):
+    make, made = getattr(weight_gradient, form), []
+
+    def only_that_form(problem):
+        found = weight_gradient.weight_decompositions(problem)
+        return [x for x in found if x.reductions is made[-1].reductions]
+
+    monkeypatch.setattr(weight_gradient, form, lambda problem: made.append(make(problem)) or made[-1])
+    monkeypatch.setattr(planner, "weight_decompositions", only_that_form)
+    forget_shapes()
+    for method in ["pingpong"] if form == "_in_wide_panels" else ["pingpong", "mma"]:  # only TMA gathers panels
+        instance = ck.DeviceConvBwdWeight(method=method, tile=(64, 64, 64))
+        check("weight", x_shape, w_shape, fused=True, instance=instance, **options)
+    assert made
+    forget_shapes()
 
 
 def test_the_weights_gradient_of_one_tap(either):

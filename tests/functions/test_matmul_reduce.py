@@ -130,3 +130,12 @@ def test_empty_arrays(either):
 def test_bad_arguments_are_named(emulator, shape, op, options, message):
     with pytest.raises(ValueError, match=message):
         ck.matmul_reduce(ar(3, 4), ar(*shape), op, **options)
+
+
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_the_first_of_equal_extremes_is_found_at_every_place_of_a_tile(both_kernels, op):
+    places = np.arange(260)
+    for extreme in 1, np.inf, np.nan:
+        terms = np.where(places >= places[:, None], extreme if op == "max" else -extreme, 0).astype("f4")
+        zeros, pre = place(np.zeros((260, 16), "f2")), ck.epilogue(np.add)(place(terms))
+        assert_equal(ck.matmul_reduce(zeros, zeros.T, op, pre=pre, return_indices=True)[1], places)

@@ -74,3 +74,10 @@ def test_bad_arguments_are_named(emulator, k, axis, error, message):
 def test_too_long_an_axis_is_refused(emulator):
     with pytest.raises(ValueError, match="the limit is 4294967295"):
         ck.topk(np.broadcast_to(np.float16(0), 2**32), 1)
+
+
+def test_a_sample_that_keeps_too_few(either):
+    """The best values lie at multiples of 32, where the sample of the first candidates is drawn."""
+    x = sample((2, 20000), "f4") + np.float32(100) * (np.arange(20000) % 32 == 0)
+    indices = ck.topk(place(x), 500, instance="DeviceTopK_threads512_capacity8192")[1]
+    assert_equal(indices, np.argsort(-x, kind="stable")[:, :500])

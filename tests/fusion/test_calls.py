@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 import pickle
 import random
@@ -355,3 +356,38 @@ def test_a_graph(gpu):
             stream.synchronize()
             assert_equal(result, 64 * 8 * value**2 * np.arange(64))
             assert all((other == 7).all() for other in others)
+
+
+def test_warm_calls_that_differ_in_one_way_at_a_time(either):
+    """Each call is made twice, so that the second takes the fast path and the next could be mistaken for it."""
+    slope = 2.0
+
+    def function(x, y, shift):
+        return x * slope + y + shift
+
+    fused, values = ck.fuse(function), np.arange(80, dtype="f4")
+    whole = ck.asarray(values)
+    views = [
+        lambda a: a[:16].reshape(4, 4),
+        lambda a: a[1:17].reshape(4, 4),
+        lambda a: a[:16].reshape(4, 4).T,
+        lambda a: a[:32].reshape(8, 4),
+        lambda a: a[:16].reshape(4, 4).view("i4"),
+    ]
+    for view, shift, slope in itertools.product(views, [1, 3, 0.5], [2.0, -1.0]):  # noqa: B007
+        for _ in range(2):
+            result, expected = fused(view(whole), whole[4:8], shift), function(view(values), values[4:8], shift)
+            assert result.dtype == expected.dtype
+            assert_equal(result, expected)
+
+
+def test_a_warm_call_that_writes_sees_a_new_overlap(either):
+    @ck.fuse
+    def write_then_read(x, y):
+        x += 1
+        return y * 2
+
+    x, y = (ck.asarray(np.zeros(4, "f4")) for _ in "xy")
+    for _ in range(2):
+        assert_equal(write_then_read(x, y), [0] * 4)
+    assert_equal(write_then_read(x, x), [6] * 4)

@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -146,3 +147,20 @@ def test_cupys_spelling(either):
         return function
 
     check(spelt(cp), X, Y, reference=spelt(np))
+
+
+@pytest.mark.parametrize("dtype", ["f2", BF16])
+def test_dividing_by_a_rows_statistic_rounds_once_at_the_edges_of_the_range(either, dtype):
+    limits = ml_dtypes.finfo(dtype)
+    edges = np.array([0, -0.0, 1, -3, 7, limits.max, limits.tiny, limits.smallest_subnormal, np.inf, np.nan], dtype)
+    x, divisors = np.tile(edges, (len(edges), 4)), np.repeat(edges[:, None], 40, 1)
+    result = ck.asnumpy(ck.fuse(lambda x, y: x / y.max(1, keepdims=True))(ck.asarray(x), ck.asarray(divisors)))
+    with np.errstate(all="ignore"):
+        expected = (x.astype("f8") / divisors.astype("f8")).astype(dtype).astype("f8")
+    np.testing.assert_array_equal(result.astype("f8"), expected)
+    np.testing.assert_array_equal(np.signbit(result.astype("f8"))[expected == 0], np.signbit(expected)[expected == 0])
+
+
+def test_the_variance_of_many_short_rows_far_from_zero(either):
+    x = np.random.default_rng(0).standard_normal((300, 72)).astype("f4") + np.float32(1000)
+    check(lambda x: (x.var(1), x.std(1, ddof=1), x.T.var(0)), x)
