@@ -54,10 +54,10 @@ def remember(
 def _read(function: Callable[..., Any], args: Sequence[Any], target: Target) -> tuple[Hashable, list[int], list[Any]]:
     """Returns the call's key, its arrays' addresses, and its scalars. The key is None if it is of another kind."""
     key: list[Any] = [target]
-    addresses, scalars, array_type = [], [], target.xp.ndarray
+    addresses, scalars, array_type, address_of = [], [], target.xp.ndarray, target.address
     for x in args:
         if (kind := type(x)) is array_type:
-            addresses.append(address := target.address(x))
+            addresses.append(address := address_of(x))
             key += x.shape, x.strides, x.dtype, address % WIDEST_ACCESS, address < 0
         elif kind in SCALAR_TYPES:
             scalars.append(x)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ckcupy.ops.strided import Axis, joined
 from ckcupy.runtime.dtypes import BYTE
-from ckcupy.runtime.tensors import Shape, Tensor
+from ckcupy.runtime.tensors import Shape, Tensor, packed_strides
 
 MAX_OVERLAP_WORK = 1000  # the candidates that NumPy may try, after which two views are assumed to overlap
 
@@ -33,10 +33,7 @@ class Layout(NamedTuple):
     @classmethod
     def packed(cls, shape: Shape, order: Shape | None = None) -> "Layout":
         """Returns the layout of a new array, whose axes lie in memory in that order, the outermost first."""
-        strides, stride = [0] * len(shape), 1
-        for axis in reversed(order or range(len(shape))):
-            strides[axis], stride = stride, stride * shape[axis]
-        return cls.of(shape, strides)
+        return cls.of(shape, packed_strides(shape, order))
 
     @property
     def size(self) -> int:

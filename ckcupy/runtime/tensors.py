@@ -43,13 +43,12 @@ class Tensor:
     @classmethod
     def packed(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape) -> "Tensor":
         """Returns the description of a C-contiguous array."""
-        return cls(name, buffer, dtype, shape, tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))]))
+        return cls(name, buffer, dtype, shape, packed_strides(shape))
 
     @classmethod
     def packed_in_order(cls, name: str, buffer: Buffer, dtype: DType, shape: Shape, order: Shape) -> "Tensor":
         """Returns a new array whose axes lie in memory in that order, the outermost first."""
-        packed = cls.packed(name, buffer, dtype, tuple(shape[axis] for axis in order))
-        return packed.permuted(tuple(map(order.index, range(len(order)))))
+        return cls(name, buffer, dtype, shape, packed_strides(shape, order))
 
     @property
     def memory_order(self) -> Shape:
@@ -159,6 +158,14 @@ def _picked(values: Shape, order: Shape) -> Shape:
 
 def format_sizes(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
+
+
+def packed_strides(shape: Shape, order: Shape | None = None) -> Shape:
+    """Returns the strides of a new array, whose axes lie in memory in C's order, or in another, outermost first."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis], stride = stride, stride * shape[axis]
+    return tuple(strides)
 
 
 def ceil_div(count: int, size: int) -> int:

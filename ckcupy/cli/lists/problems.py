@@ -14,7 +14,7 @@ from ckcupy.ops.reduce_ops import OPERATORS
 from ckcupy.ops.windows import LAYOUTS as IMAGE_LAYOUTS
 from ckcupy.ops.windows import Window, outputs_of
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, I8, I32, DType
-from ckcupy.runtime.tensors import Shape
+from ckcupy.runtime.tensors import Shape, packed_strides
 
 DTYPE_NAMES = {
     **dict.fromkeys(("f16", "fp16", "float16", "half"), F16),
@@ -43,7 +43,7 @@ class Operand(NamedTuple):
 
     @classmethod
     def packed(cls, shape: Shape, dtype: DType) -> "Operand":
-        return cls(shape, dtype, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return cls(shape, dtype, packed_strides(shape))
 
     @property
     def span(self) -> int:
