@@ -28,7 +28,7 @@ struct Params {
   Sink::Params sink;
 };
 
-constexpr int SAMPLE = 32, BATCH_OF_SAMPLE = 4, HELD = max(2, min(CAPACITY / THREADS, 8));
+constexpr int SAMPLE = 32, BATCH_OF_SAMPLE = 4;
 
 struct Candidates : SharedEntries<Entry, CAPACITY> {
   Entry drawn[SAMPLE], sample[SAMPLE];  // before and after it is sorted
@@ -84,7 +84,7 @@ class Selection {
 
   CK_DEVICE void finish() {
     if (count > max<u32>(4 * SAMPLE, wanted + wanted / 4)) discard_by_sample();
-    sort<HELD>();
+    sort<max(2, min(CAPACITY / THREADS, 8))>();
   }
 
   // Returns the entry that has a given rank, after `finish`.
