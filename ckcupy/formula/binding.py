@@ -50,7 +50,7 @@ class Formula:
         self._names: dict[tuple[int, tuple[str, ...]], tuple[str, ...]] = {}
 
     def __call__(self, *operands: Any, **named: Any) -> "BoundFormula":
-        form = len(operands), tuple(named)
+        form = len(operands), tuple(named) if named else ()
         names = self._names.get(form) or self._names.setdefault(form, self._name_operands(*form))
         values = (*operands, *named.values()) if named else operands
         if len(values) <= MAX_OPERANDS and _plain_types.issuperset(map(type, values)):

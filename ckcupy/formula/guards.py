@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from inspect import isdatadescriptor
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ _BOOKKEEPING = {  # what Python, dataclasses and named tuples put in a class, an
     ),
     *("_fields", "_field_defaults", "_make", "_replace", "_asdict", "__getnewargs__", "_abc_impl"),
 }
+_LIBRARIES = "cupy.", "ckcupy."
 _UNGUARDABLE_OPCODES = "IMPORT_", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_BUILD_CLASS"
 
 
@@ -76,13 +78,20 @@ class _Read(NamedTuple):
     follow: Callable[[Any], Any] | None  # gets the attributes that follow the name
 
 
+@dataclass(eq=False, slots=True)
+class _Reads:
+    """All that one code object names. Equal code objects share one of these, for as long as it is cached."""
+
+    values: list[_Read]
+
+
 def guard(value: Any, depth: int = 0) -> Any:
     """Returns the guard of a function, or of a value that one reads. It raises `NoGuardError` if there is none."""
     kind = type(value)
+    if kind is FunctionType and depth < MAX_DEPTH and id(value) not in _PURE:
+        return _function_guard(value, depth + 1)
     if kind in _ATOMS:
         return kind, value
-    if kind is FunctionType and depth < MAX_DEPTH and id(value) not in _PURE:
-        return value if _is_library_function(value) else _function_guard(value, depth + 1)
     if kind is _ARRAY_FUNCTION or id(value) in _PURE or issubclass(kind, BuiltIn):
         return value
     if kind is float:
@@ -129,9 +138,8 @@ def _is_constant(value: Any) -> bool:
     )
 
 
-def _is_library_function(function: FunctionType) -> bool:
+def _is_library_function(function: FunctionType, module: str) -> bool:
     """Tells whether it is one of the package's functions or activations, or one of CuPy's that keeps no state."""
-    module: str = function.__globals__.get("__name__") or ""
     if module.startswith("cupy."):
         return function.__name__ in _PURE_IN_CUPY and not module.startswith(("cupy.random", "cupy._io"))
     return module == "ckcupy.epilogues.activations" or (module.startswith("ckcupy.") and hasattr(function, "make_call"))
@@ -139,8 +147,12 @@ def _is_library_function(function: FunctionType) -> bool:
 
 def _function_guard(function: Any, depth: int) -> Hashable:
     code, names = function.__code__, function.__globals__
-    found: list[Hashable] = [code]
-    for name, cell, follow in _reads(code):
+    if (module := names.get("__name__") or "").startswith(_LIBRARIES) and _is_library_function(function, module):
+        return function  # type: ignore[no-any-return]
+    if (reads := _reads(code)) is None:
+        raise NoGuardError
+    found: list[Hashable] = [reads]  # which stands for the code, and is quicker to hash
+    for name, cell, follow in reads.values:
         try:
             if cell is not None:
                 value = function.__closure__[cell].cell_contents
@@ -149,28 +161,25 @@ def _function_guard(function: Any, depth: int) -> Hashable:
             value = follow(value) if follow else value
         except Exception:  # the function may never reach this read; if it does, tracing will report it
             raise NoGuardError from None
-        found.append(guard(value, depth))
+        found.append(value if type(value) is _ARRAY_FUNCTION else guard(value, depth))
     if function.__defaults__ or function.__kwdefaults__ or function.__dict__:
         found.append(guard((function.__defaults__, function.__kwdefaults__, function.__dict__), depth))
     return tuple(found)
 
 
-def _reads(code: CodeType) -> list[_Read]:
-    if (reads := _reads_if_guardable(code)) is None:
-        raise NoGuardError
-    return reads
-
-
 @functools.lru_cache(1024)
-def _reads_if_guardable(code: CodeType) -> list[_Read] | None:
+def _reads(code: CodeType) -> _Reads | None:
+    """Returns what the code names, or None if it cannot be guarded."""
     try:
         paths = dict.fromkeys(_paths(code, code.co_freevars))
     except NoGuardError:
         return None
-    return [
-        _Read(name, cell, operator.attrgetter(".".join(attributes)) if attributes else None)
-        for name, cell, *attributes in paths
-    ]
+    return _Reads(
+        [
+            _Read(name, cell, operator.attrgetter(".".join(attributes)) if attributes else None)
+            for name, cell, *attributes in paths
+        ]
+    )
 
 
 def _paths(code: CodeType, closure: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:

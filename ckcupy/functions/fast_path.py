@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckcupy.formula.binding import BoundFormula
+from ckcupy.formula.binding import BoundFormula, BuiltIn
 from ckcupy.formula.guards import NoGuardError, guard
 from ckcupy.formula.index import Index
 from ckcupy.ops.base import PLANS_KEPT, DeviceOperation
@@ -122,8 +122,10 @@ class Arguments:
                 key += x.shape, x.strides, x.dtype, address < 0, address % WIDEST_ACCESS, args.index(address)
             elif kind is BoundFormula:
                 self._formulas.append((x, len(values)))
-                key += guard(x.formula), x.keywords, len(x.operands), x.constants and guard([*map(list, x.constants)])
-                self._read(x.operands, key, are_operands=True)
+                formula, _, operands, keywords, constants = x
+                guarded = formula if isinstance(formula, BuiltIn) else guard(formula.__wrapped__)
+                key += guarded, keywords, len(operands), constants and guard([*map(list, constants)])
+                self._read(operands, key, are_operands=True)
             elif are_operands and kind in SCALAR_TYPES:
                 values.append(x)
                 args.append(x)

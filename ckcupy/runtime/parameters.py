@@ -1,8 +1,9 @@
 """A kernel's one parameter struct: described by field names with no addresses, and packed at each call."""
 
 import functools
+import operator
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ckcupy.runtime.dtypes import F64, U64
@@ -113,24 +114,21 @@ class ParameterPacker:
             else:
                 places.setdefault(field, []).append(at)
         self._maps: list[Any] = [(ats, each.buffer, map_encoder(each)) for each, ats in places.items()]
-        self._packed: dict[tuple[Any, ...], bytes] = {}
-        self.pack = self._pack_scalars if self._scalars else self._cached
+        self._packed: dict[Hashable, bytes] = {}
+        indices = {index for _, index, _ in (*self._addresses, *self._maps)}
+        self._key = operator.itemgetter(*indices) if indices else len
 
-    def _cached(self, args: RuntimeArgs) -> bytes:
-        if not (packed := self._packed.get(key := tuple(args))):
+    def pack(self, args: RuntimeArgs) -> bytes:
+        if not (packed := self._packed.get(key := self._key(args))):
             if len(self._packed) >= _PACKINGS_KEPT:
                 self._packed = {}
-            packed = self._packed[key] = self._pack_addresses(key)
-        return packed
-
-    def _pack_scalars(self, args: RuntimeArgs) -> bytes:
-        addresses = list(args)
-        for _, _, index in self._scalars:
-            addresses[index] = 0
-        packed = bytearray(self._cached(addresses))
+            packed = self._packed[key] = self._pack_addresses(args)
+        if not self._scalars:
+            return packed
+        with_scalars = bytearray(packed)
         for pack_into, start, index in self._scalars:
-            pack_into(packed, start, args[index])
-        return bytes(packed)
+            pack_into(with_scalars, start, args[index])
+        return bytes(with_scalars)
 
     def _pack_addresses(self, args: RuntimeArgs) -> bytes:
         fields = self._fields.copy()
