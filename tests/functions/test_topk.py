@@ -6,7 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from tests.support import DTYPES, Layout, Placed, ar, assert_equal, check_call, examples, layouts, place, sample, shapes
+from ckcupy.runtime.chips import KNOWN_CHIPS
+from tests.support import (
+    DTYPES,
+    Layout,
+    Placed,
+    ar,
+    assert_equal,
+    check_call,
+    examples,
+    layouts,
+    place,
+    planned_launches,
+    sample,
+    shapes,
+)
 
 SMALL = "DeviceTopK_threads64_capacity64"  # which splits, overflows and merges on short rows too
 
@@ -81,3 +95,14 @@ def test_a_sample_that_keeps_too_few(either):
     x = sample((2, 20000), "f4") + np.float32(100) * (np.arange(20000) % 32 == 0)
     indices = ck.topk(place(x), 500, instance="DeviceTopK_threads512_capacity8192")[1]
     assert_equal(indices, np.argsort(-x, kind="stable")[:, :500])
+
+
+@pytest.mark.parametrize("length", [3, 72, 5000])
+def test_the_top_1_is_a_reduction_with_the_same_order(either, length):
+    rows = [[np.nan] * 3, [1, np.nan, np.nan], [np.nan, np.inf, np.inf], [-np.inf] * 3, [0.0, -0.0, 0.0], [2, 3, 1]]
+    x = np.tile(np.array(rows, "f4"), length)[:, :length]
+    for largest, expected in (True, [0, 1, 0, 0, 0, 1]), (False, [0, 0, 1, 0, 0, 2]):
+        values, indices = map(ck.asnumpy, ck.topk(place(x), 1, largest=largest))
+        assert indices.ravel().tolist() == expected
+        assert values.tobytes() == np.take_along_axis(x, indices, 1).tobytes()
+    assert planned_launches(KNOWN_CHIPS["sm_90"], ck.topk, x, 1)[0].program.entry == "reduce"

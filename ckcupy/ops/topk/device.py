@@ -26,7 +26,7 @@ LAUNCH_CYCLES, MERGED_ENTRY_CYCLES = 4000, 3
 
 @register
 class DeviceTopK(DeviceOperation[TopKProblem]):
-    """One instance of a top-k.
+    """One instance of a top-k. If k is 1, every instance runs a reduction with indices.
 
     Args:
         threads: The number of threads in a block.
@@ -71,11 +71,10 @@ class DeviceTopK(DeviceOperation[TopKProblem]):
         return selecting + math.log2(splits) * (LAUNCH_CYCLES + MERGED_ENTRY_CYCLES * problem.work / chip.compute_units)
 
     def build(self, problem: TopKProblem, plan: PlanBuilder) -> None:
-        selector, capacity, length = (
-            Selector(problem),
-            self._capacity(problem, plan.chip),
-            self._split_length(problem, plan.chip),
-        )
+        if problem.k == 1:
+            return plan.add(problem.as_reduction())
+        selector, capacity = Selector(problem), self._capacity(problem, plan.chip)
+        length = self._split_length(problem, plan.chip)
         splits, split_items = ceil_div(problem.shape[-1], length), length // selector.vector.length
         if splits == 1:
             return plan.launch(selector.select(self.threads, capacity, split_items, None, plan.chip))
