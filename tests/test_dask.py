@@ -63,10 +63,8 @@ def test_reductions_are_numpys(either, client, dtype, axis, keepdims):
     host = sample((10, 4, 8), dtype)
     x = chunked(host, (2, 4, 4))
     for name in ("sum", "mean", "max", "min"):
-        lazy, expected = (
-            getattr(ckd, name)(x, axis, keepdims=keepdims),
-            getattr(np, name)(host, axis, keepdims=keepdims),
-        )
+        lazy = getattr(ckd, name)(x, axis, keepdims=keepdims)
+        expected = getattr(np, name)(host, axis, keepdims=keepdims)
         result = ck.asnumpy(lazy.compute())
         assert (lazy.shape, lazy.dtype) == (result.shape, result.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(result, expected, atol=1e-5)

@@ -43,11 +43,9 @@ class _Tensors:
     """A command's tensors. Whatever their layout in memory, they are seen with their channels last."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self.dtype, self._fill, self._target = (
-            list(DTYPES.values())[options.dtype],
-            Filler(options.init),
-            current_target(),
-        )
+        self.dtype = list(DTYPES.values())[options.dtype]
+        self._fill = Filler(options.init)
+        self._target = current_target()
         padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
         self.geometry = {"stride": (options.Sy, options.Sx), "dilation": (options.Dy, options.Dx), "padding": padding}
         window = Window.of((options.Y, options.X), **self.geometry)

@@ -27,11 +27,9 @@ SIZES = {
 def run(options: argparse.Namespace) -> int:
     target = current_target()
     all_or_none(options, [*SIZES, *PADS], [2 if target.chip.emulated else 128, 192, 3, 3, 71, 71, 2, 2, 1, 1, 1, 1])
-    shape, window, stride = (
-        (options.N, options.Hi, options.Wi, options.C),
-        (options.Y, options.X),
-        (options.Sy, options.Sx),
-    )
+    shape = (options.N, options.Hi, options.Wi, options.C)
+    window = (options.Y, options.X)
+    stride = (options.Sy, options.Sx)
     padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
     out_shape = options.N, *outputs_of(Window.of(window, stride, 1, padding).dims(shape[1:3])), options.C
     target.check_size(max(math.prod(shape), math.prod(out_shape) * math.prod(window)))

@@ -90,10 +90,8 @@ def with_defaults(name: str, function: Callable[Parameters, Any], **defaults: An
     make_call: Any = functools.partial(function.make_call, **defaults)  # type: ignore[attr-defined]
     given = ", ".join(f'{keyword}="{value}"' for keyword, value in defaults.items())
     make_call.__name__ = make_call.__qualname__ = name
-    make_call.__module__, make_call.__doc__ = (
-        function.__module__,
-        f"This is `ck.{function.__name__}`, with `{given}` by default.",
-    )
+    make_call.__module__ = function.__module__
+    make_call.__doc__ = f"This is `ck.{function.__name__}`, with `{given}` by default."
     return drop_in(make_call)
 
 

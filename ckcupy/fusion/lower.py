@@ -146,10 +146,8 @@ class _Lowering:
         (axis,), batches = node.axes, kernel.shape[:-2]
         a, b = (x.broadcast_to((*batches, *x.shape[-2:])) for x in map(self._operand, result.call.inputs))
         rows, columns = (a, b.with_last_axis(b.ndim - 2))[:: 1 if axis == len(batches) + 1 else -1]
-        ab_dtype, terms = (
-            promote(a.dtype, b.dtype),
-            self._formula([kernel.members[number].expression], [kernel.members[kernel.first].view]),
-        )
+        ab_dtype = promote(a.dtype, b.dtype)
+        terms = self._formula([kernel.members[number].expression], [kernel.members[kernel.first].view])
         operands = tuple(
             x.with_last_axis(axis) if isinstance(x, Tensor) else x for x in map(self._operand, terms.inputs[1:])
         )

@@ -124,10 +124,8 @@ class RowOperation(DeviceOperation[P]):
         idling += costs.cluster if self.method == "cluster" else 0
         moved = (1 + passes) * problem.work * dims.unvectorized.primary_input.dtype.itemsize * waste
         blocks = max(1, thread_map.tiles * thread_map.splits)
-        unit_blocks, trips = (
-            ceil_div(blocks, chip.compute_units),
-            thread_map.split_items // (thread_map.reduced_threads * thread_map.batch),
-        )
+        unit_blocks = ceil_div(blocks, chip.compute_units)
+        trips = thread_map.split_items // (thread_map.reduced_threads * thread_map.batch)
         memory = max(costs.memory_byte / chip.compute_units, costs.unit_byte * unit_blocks / blocks) * moved * idling
         latency = passes * unit_blocks * costs.block + (2 * trips - 1) * costs.trip
         return passes * costs.one_pass + soft_maximum(memory, latency)

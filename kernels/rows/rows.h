@@ -96,9 +96,8 @@ CK_DEVICE StatesOf<Op> merge_row(const ThreadMap& map, u32 kept_thread, u32 redu
 //                                           `learn(stage, states)` takes its totals, and `store()` writes the results
 //                                           of which each row has one.
 //   Held(params, row, first, stage, known)  The vectors of one trip, ready for that stage. `reduce(stage)` returns
-//   their
-//                                           states, `advance(stage, known)` readies them for the stage after that one,
-//                                           and `finish(known)` stores their results.
+//                                           their states, `advance(stage, known)` readies them for the next stage, and
+//                                           `finish(known)` stores their results.
 //   Edge(params, row, element, exists)      The thread's edge element. `merged_with(stage, known, states)` adds it to a
 //                                           stage's states, and `finish(known)` stores its result.
 template <class Statistics, class Held, class Edge, class Params>

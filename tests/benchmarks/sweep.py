@@ -38,10 +38,8 @@ def _shape(draw, ranks):
 def _matmul(draw, dtypes=(F16, F16, F16, F16, BF16, BF16, I8, F64)):
     dtype, (m, n, k) = draw.choice(dtypes), (_length(draw, 8, 20000, 8) for _ in range(3))
     batch = (_length(draw, 2, 512),) if draw.random() < 0.2 else ()
-    layout, has_bias = (
-        f"{draw.choice(['mk', 'mk', 'km'])},{draw.choice(['kn', 'nk'])}",
-        not batch and draw.random() < 0.25,
-    )
+    layout = f"{draw.choice(['mk', 'mk', 'km'])},{draw.choice(['kn', 'nk'])}"
+    has_bias = not batch and draw.random() < 0.25
     if dtype == I8:  # for which PyTorch's only product needs all this
         (m, n, k), batch, layout, has_bias = (x + 16 + -x % 8 for x in (m, n, k)), (), "mk,nk", False
     count = math.prod(batch)
@@ -158,10 +156,8 @@ def _grouped_reduction(draw):
 
 
 def _search(draw):
-    name, (m, n) = (
-        draw.choice(["cdist", "nearest", "nearest", "matmul_reduce"]),
-        (_length(draw, 64, 2**18) for _ in "mn"),
-    )
+    name = draw.choice(["cdist", "nearest", "nearest", "matmul_reduce"])
+    m, n = (_length(draw, 64, 2**18) for _ in "mn")
     k = None if name == "cdist" or draw.random() < 0.4 else _length(draw, 2, 64)
     return m * n in ELEMENTS and problems.search(
         draw.choice([F16, F32, F32, F64]), name, (m, n, _length(draw, 3, 512, 8)), k

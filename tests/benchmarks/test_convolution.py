@@ -27,10 +27,8 @@ def case(layer, kind, dtype="f2"):
     """`kind` is "forward", "backward" or an epilogue's name. Returns ckcupy, the peers, and the right answer."""
     n, c, side, k, taps, stride, groups = layer
     x_shape, y_shape = (n, side, side, c), (n, *[-(-side // stride)] * 2, k)
-    options, geometry = (
-        {"stride": stride, "padding": taps // 2, "groups": groups},
-        ([stride] * 2, [taps // 2] * 2, [1, 1]),
-    )
+    options = {"stride": stride, "padding": taps // 2, "groups": groups}
+    geometry = ([stride] * 2, [taps // 2] * 2, [1, 1])
     extras = {"bias_relu": [k], "bias_add_relu": [k, y_shape]}.get(kind, [])
 
     def ours(images, w, *operands):

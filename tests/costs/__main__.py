@@ -55,10 +55,8 @@ def save(chip):
 def main(arguments=None):
     parser = argparse.ArgumentParser("python -m tests.costs", description="Remakes the cost models for a card.")
     commands = parser.add_subparsers(required=True)
-    timing, fitting = (
-        commands.add_parser("time", help=time_cases.__doc__),
-        commands.add_parser("fit", help=fit_models.__doc__),
-    )
+    timing = commands.add_parser("time", help=time_cases.__doc__)
+    fitting = commands.add_parser("fit", help=fit_models.__doc__)
     for command, run in (timing, time_cases), (fitting, fit_models):
         command.set_defaults(run=run)
         command.add_argument("file", type=Path, help="the CSV file of timings")

@@ -224,10 +224,8 @@ def test_variance_survives_a_large_mean(either, axis):
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_numpys_corners(either, name, values, options):
-    result, expected = (
-        ck.asnumpy(getattr(ck, name)(ck.asarray(values), **options)),
-        getattr(np, name)(values, **options),
-    )
+    result = ck.asnumpy(getattr(ck, name)(ck.asarray(values), **options))
+    expected = getattr(np, name)(values, **options)
     np.testing.assert_array_equal(result, expected, strict=True)
 
 

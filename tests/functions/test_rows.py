@@ -31,10 +31,8 @@ each_op = pytest.mark.parametrize("op", EPS)
 
 
 def check_rows(op, x, axes, arranged=(PACKED, PACKED), instance=None):
-    out, along = (
-        Placed.blank(x.shape, x.dtype, arranged[1]),
-        [n if axis in axes else 1 for axis, n in enumerate(x.shape)],
-    )
+    out = Placed.blank(x.shape, x.dtype, arranged[1])
+    along = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
     affine = [
         sample([x.shape[axis] for axis in sorted(axes)], x.dtype, seed)
         for seed in range({"layer_norm": 2, "rms_norm": 1}.get(op, 0))

@@ -57,10 +57,8 @@ def test_each_copy_stops_at_the_matrix_edges(target, tuning, dtype, layout, copy
     ["DeviceGemm_mma_32x32x64_stages1_waves2x2", "DeviceGemmStreamK_mma_32x32x64_stages2_waves2x2_reduction_glc"],
 )
 def test_staggered_tiles_still_take_each_step_once(emulator, name):
-    op, layouts = (
-        getattr(ck, name.partition("_")[0]).named(name, emulator.chip),
-        [Layout(pitch=2048), Layout((1, 0), pitch=2048)],
-    )
+    op = getattr(ck, name.partition("_")[0]).named(name, emulator.chip)
+    layouts = [Layout(pitch=2048), Layout((1, 0), pitch=2048)]
     for k in (64, 128, 200, 256, 328, 1160):
         a, b = sample((104, k)), sample((k, 72))
         assert "BufferPair<LoaderA, LoaderB, 4>" in source_of(op, a, b, layouts)

@@ -82,10 +82,8 @@ def test_few_channels_across_then_down(target, monkeypatch, options):
     ("stride", "dilation", "multiple", "dtype"), [(1, 1, 1, "f2"), (2, 1, 1, "i1"), (1, 2, 2, "f4")]
 )
 def test_depthwise(target, operation, stride, dilation, multiple, dtype):
-    backward, options = (
-        operation is ck.DeviceConv2dBwdData,
-        Convolution((stride,) * 2, ((1, 2), (2, 1)), (dilation,) * 2, 24),
-    )
+    backward = operation is ck.DeviceConv2dBwdData
+    options = Convolution((stride,) * 2, ((1, 2), (2, 1)), (dilation,) * 2, 24)
     w_shape = 24 * (1 if backward else multiple), 3, 3, 1
     check_conv(
         (2, 13, 9, 24), w_shape, options, dtype, backward=backward, fused=True, instance=operation(method="direct")

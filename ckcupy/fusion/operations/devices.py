@@ -72,10 +72,8 @@ class DeviceElementwise(DeviceOperation[ElementwiseProblem]):
             )
             return costs.launch + latency + moved / chip.compute_units * costs.byte
         stencil = _stencil(problem)
-        lines, patch_bytes = (
-            stencil.loaded_lines(self.rows),
-            self.rows * stencil.width * problem.outputs[0].dtype.itemsize,
-        )
+        lines = stencil.loaded_lines(self.rows)
+        patch_bytes = self.rows * stencil.width * problem.outputs[0].dtype.itemsize
         return (lines / self.rows + 2 * max(0, WIDEST_ACCESS / patch_bytes - 1)) * (
             1 + lines * stencil.width // MAX_LOADED_VALUES
         )

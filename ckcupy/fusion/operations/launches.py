@@ -19,11 +19,9 @@ def registers_of(problem: RowsProblem, thread_map: ThreadMap) -> int:
 
 
 def chain_launch(problem: RowsProblem, thread_map: ThreadMap, step: int, partials: Tensor | None = None) -> Launch:
-    dims, code, shared_bytes = (
-        thread_map.dims,
-        chain_code(problem.chain, problem.position_type),
-        scratch_bytes(thread_map),
-    )
+    dims = thread_map.dims
+    code = chain_code(problem.chain, problem.position_type)
+    shared_bytes = scratch_bytes(thread_map)
     axes = [*dims.kept, *dims.reduced, *([dims.vector] if dims.is_peeled else [])]
     aligned = aligned_by_peeling(dims, (*problem.elementwise_reads, *problem.outputs))
     lists: dict[str, list[tuple[int, str]]] = {

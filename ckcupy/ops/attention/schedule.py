@@ -41,11 +41,9 @@ class Jobs:
 
     def busiest(self, workers: int) -> tuple[int, float]:
         """Returns the jobs and the steps of the busiest worker. Jobs of unequal length come longest first."""
-        rounds, mean, most = (
-            ceil_div(self.count, workers),
-            statistics.fmean(self.sampled_steps),
-            max(self.sampled_steps),
-        )
+        rounds = ceil_div(self.count, workers)
+        mean = statistics.fmean(self.sampled_steps)
+        most = max(self.sampled_steps)
         return rounds, max(most, (self.count - 1) // workers * mean + min(self.sampled_steps))
 
     @property

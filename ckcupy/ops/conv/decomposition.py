@@ -83,10 +83,8 @@ def _by_phases(problem: ConvProblem) -> Decomposition:
     def gemm(*sides: Phase) -> ImplicitGemm:
         taps, epilogue = problem.taps, problem.epilogue
         for axis, side in enumerate(sides):
-            taps, epilogue = (
-                side.taps(taps, FIRST_TAPS + axis),
-                epilogue.map(partial(side.pixels, axis=FIRST_SPATIAL + axis)),
-            )
+            taps = side.taps(taps, FIRST_TAPS + axis)
+            epilogue = epilogue.map(partial(side.pixels, axis=FIRST_SPATIAL + axis))
         return _gemm(problem, taps, tuple(side.dim for side in sides), epilogue)
 
     reached = [[Pixels(x.first, x.dim.outputs, x.period) for x in side] for side in by_axis]
@@ -149,11 +147,9 @@ def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
 
 
 def _gemm(problem: ConvProblem, taps: Tensor, dims: WindowDims, epilogue: Epilogue) -> ImplicitGemm:
-    a, b, dtypes = (
-        Im2colOperand.over(problem.images, *dims),
-        FilterOperand.of(taps),
-        (problem.ab_dtype, problem.ab_dtype),
-    )
+    a = Im2colOperand.over(problem.images, *dims)
+    b = FilterOperand.of(taps)
+    dtypes = (problem.ab_dtype, problem.ab_dtype)
     return ImplicitGemm(a, b, dtypes, problem.acc_dtype, epilogue.map(lambda x: Matrix.of(x, a.row_rank)))
 
 

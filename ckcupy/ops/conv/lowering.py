@@ -189,10 +189,8 @@ def _require_gradient(dy: Tensor, name: str, input_shape: Shape, output_shape: S
 
 def _ending(spec: CallSpec, shape: Shape, k: int, options: ConvOptions) -> tuple[ProductTypes, Epilogue]:
     """Returns the types of sums of `k` terms, and the epilogue, which ends by adding `out` if the call accumulates."""
-    (formula, accumulation), types = (
-        spec.formulas,
-        ProductTypes.of(spec, spec.inputs, shape, k, options.dtype, "same_kind"),
-    )
+    formula, accumulation = spec.formulas
+    types = ProductTypes.of(spec, spec.inputs, shape, k, options.dtype, "same_kind")
     result, epilogue = types.result, types.epilogue(types.result)
     if not accumulation:
         return types, epilogue

@@ -105,11 +105,9 @@ def _with_merged_groups(problem: WeightGradientProblem) -> Decomposition | None:
 
 def _image_by_image(problem: WeightGradientProblem) -> Decomposition | None:
     """Returns one GEMM for each image, and their sum. For a filter of one tap, that reads channels first as it lies."""
-    pixels, images, (_, filters, *_, channels) = (
-        pointwise_pixels(_patches(problem)),
-        problem.dy.shape[1],
-        problem.writes[0].shape,
-    )
+    pixels = pointwise_pixels(_patches(problem))
+    images = problem.dy.shape[1]
+    _, filters, *_, channels = problem.writes[0].shape
     sums = _sums(problem, (images, filters, channels))
     if not pixels or images == 1 or sums.distinct_bytes > problem.bytes:
         return None

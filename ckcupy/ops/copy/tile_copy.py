@@ -57,10 +57,8 @@ class DeviceTileCopy(DeviceOperation[CopyProblem]):
         vector: Sequence[int] = (1, 4),
         warp_id: int = 0,
     ) -> None:
-        self.block_waves, self.block_tile = (
-            positive_pair("block_waves", block_waves),
-            positive_pair("block_tile", block_tile),
-        )
+        self.block_waves = positive_pair("block_waves", block_waves)
+        self.block_tile = positive_pair("block_tile", block_tile)
         self.wave_tile, self.vector = positive_pair("wave_tile", wave_tile), positive_pair("vector", vector)
         self.warp_id = integer("warp_id", warp_id)
         self._group = ceil_div(self.block_waves[0], GROUPS), ceil_div(self.block_waves[1], GROUPS)
