@@ -56,15 +56,15 @@ class Program:
                 target.check_size(problem.work)
             target.compile_in_parallel([x for p, op in distinct if p.has_results for x in op.launches(p, chip)])
         plans = [instance.plan(problem, target) for problem, instance in steps]
-        self._launches = [(plan.run, _picker(x)) for plan, x in zip(plans, compilation.sources, strict=True)]
+        self._plans = list(zip(plans, map(_picker, compilation.sources), strict=True))
         self._workspace_bytes = compilation.buffers.workspace_bytes
 
     def run(self, target: Target, values: tuple[Any, ...]) -> None:
         """Takes the run-time values from the results' addresses on."""
         workspace = target.scratch((self._workspace_bytes,), BYTE) if self._workspace_bytes else None
         values = 0, 0 if workspace is None else target.address(workspace), *values
-        for launch, pick in self._launches:
-            launch(pick(values))
+        for plan, pick in self._plans:
+            plan.run(pick(values))
 
 
 program_for = functools.lru_cache(PROGRAMS_KEPT)(Program)
