@@ -20,7 +20,7 @@ from ckcupy.ops.gemm import DeviceBatchedGemm, DeviceGemm
 from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16, F16, F32, F64, DType
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Shape, Tensor
+from ckcupy.runtime.tensors import Shape, Tensor, packed_strides
 
 DTYPES: dict[str, DType] = {"f32": F32, "f64": F64, "f16": F16, "bf16": BF16}  # in the order of their codes
 MAX_RANK = 6
@@ -41,7 +41,7 @@ def contraction_job(options: argparse.Namespace, names: str) -> Job:
     def tensor(name: str, rows: Shape, columns: Shape, is_row_major: bool = True) -> Array:
         axes = tuple(range(2 * rank))
         order = axes if is_row_major else axes[rank:] + axes[:rank]
-        strides = given_strides.get(name) or Tensor.packed_in_order(name, 0, dtype, rows + columns, order).strides
+        strides = given_strides.get(name) or packed_strides(rows + columns, order)
         elements = Tensor(name, 0, dtype, rows + columns, strides).span[1] // dtype.itemsize
         target.check_size(elements)
         buffer = target.asarray(fill(elements, dtype, CENTRED if name == "B" else UNIT))

@@ -60,7 +60,7 @@ class Program:
         self._workspace_bytes = compilation.buffers.workspace_bytes
 
     def run(self, target: Target, values: tuple[Any, ...]) -> None:
-        """Takes the run-time values from the results' addresses on."""
+        """Launches the kernels. `values` holds the results' addresses, then the arrays', and then the scalars."""
         workspace = target.scratch((self._workspace_bytes,), BYTE) if self._workspace_bytes else None
         values = 0, 0 if workspace is None else target.address(workspace), *values
         for plan, pick in self._plans:

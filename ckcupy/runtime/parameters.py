@@ -116,7 +116,7 @@ class ParameterPacker:
         self._maps: list[Any] = [(ats, each.buffer, map_encoder(each)) for each, ats in places.items()]
         self._packed: dict[Hashable, bytes] = {}
         indices = {index for _, index, _ in (*self._addresses, *self._maps)}
-        self._key = operator.itemgetter(*indices) if indices else len
+        self._key = operator.itemgetter(*indices) if indices else len  # with no address, all calls share a key
 
     def pack(self, args: RuntimeArgs) -> bytes:
         if not (packed := self._packed.get(key := self._key(args))):

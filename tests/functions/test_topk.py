@@ -37,7 +37,7 @@ def test_any_array(either, shape, dtype, largest, data):
 
 
 @pytest.mark.sampled(3)
-@pytest.mark.parametrize("k", [1, 32, 33, 700, 2500])
+@pytest.mark.parametrize("k", [1, 2, 32, 33, 700, 2500])
 @pytest.mark.parametrize("order", ["random", "rising", "equal"])
 def test_splits_and_merges(target, k, order):
     x = {

@@ -75,7 +75,7 @@ def _are_of_row(chain: Chain) -> list[bool]:
 
 
 def _with_shared_divisors(chain: Chain) -> Iterator[Step]:
-    """Yields the steps. Rows of 16 bits move too quickly for a whole division at each element."""
+    """Yields the steps, where a 16-bit division by a row's value or a constant uses one reciprocal for each row."""
     are_of_row = _are_of_row(chain)
     for number, step in enumerate(chain.steps, len(chain.types)):
         is_division = step.operation == "divide" and step.dtype in (F16, BF16) and not are_of_row[number]

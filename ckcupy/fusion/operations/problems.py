@@ -19,9 +19,8 @@ from ckcupy.runtime.program import cpp, template
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
-REGISTER_STRETCH = (
-    2  # by which a contiguous row's values may exceed an instance's `held`, as each stage costs a thread much
-)
+# A thread of a contiguous row may hold this many times an instance's `held`, because each stage has a high fixed cost.
+HELD_FACTOR = 2
 STEPS_PER_REGISTER = 48  # a formula is unrolled over fewer elements for each so many steps that it has
 
 
@@ -182,5 +181,5 @@ class RowsProblem(_SeveralOutputs, RowProblem):
         code = chain_code(self.chain, self.position_type)
         loaded = sum(x.dtype.itemsize for x in self.elementwise_reads if x.distinct_bytes == x.size * x.dtype.itemsize)
         states = 0 if self.dims.is_rowwise else code.state_bytes // 2
-        values = max(code.carried_bytes, loaded) // (REGISTER_STRETCH if self.dims.is_rowwise else 1)
+        values = max(code.carried_bytes, loaded) // (HELD_FACTOR if self.dims.is_rowwise else 1)
         return max(F32.itemsize, values, states) * (1 + len(self.chain.steps) // STEPS_PER_REGISTER)

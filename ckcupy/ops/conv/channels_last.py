@@ -37,7 +37,7 @@ def with_aligned_inputs(problem: ConvProblem) -> tuple[ConvProblem, list[Problem
 
 
 def _with_padding_computed(problem: ConvProblem) -> ConvProblem:
-    """Returns the problem with the padding of a channels-last result as further channels, so that TMA can store it.
+    """Returns the problem with the padding of a channels-last result as further channels, so that stores are vectors.
 
     Their taps are whatever follows in the workspace, and nothing reads their results. Arbitrary taps of float32 could
     send the split products down their slow path, so only 16-bit types gain.

@@ -41,8 +41,8 @@ class DirectWeightsPlan(GemmPlan):
 
     @classmethod
     def of(cls, gemm: WeightGemm, chip: Chip) -> GemmPlan:
-        if gemm.b.needs_tma:
-            return Declined(gemm, f"only TMA can pad the channels of {gemm.b.name} as it loads them", gemm.work)
+        if reason := gemm.b.needs_tma_reason():
+            return Declined(gemm, reason, gemm.work)
         if (weights := gemm.m * gemm.b.shape[-1]) > MAX_GROUP_WEIGHTS:
             reason = f"it is for groups of at most {MAX_GROUP_WEIGHTS} weights at a tap, and these have {weights}"
             return Declined(gemm, reason, gemm.work)

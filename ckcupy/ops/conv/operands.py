@@ -189,9 +189,8 @@ class TransposedIm2colOperand(Operand):
     def panel_period(self) -> int:
         return self.shape[-1] + self.spare_channels  # TMA gathers one tap's channels at a time
 
-    @property
-    def needs_tma(self) -> bool:
-        return self.spare_channels > 0
+    def needs_tma_reason(self) -> str | None:
+        return f"only TMA can pad the channels of {self.name} as it loads them" if self.spare_channels else None
 
     def load_width(self, chunk: int) -> int:
         return self.transposed.load_width(chunk)

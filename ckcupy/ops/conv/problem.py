@@ -2,6 +2,7 @@
 
 import math
 
+from ckcupy.ops.conv.operands import Im2colOperand
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.windows import WindowDims, outputs_of, window_summary
@@ -78,6 +79,11 @@ class WeightGradientProblem(Problem):
     def summary(self) -> str:
         sizes, window = " and ".join(format_sizes(x.shape[1:]) for x in self.reads), window_summary(self.window_dims)
         return f"{self.ab_dtype} conv weights from {sizes}, {window}, groups {self.dy.shape[0]}"
+
+    @cached_property
+    def patches(self) -> Im2colOperand:
+        """Returns the images as the matrix of an implicit GEMM, with one row for each output."""
+        return Im2colOperand.over(self.images, *self.window_dims)
 
     @property
     def pixels(self) -> int:

@@ -63,7 +63,7 @@ def weight_decompositions(problem: WeightGradientProblem) -> list[Decomposition]
 
 
 def _plain(problem: WeightGradientProblem) -> Decomposition:
-    patches = _patches(problem)
+    patches = problem.patches
     if epilogue := _with_flat_filters(problem.epilogue):
         return Decomposition([partial(_gemm, problem, patches.transposed, epilogue)])
     return _through_workspace(problem, patches.transposed, patches.columns)
@@ -100,12 +100,12 @@ def _with_merged_groups(problem: WeightGradientProblem) -> Decomposition | None:
     blocks = sums.split(1, count, filters).sliced(sums.ndim, 0, channels)
     diagonal = replace(blocks, strides=(blocks.strides[0], blocks.strides[1] + channels, *blocks.strides[2:]))
     epilogue = problem.epilogue.map(lambda x: x.split(0, groups // count, count))
-    return _into_workspace(dense, _patches(dense).transposed, diagonal, epilogue)
+    return _into_workspace(dense, dense.patches.transposed, diagonal, epilogue)
 
 
 def _image_by_image(problem: WeightGradientProblem) -> Decomposition | None:
     """Returns one GEMM for each image, and their sum. For a filter of one tap, that reads channels first as it lies."""
-    pixels = pointwise_pixels(_patches(problem))
+    pixels = pointwise_pixels(problem.patches)
     images = problem.dy.shape[1]
     _, filters, *_, channels = problem.writes[0].shape
     sums = _sums(problem, (images, filters, channels))
@@ -129,14 +129,14 @@ def _with_images_as_batch(x: Tensor) -> Tensor | None:
 
 
 def _folded(problem: WeightGradientProblem) -> Decomposition | None:
-    if not (folded := folded_rows(_patches(problem), problem.ab_dtype, problem.bytes, LEAST_PANEL_ROWS)):
+    if not (folded := folded_rows(problem.patches, problem.ab_dtype, problem.bytes, LEAST_PANEL_ROWS)):
         return None
     return replace(_through_workspace(problem, folded[0].transposed, folded[1].channels), copies_in=folded[1:])
 
 
 def _with_padded_channels(problem: WeightGradientProblem) -> Decomposition | None:
     """Returns the GEMM of a copy with zeros after the channels, if TMA cannot gather so many as the images have."""
-    patches = _patches(problem)
+    patches = problem.patches
     (groups, *pixels, channels), dtype, last = patches.shape, problem.ab_dtype, patches.ndim - 1
     pitch = round_up(channels, LEAST_PANEL_ROWS)
     if not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
@@ -152,7 +152,7 @@ def _with_padded_channels(problem: WeightGradientProblem) -> Decomposition | Non
 
 def _in_wide_panels(problem: WeightGradientProblem) -> Decomposition | None:
     """Returns the GEMM for which TMA gathers whole lines, with zeros after the last channel."""
-    patches = _patches(problem)
+    patches = problem.patches
     pitch = round_up(channels := patches.columns, WIDE_PANEL_ROWS)
     if not channels < pitch <= MAX_PADDED_GROWTH * channels or pointwise_pixels(patches):
         return None
@@ -182,10 +182,6 @@ def _into_workspace(
 
 def _sums(problem: WeightGradientProblem, shape: Shape) -> Tensor:
     return Tensor.packed("the workspace", "sums of weights", problem.acc_dtype, shape)
-
-
-def _patches(problem: WeightGradientProblem) -> Im2colOperand:
-    return Im2colOperand.over(problem.images, *problem.window_dims)
 
 
 def _gemm(problem: WeightGradientProblem, patches: TransposedIm2colOperand, epilogue: Epilogue) -> WeightGemm:

@@ -9,7 +9,7 @@ from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Part, Program, template
 from ckcupy.runtime.tensors import ceil_div
 
-SMALL_PATCH = 32  # elements
+SMALL_PATCH = 32  # elements, up to which a thread gets fewer registers, for the sake of occupancy
 
 
 def patch_launch(

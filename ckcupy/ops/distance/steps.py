@@ -68,7 +68,9 @@ class Steps:
             is_sound = (half > (x_half + y_half) * (1 / MOST_CANCELLATION) + least) & (x_half + y_half < most)
             if norms:
                 return np.where(is_sound & (norms[0] != 0) & (norms[1] != 0), half, np.nan)
-            return np.where(is_sound, _sound_root(2 * half) if problem.metric == "euclidean" else 2 * half, np.nan)
+            return np.where(
+                is_sound, _sqrt_in_safe_range(2 * half) if problem.metric == "euclidean" else 2 * half, np.nan
+            )
 
         x_halves = half_squared_norms(self._a, problem, self._plan)
         users = UntypedFormula(lambda *_: _keeping_nan(formula), epilogue.inputs) if formula else None
@@ -99,7 +101,7 @@ class Steps:
         return (self._x.norms, self._y.norms.with_last_axis(0)) if self._x.norms and self._y.norms else ()
 
 
-def _sound_root(x: Any) -> Any:
+def _sqrt_in_safe_range(x: Any) -> Any:
     """Returns the square root of a traced value, which need only be right between the `SAFE_SQUARES`."""
     return x.tape.record("sqrt_of_normal" if x.dtype == F32 else "sqrt", x)
 

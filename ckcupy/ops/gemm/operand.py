@@ -85,9 +85,9 @@ class Operand(Matrix):
         """Returns a number of rows that each of TMA's panels must divide, or 0 if a panel may span any rows."""
         return 0
 
-    @property
-    def needs_tma(self) -> bool:
-        return False
+    def needs_tma_reason(self) -> str | None:
+        """Returns why threads cannot load it for themselves, or None if they can."""
+        return None
 
     def load_width(self, chunk: int) -> int:
         """Returns the most elements of a 16-byte chunk that a thread can load at once.

@@ -78,8 +78,5 @@ class GemmReduceProblem(Problem):
         """Returns the problem that combines each row's states, and runs the epilogue."""
         if self.is_top_k:
             return TopKProblem.of_entries(states, self.reduce_op, self.epilogue)
-        spread = self.epilogue.broadcast_over_terms(states.shape)
-        last = (states.ndim - 1,)
-        return ReduceProblem(
-            states.shape, last, (states,), identity(self.reduce_op.term), self.reduce_op, spread, self.divisor
-        )
+        term = identity(self.reduce_op.term)
+        return ReduceProblem.over_last_axes((states,), 1, term, self.reduce_op, self.epilogue, self.divisor)

@@ -40,11 +40,23 @@ class ReduceProblem(Problem):
     plainest_form: "ReduceProblem | None" = None
 
     @classmethod
+    def over_last_axes(
+        cls,
+        inputs: tuple[TensorOrScalar, ...],
+        count: int,
+        term: TypedFormula,
+        reduce_op: ReduceOp,
+        epilogue: Epilogue,
+        divisor: float = 1.0,
+    ) -> "ReduceProblem":
+        """Returns the reduction over so many of the inputs' last axes. The epilogue's arrays may lack those axes."""
+        shape = next(x.shape for x in inputs if isinstance(x, Tensor))
+        axes = tuple(range(len(shape) - count, len(shape)))
+        return cls(shape, axes, inputs, term, reduce_op, epilogue.broadcast_over_terms(shape), divisor)
+
+    @classmethod
     def sum_of_last_axes(cls, terms: Tensor, count: int, acc_dtype: DType, epilogue: Epilogue) -> "ReduceProblem":
-        """Returns the sum over so many of the last axes. The epilogue's arrays have only the other axes."""
-        spread = epilogue.broadcast_over_terms(terms.shape)
-        axes = tuple(range(terms.ndim - count, terms.ndim))
-        return cls(terms.shape, axes, (terms,), identity(acc_dtype), ReduceOp("Sum", acc_dtype), spread)
+        return cls.over_last_axes((terms,), count, identity(acc_dtype), ReduceOp("Sum", acc_dtype), epilogue)
 
     @property
     def stored_as(self) -> "ReduceProblem":

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.plan import PlanBuilder
+from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.registry import register
 from ckcupy.ops.topk.launches import FULL_UNIT, SAMPLE_BYTES, Selector
 from ckcupy.ops.topk.lowering import make_topk_call
@@ -72,7 +73,9 @@ class DeviceTopK(DeviceOperation[TopKProblem]):
 
     def build(self, problem: TopKProblem, plan: PlanBuilder) -> None:
         if problem.k == 1:
-            return plan.add(problem.as_reduction())
+            return plan.add(
+                ReduceProblem.over_last_axes(problem.inputs, 1, problem.term, problem.reduce_op, problem.epilogue)
+            )
         selector, capacity = Selector(problem), self._capacity(problem, plan.chip)
         length = self._split_length(problem, plan.chip)
         splits, split_items = ceil_div(problem.shape[-1], length), length // selector.vector.length

@@ -5,7 +5,6 @@ import math
 from ckcupy.formula.codegen import TypedFormula, identity
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
-from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import TensorOrScalar
 from ckcupy.runtime.dtypes import DType
@@ -59,11 +58,6 @@ class TopKProblem(Problem):
     @property
     def work(self) -> int:
         return math.prod(self.shape)
-
-    def as_reduction(self) -> ReduceProblem:
-        """Returns the reduction that finds each row's best term and its position, which is all of a top 1."""
-        last, spread = len(self.shape) - 1, self.epilogue.broadcast_over_terms(self.shape)
-        return ReduceProblem(self.shape, (last,), self.inputs, self.term, self.reduce_op, spread)
 
 
 def ranking(term: DType, *, largest: bool) -> ReduceOp:

@@ -74,8 +74,8 @@ class PortableMainloop(Mainloop):
         return [form for form in forms if not _layout(self, form, chip).may_spill] or forms
 
     def unsupported_reason(self, problem: GemmProblem, chip: Chip) -> str | None:
-        if problem.b.needs_tma:
-            return f"only TMA can pad the channels of {problem.b.name} as it loads them"
+        if reason := problem.b.needs_tma_reason():
+            return reason
         layout = _layout(self, problem, chip)
         return layout.gather_reason() or (None if chip.is_amd else layout.narrow_load_reason())
 
