@@ -20,6 +20,16 @@ def _clip(tape: "Tape", x: Any, a_min: Any = None, a_max: Any = None, *, min: An
     return tape.record("positive", x)
 
 
+def _select(tape: "Tape", condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"np.select is given {len(condlist)} conditions and {len(choicelist)} choices")
+    dtype = _result_type(tape, *choicelist, default)
+    chosen = tape.where(True, default, default).astype(dtype)
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        chosen = tape.where(condition, choice, chosen)
+    return chosen
+
+
 def _round(tape: "Tape", x: Any, decimals: int = 0) -> Any:
     if x.dtype.kind in "iu" and decimals >= 0:
         return tape.record("floor", x)
@@ -115,6 +125,7 @@ def _sample(x: Any) -> Any:
 # Each takes the tape, and then NumPy's arguments.
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "where": lambda tape, *arguments: tape.where(*arguments),
+    "select": _select,
     "clip": _clip,
     "round": _round,
     "around": _round,
@@ -132,6 +143,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "isclose": _isclose,
     "logaddexp2": _logaddexp2,
     "sinc": _sinc,
+    "ndtr": lambda tape, x: 0.5 * tape.record("erfc", x * -math.sqrt(0.5)),
     "ldexp": _ldexp,
     "frexp": _frexp,
     "nextafter": _nextafter,

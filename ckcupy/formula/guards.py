@@ -34,10 +34,11 @@ _PURE_BUILTINS = (
     *(AssertionError, TypeError, ValueError),
 )
 _PURE = {id(x) for x in (*_PURE_BUILTINS, np.dtype, np.finfo, np.iinfo, np.issubdtype, ml_dtypes.finfo, index)}
+_PURE |= {id(np.errstate), id(np.broadcast_shapes)}
 _ARRAY_FUNCTION = type(np.where)
 _CREATION = {
-    *("arange", "array", "asarray", "empty", "eye", "full", "identity", "indices", "linspace", "ones", "tri"),
-    "zeros",
+    *("arange", "array", "asarray", "diag_indices", "empty", "eye", "full", "identity", "indices", "linspace"),
+    *("ones", "tri", "zeros"),
 }
 _PURE |= {id(getattr(np, name)) for name in _CREATION}
 _PURE_IN_CUPY = {*OPERATIONS, *COMPOSITES, *ALIASES, *_CREATION, "norm"}
@@ -98,6 +99,8 @@ def guard(value: Any, depth: int = 0) -> Any:
         return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if kind is np.ufunc and value.ntypes > 1:  # np.frompyfunc wraps any function in a ufunc with one loop
         return value
+    if kind is BuiltinFunctionType and type(value.__self__) is np.ufunc:  # such as np.add.reduce
+        return guard(value.__self__), value.__name__
     if depth == MAX_DEPTH:
         raise NoGuardError
     if kind is Formula or issubclass(kind, Decorator):

@@ -19,6 +19,7 @@ from ckcupy.fusion.program import Compilation
 from ckcupy.fusion.tracing.source import Line
 
 MAX_MARKS = 8  # the kernels that are named beside one line
+_TRACED_AT_EVERY_CALL = "it is traced at every call, because it reads an array or an object that could change unseen"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class FusedExplanation:
     Attributes:
         workspace_bytes: The memory that the values which pass from one kernel to another take.
         steps: What each step of the compiler has made, as text, by the step's name.
+        is_traced_at_every_call: Whether the function reads something that could change unseen, such as a global array.
     """
 
     name: str
@@ -47,11 +49,13 @@ class FusedExplanation:
     workspace_bytes: int
     steps: dict[str, str]
     source: tuple[Line, ...]
+    is_traced_at_every_call: bool
 
     @property
     def title(self) -> str:
         count = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
-        return f"{self.name}: {count} and {_size(self.workspace_bytes)} of temporaries, on {self.device}"
+        title = f"{self.name}: {count} and {_size(self.workspace_bytes)} of temporaries, on {self.device}"
+        return f"{title}; {_TRACED_AT_EVERY_CALL}" if self.is_traced_at_every_call else title
 
     def __repr__(self) -> str:
         lines = [self.title]
@@ -91,7 +95,8 @@ def explain_call(name: str, call: FusedCall) -> FusedExplanation:
             KernelExplanation(choose(problem, chip, instance)[0].name, problem.summary, tuple(lines), read, written)
         )
     workspace_bytes, steps = compilation.buffers.workspace_bytes, steps_as_text(compilation)
-    return FusedExplanation(name, call.target.title, kernels, workspace_bytes, steps, _source_of(call.function))
+    source = _source_of(call.function)
+    return FusedExplanation(name, call.target.title, kernels, workspace_bytes, steps, source, call.key() is None)
 
 
 def _nodes_of(kernel: Kernel) -> set[int]:

@@ -12,7 +12,7 @@ from ckcupy.fusion.graph import RANGE, Argument, Elementwise, Graph
 from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.results import ArgumentResult, ArrayResult, ScalarResult
 from ckcupy.fusion.tracing import dispatch, writes
-from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE, Storage, TracedArray, TracedComplex
+from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE, Storage, Traced, TracedArray, TracedComplex
 from ckcupy.fusion.tracing.recorder import Recorder
 from ckcupy.fusion.tracing.scalars import ScalarProgram, TracedScalar
 from ckcupy.fusion.tracing.source import Line, is_users
@@ -167,7 +167,7 @@ class _Placeholders:
             return ScalarResult(self._tape.place_of(x))
         if id(x) in self._arguments:
             return ArgumentResult(self._arguments[id(x)])
-        if not is_array(x) and type(x) not in (TracedArray, TracedComplex):
+        if not is_array(x) and not isinstance(x, Traced):
             return x
         x = self._tape.as_array(x)
         real = x if type(x) is TracedArray else self._interleaved(x)

@@ -42,6 +42,11 @@ def normalised_axes(axis: int | tuple[int, ...] | None, rank: int, *, allows_no_
     return tuple(axes)
 
 
+def axis_number(axis: Any, rank: int) -> int:
+    """Reads one axis, which may count from the end."""
+    return normalised_axes(operator.index(axis), rank, allows_no_axes=False)[0]
+
+
 def axis_numbers(axes: Any) -> tuple[int, ...]:
     """Reads one axis, or a sequence of them."""
     return tuple(map(operator.index, axes)) if np.iterable(axes) else (operator.index(axes),)

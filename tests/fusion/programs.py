@@ -20,11 +20,13 @@ VIEWS = [
     *("{x}.T", "{x}[{key}]", "{x}[{key}]", "{x}[..., None]", "{x}.reshape(-1)", "{x}.reshape({x}.shape[::-1])"),
     *("{x}.swapaxes(0, {axis})", "np.flip({x}, {axis})", "np.roll({x}, n, {axis})", "np.take({x}, [0, -1, 0], {axis})"),
     *("np.concatenate([{x}, {y}], {axis})", "{x}[1:] + {x}[:-1]", "{x}[..., 2:] - {x}[..., :-2]"),
+    *("np.pad({x}, 1, 'reflect')", "np.diff({x}, axis={axis}, prepend={y})"),
 ]
 REDUCTIONS = [
     *("{x}.sum({axis}, keepdims=True)", "{x}.sum({axis})", "{x}.max({axis}, keepdims=True)", "{x}.min()", "{x}.sum()"),
     *("{x} - {x}.max({axis}, keepdims=True)", "{x}.argmax({axis})", "{x}.any({axis})", "np.cumsum({x}, {axis})"),
     *("{x} * ({y} > 0).sum({axis}, keepdims=True)", "{x} @ {y}", "{x} @ {y}.T", "{x}.T @ {y}"),
+    *("{x}[{y} > 0].sum()", "np.einsum('ij,ij->j', {x}, {y})"),
 ]
 WRITES = [
     *(
@@ -36,7 +38,9 @@ WRITES = [
         "{x}[{key}] -= {y}[{key}]",
     ),
     *("{x}[1:] = {x}[:-1] + 1", "{x}[1:-1] += {x}[2:] - {x}[:-2]", "{x}[...] = {x}[::-1]", "{x}[{x} > 2] = 1"),
-    *("np.add({x}, {y}, out={z})", "{x}[..., 1:] = {y}[..., :-1]"),
+    *("np.add({x}, {y}, out={z})", "{x}[..., 1:] = {y}[..., :-1]", "{x}[{y} > 0] += {z}[{y} > 0]"),
+    *("{x}[np.arange(len({x}))[::-2]] = {y}[::2]", "{x}[np.arange(len({x})), {y}.argmax(1)] -= 1"),
+    "np.fill_diagonal({x}, n)",
 ]
 
 

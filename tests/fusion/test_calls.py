@@ -196,6 +196,26 @@ def test_nothing_that_changes_gives_a_stale_result(either):
     assert len(drawn) == 2
 
 
+def test_numpys_own_helpers_are_traced_once(either, traces):
+    @ck.fuse
+    def function(x):
+        with np.errstate(all="ignore"):
+            x[np.diag_indices(2)] += 1
+            return np.add.reduce(x)
+
+    x = ones(2, 2)
+    assert [ck.asnumpy(function(x)).tolist() for _ in range(2)] == [[3, 3], [4, 4]]
+    assert len(traces) == 1
+    assert not ck.explain(function, x).is_traced_at_every_call
+
+
+def test_explain_says_that_a_global_array_has_the_function_traced_at_every_call(emulator):
+    table = ones(2)
+    explanation = ck.explain(ck.fuse(lambda x: x * table + table), ones(2))
+    assert "traced at every call" in explanation.title
+    assert explanation.kernels[0].bytes_read == 2 * table.nbytes
+
+
 def test_an_array_of_the_functions_own_is_read_when_it_is_used(either):
     @ck.fuse
     def function(x):
@@ -262,9 +282,12 @@ ERRORS = {
     "math.exp(x[0])": "np.exp, not math.exp",
     "np.asarray(x)": "needs a real one",
     "x[x > 0]": "indexes by a mask",
+    "np.pad(x, 1, 'mean')": "neither one constant nor the mode 'edge'",
+    "np.gradient(x, edge_order=2)": "write it with slices",
+    "np.linalg.matrix_power(np.outer(x, x), -1)": "inverts a matrix",
     "np.where(x)": "positions",
     "np.add(x, 1, out=np.zeros(3))": "not one of its arguments",
-    "x.__setitem__([0, 1], 2)": "assigns through an array",
+    "x.__setitem__([0, 0], 2)": "assigns through an array",
     "x.sum(nonsense=1)": "calls sum with nonsense=",
     "np.tan(x * 1j)": "tan to complex numbers",
     "x + 'text'": "only compute with numbers",
@@ -290,6 +313,12 @@ def test_an_error_names_the_line_and_nothing_is_written(either, expression, mess
         (lambda x: x.astype("i4").__iadd__(x), TypeError),
         (lambda x: x[:0].max(), ValueError),
         (lambda x: x @ x[:2], ValueError),
+        (lambda x: np.vdot(x, x[:1]), ValueError),
+        (lambda x: np.pad(x, -1, "edge"), ValueError),
+        (lambda x: np.gradient(x[:1]), ValueError),
+        (lambda x: np.convolve(x, x[:0]), ValueError),
+        (lambda x: np.block([[x], x]), ValueError),
+        (lambda x: np.einsum("i,i->j", x + 1, x), ValueError),
         (lambda x: np.broadcast_to(x, (2, 3)).fill(0), ValueError),
     ],
 )

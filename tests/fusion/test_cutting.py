@@ -54,6 +54,21 @@ def gravity(x, y, mass):
     return (dx * pull).sum(1), (dy * pull).sum(1)
 
 
+def gravity_by_einsum(position, mass):
+    offsets = position - position[:, None]
+    squares = np.einsum("ijk,ijk->ij", offsets, offsets)
+    np.fill_diagonal(squares, np.inf)
+    return np.einsum("ijk,ij,j->ik", offsets, squares**-1.5, mass)
+
+
+def conjugate_gradient_step(a, x, r, p):
+    product, squares = a @ p, r @ r
+    step = squares / (p @ product)
+    x += step * p
+    r -= step * product
+    p[...] = r + (r @ r / squares) * p
+
+
 def gelu_layer(x, w):
     h = x @ w
     return 0.5 * h * (1 + np.tanh(0.8 * (h + 0.04 * h**3)))
@@ -70,6 +85,9 @@ CUTS = {
     "gradients": (["rows", "rows"], layer_norm_gradients, C, C * C, B[0]),
     "cross-entropy": (["rows", "formula"], cross_entropy, normal(3, 17001), np.array([5, 17000, 0])),
     "n-body": (["rows"], gravity, B[0], B[1], B[2]),
+    "n-body by einsum": (["formula", "reduce"], gravity_by_einsum, C[:, :3], C[:, 3]),
+    "conjugate gradient": (["gemm", "rows"], conjugate_gradient_step, A.T @ A, *A[:3]),
+    "slope": (["formula"], lambda x: np.hypot(*np.gradient(x)), C),
     "gelu": (["gemm"], gelu_layer, A, B),
     "gated": (["gemm", "gemm"], lambda x, w: np.tanh(x @ w[:, :20]) * (x @ w[:, 20:]), A, B),
     "reshaped": (["gemm"], lambda x, w, b: (x @ w).reshape(6, 4, 40).T + b[:, None, None], A, B, B[0]),
@@ -107,6 +125,12 @@ def test_a_costly_value_is_computed_once(emulator):
     source = ck.DeviceRows.choose(argument.problem, argument.target.chip).source(argument)
     assert source.partition("struct Formulas {")[2].partition("\n};")[0].count("exp(") == 1
     assert kernels(lambda x: ((e := np.exp(x)).sum(0), e.sum(1)), C) == ["rows", "reduce"]
+
+
+def test_a_chain_of_products_is_multiplied_in_the_cheapest_order(emulator):
+    chain, square = ck.fuse(lambda *arrays: np.linalg.multi_dot(arrays)), normal(64, 64)
+    for arrays in (square, square, square[:, :2]), (square[:2], square, square):
+        assert ck.explain(chain, *arrays).workspace_bytes == 64 * 2 * 4
 
 
 def test_a_few_long_rows_are_split_between_blocks(emulator):

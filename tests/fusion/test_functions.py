@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(np.__version__ < "2", reason="the reference need
 
 X, Y, V, CUBE = sample((6, 20), "f4"), sample((6, 20), "f4", 1), sample(20, "f4"), sample((4, 5, 6), "f4")
 Z, W = (sample((6, 40), "f4", seed).view("c8") for seed in (2, 3))
+PAD_MODES = "edge", "wrap", "reflect", "symmetric"
 ROWS = np.array([3, -1, 0, 3])
 
 CASES = {
@@ -25,6 +26,24 @@ CASES = {
     "windows": (lambda v: sliding_window_view(v, 7).mean(-1), V),
     "joins": (lambda x, y: (np.concatenate([x, 2 * y], 1), np.stack([x, y], -1), np.vstack([x, y[0]])), X, Y),
     "copies": (lambda x: (np.tile(x, (2, 1, 2)), x.repeat(3, 0), np.pad(x, ((1, 2), (0, 1))), np.diff(x, 2)), X),
+    "more joins": (lambda x, v: (np.column_stack([v, x.T]), np.dstack([v, -v]), np.append(x, v), *np.unstack(x)), X, V),
+    "blocks": (lambda x, v: (np.block([[x, -x], [v, v]]), np.block([v, 1]), np.block([[[v]], [[v]]])), X, V),
+    "grids": (lambda x, v: (*np.meshgrid(v, x[0, :3], x[1, :2]), *np.broadcast_arrays(x, v)), X, V),
+    "sparse grids": (lambda x, v: np.meshgrid(v, x, sparse=True, indexing="ij"), X, V),
+    "padding": (lambda x: [np.pad(x[:3], ((7, 2), (0, 1)), mode) for mode in PAD_MODES], X),
+    "padding one row": (lambda z: [np.pad(z[:1], 2, mode) for mode in PAD_MODES], Z),
+    "differences": (
+        lambda x: (np.diff(x, prepend=0), np.diff(x, 2, 0, append=x[:2]), np.diff(x > 0), np.diff(x, 0)),
+        X,
+    ),
+    "gradients": (
+        lambda c, h: (*np.gradient(c, h), *np.gradient(c, 2, 3, axis=(-1, 0)), np.gradient(c[0, 0])),
+        CUBE,
+        0.1,
+    ),
+    "more gradients": (lambda i, z: (np.gradient(i), np.gradient(z[:2], axis=0)), ROWS, Z),
+    "integrals": (lambda x, y: (np.trapezoid(x, dx=0.1), np.trapezoid(x, y), np.trapezoid(x, y[:, 0], axis=0)), X, Y),
+    "diagonals": (lambda x, v: (np.diag(x, 1), np.diag(v), np.diag(v, 2), np.diag(v[:3], -1)), X, V),
     "creation": (lambda x: (np.ones_like(x, "i2"), np.full_like(x, 2.5, shape=3), np.arange(2, 9, 3, like=x)), X),
     "plain creation": (lambda x: x * np.arange(20, dtype="f4") + np.eye(6, 20, dtype="f4"), X),
     "triangles": (lambda x: np.tril(x, 2) - np.triu(x, -1), X),
@@ -37,10 +56,29 @@ CASES = {
     "spreads": (lambda x: (x.var(0, ddof=1), (x + 1000).std(1) * 0, x.std(1), x.var(where=x > 0)), X),
     "nans": (lambda x: [f(np.log(x), 1) for f in (np.nansum, np.nanmax, np.nanmean, np.nanstd, np.max, np.argmax)], X),
     "norms": (lambda x: (np.linalg.norm(x), np.linalg.norm(x, 1, 0), np.linalg.norm(x, np.inf, 1), np.trace(x)), X),
+    "matrix norms": (lambda c: [np.linalg.norm(c, order, (2, 0)) for order in (1, -1, np.inf, -np.inf, "fro")], CUBE),
+    "covariances": (lambda x, y: (np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0], y, ddof=3)), X + 100, Y),
+    "correlations": (lambda x, z: (np.corrcoef(x), np.corrcoef(x[0]), np.cov(x[0]), np.cov(z)), X, Z),
+    "comparisons": (lambda x, y: [f(x, z) for f in (np.allclose, np.array_equal) for z in (x, y, x[0])], X, Y),
+    "polynomials": (lambda x, v: (np.polyval(v[:4], x), np.polyval([1.5, 0, 2], x), np.polyval(v[:2], 3)), X, V),
+    "selections": (lambda x, y: (np.select([x > 1, x > 0], [y, 2]), np.select([x[0] > 0], [1], -1.5)), X, Y),
     "averages": (lambda x, v: (np.average(x, 1, v * v), np.count_nonzero(x > 0), np.add.reduce(x)), X, V),
     "scans": (lambda x: (np.cumsum(x * 2, 1) + 1, x.cumprod(0), x.cumsum()), X),
     "products": (lambda x, y, v: (x @ y.T, v @ x.T, np.dot(2 * x, v), np.outer(v, v), np.vdot(x, y), x.T @ x), X, Y, V),
     "einsum": (lambda c, x: (np.einsum("abc,cd->dab", c, x) + 1, np.einsum("abc->ca", c), np.einsum("ba", x)), CUBE, X),
+    "einsum of formulas": (
+        lambda c, x: (
+            np.einsum("abc,abc->ba", c * 2, c),
+            np.einsum("c,abc,ba", x[:, 0], c + 1, c[..., 0].T),
+            np.einsum("c,abc,ba->ca", x[:, 0], c + 1, c[..., 0].T),
+            np.einsum("abc,c->", c[..., :1] * 2, x[:, 0]),
+        ),
+        CUBE,
+        X,
+    ),
+    "chains": (lambda x, y, v: (np.linalg.multi_dot([x.T, y, y.T, x, v]), np.linalg.multi_dot([v, x.T, y])), X, Y, V),
+    "matrix powers": (lambda c: [np.linalg.matrix_power(c[..., :5], n) for n in (0, 1, 2, 5)], CUBE),
+    "kronecker": (lambda x, c: (np.kron(x[:2], x.T), np.kron(x[0], c), np.kron(2, x)), X, CUBE),
     "tensordot": (lambda c, x: (np.tensordot(c, x, 1), np.inner(x, x), np.cross(c[..., :3], c[..., 3:])), CUBE, X),
     "empty": (lambda x: (x[:0] * 2, x[:0].sum(0), x[:, :0] @ x[:, :0].T + 1, x[:0].sum(1), x[:0].any()), X),
     "no dimensions": (lambda x, s: (x[1, 2] * s, s + 1, x.sum() ** 2), X, np.array(3, "f4")),
@@ -58,6 +96,7 @@ CASES = {
     "complex": (lambda z, w: (z * w - 2j, z / w, 1 / z.conj(), abs(z), np.angle(z), np.exp(z), z**3, z == w), Z, W),
     "complex sums": (lambda z, x: (z.sum(0), z.mean(), z.var(1), z @ z.T, x @ z.T, np.linalg.norm(z), z[1:].T), Z, X),
     "complex parts": (lambda z, x: (x + 1j * x, z.real * z.imag, np.where(x > 0, z, 1), np.sqrt(z), np.log(z)), Z, X),
+    "complex copies": (lambda z: (np.tile(z, 2), z.repeat(2, 0), np.diff(z), np.triu(z), np.einsum("ab->ba", z)), Z),
     "complex scalar": (lambda x, a: (x * a, x.astype("c8"), np.zeros_like(x, "c16")), X, 2 - 1j),
 }
 
@@ -66,6 +105,25 @@ CASES = {
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_as_numpy(either, case):
     check(*case)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("mode", ["valid", "same", "full"])
+@pytest.mark.parametrize(
+    ("a", "v"), [(V, X[0, :4]), (X[0, :6], V), (V[:5], V[5:10]), (Z[0, :3], W[0]), (ROWS, ROWS[:2])]
+)
+def test_convolution_of_vectors(either, a, v, mode):
+    check(lambda a, v: (np.convolve(a, v, mode), np.correlate(a, v, mode)), a, v)
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="NumPy 2.2 added them")
+def test_products_of_matrices_and_vectors(either):
+    check(lambda c, z: (np.matvec(c, c[:, 0]), np.vecmat(z[:, 0], z)), CUBE, Z)
+
+
+def test_the_normal_distribution(either):
+    ndtr = pytest.importorskip("scipy.special").ndtr
+    check(lambda x: (ndtr(x), np.log(ndtr(x.astype("f8") - 20))), X)
 
 
 @pytest.mark.parametrize(

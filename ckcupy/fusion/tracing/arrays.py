@@ -13,6 +13,7 @@ from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.tracer import NoSuchAttributeError, Value, cupy_name, refusal
 from ckcupy.fusion.graph import View
 from ckcupy.fusion.layout import Layout
+from ckcupy.fusion.tracing.source import Line, users_frame
 from ckcupy.ops.call import StandIn
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.tensors import Shape
@@ -54,7 +55,7 @@ def _function(name: str, *, is_reflected: bool = False) -> Callable[..., Any]:
 
 
 class Traced(Value, StandIn):
-    """What real and complex stand-ins share."""
+    """What all stand-ins for arrays share."""
 
     tape: Any  # a Recorder
     shape: Shape
@@ -174,6 +175,10 @@ class TracedArray(Traced):
         view.is_scalar = self.is_scalar and not layout.shape
         return view
 
+    def conj(self) -> "TracedArray":
+        """Returns itself, as NumPy's method does for real numbers."""
+        return self
+
     @property
     def real(self) -> "TracedArray":
         return self
@@ -192,6 +197,36 @@ class TracedComplex(Traced):
 
     real = property(lambda self: self.parts[0], lambda self, value: self.parts[0].fill(value))
     imag = property(lambda self: self.parts[1], lambda self, value: self.parts[1].fill(value))
+
+
+class TracedSelection(Traced):
+    """Stands in for `x[mask]`, whose first axis has a length that only the device knows.
+
+    Attributes:
+        values: What it would hold if the mask were true everywhere, with the mask's axes in place of the first.
+    """
+
+    def __init__(self, values: Any, mask: TracedArray) -> None:
+        self.tape, self.type, self.values, self.mask = values.tape, values.type, values, mask
+        self.line = Line.of(users_frame(self.tape.frame))
+
+    def of(self, values: Any) -> "TracedSelection":
+        """Returns the selection that its mask makes of other values."""
+        return TracedSelection(values, self.mask)
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TraceError(
+            f"the function indexes by a mask, and only the device knows the size of the result in line "
+            f"{self.line.number}; reduce that result, assign it through the same mask, or use np.where"
+        )
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} selection of an array of shape {self.values.shape}>"
+
+    shape, __array__ = property(refuse), refuse
+    ndim = property(lambda self: self.values.ndim - self.mask.ndim + 1)
+    broadcast_mask = property(lambda self: self.mask[(..., *[None] * (self.ndim - 1))])
+    real, imag = property(_function("real")), property(_function("imag"))
 
 
 def refuse_call(name: str) -> NoReturn:

@@ -1,6 +1,5 @@
 """Complex arithmetic, written in terms of real and imaginary parts."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +18,8 @@ MAX_MULTIPLIED_POWER = 100  # as in NumPy
 PART_BY_PART = {
     *("getitem", "take", "take_along_axis", "roll", "transpose", "permute_dims", "matrix_transpose", "swapaxes"),
     *("moveaxis", "rollaxis", "squeeze", "flip", "fliplr", "flipud", "rot90", "diagonal", "sliding_window_view"),
-    *("broadcast_to", "reshape", "ravel", "expand_dims", "atleast_1d", "atleast_2d", "copy", "repeat", "tile"),
-    *("diff", "tril", "triu", "sum", "mean", "cumsum", "negative", "positive", "round", "around"),
+    *("broadcast_to", "reshape", "ravel", "expand_dims", "atleast_1d", "atleast_2d", "copy"),
+    *("sum", "mean", "cumsum", "negative", "positive", "round", "around"),
 }
 
 
@@ -110,13 +109,12 @@ def _astype(tape: Recorder, z: TracedComplex, dtype: Any, *, copy: bool = True) 
     return TracedComplex(*(part.astype(np.finfo(dtype).dtype, copy=copy) for part in z.parts))
 
 
-def _assign(name: str, tape: Recorder, z: Any, *more: Any) -> None:
-    *key, value = more
+def _assign(tape: Recorder, z: Any, value: Any) -> None:
     if not is_complex(z):
         raise TypeError(f"the function assigns complex numbers to an array of {z.dtype}; assign their .real")
     value = value if is_number(value) else tape.as_array(value).copy()
     for part, new in zip(z.parts, (value.real, value.imag), strict=True):
-        tape.apply(name, (part, *key, new), {})
+        tape.apply("assign", (part, new), {})
 
 
 def _var(tape: Recorder, z: TracedComplex, *more: Any, **options: Any) -> Any:
@@ -149,5 +147,5 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "astype": _astype,
     "var": _var,
     "std": lambda *arguments, **options: np.sqrt(_var(*arguments, **options)),
-    **{name: functools.partial(_assign, name) for name in ("assign", "setitem")},
+    "assign": _assign,
 }

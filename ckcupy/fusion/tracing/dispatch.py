@@ -8,7 +8,21 @@ import numpy as np
 
 from ckcupy.formula.composites import COMPOSITES
 from ckcupy.formula.operations import ALIASES, OPERATIONS, TraceError
-from ckcupy.fusion.tracing import complex, indexing, library, reductions, shapes, writes
+from ckcupy.fusion.tracing import (
+    complex,
+    indexing,
+    joins,
+    library,
+    masks,
+    matrices,
+    products,
+    reductions,
+    scatter,
+    shapes,
+    statistics,
+    stencils,
+    writes,
+)
 from ckcupy.fusion.tracing.arrays import Traced, refuse_call
 from ckcupy.fusion.tracing.recorder import Recorder, is_complex
 from ckcupy.fusion.tracing.scalars import is_number, sample
@@ -16,8 +30,12 @@ from ckcupy.fusion.tracing.scalars import is_number, sample
 # These take real and complex arrays alike.
 _FOR_ANY_TYPE: dict[str, Callable[..., Any]] = {
     **shapes.CREATION,
-    **reductions.COMPOSED,
-    **library.PRODUCTS,
+    **joins.FUNCTIONS,
+    **stencils.FUNCTIONS,
+    **matrices.FUNCTIONS,
+    **products.FUNCTIONS,
+    **statistics.FUNCTIONS,
+    **scatter.FUNCTIONS,
     "update": writes.update,
     "copyto": writes.copyto,
     "complex": complex.make_complex,
@@ -42,6 +60,8 @@ _ARGUMENT_COUNTS = {  # of the ufuncs, after which CuPy's may be given `out`
 
 
 def apply(tape: Recorder, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    if masks.is_masked_call(name, arguments, options):
+        return masks.apply(tape, name, arguments, options)
     if name == "ck":
         return _package_function(tape, *arguments, **options)
     if name == "cupy_copy":  # the ufunc by which `cupy.copyto` copies

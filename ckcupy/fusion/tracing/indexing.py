@@ -1,7 +1,7 @@
 """Indexing by slices, which gives a view, and by arrays of integers, which gathers."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,10 @@ import numpy as np
 from ckcupy.formula.operations import TraceError
 from ckcupy.fusion.graph import RANGE, Elementwise, Pointer, View
 from ckcupy.fusion.layout import Layout
-from ckcupy.fusion.tracing.arrays import TracedArray
-from ckcupy.fusion.tracing.recorder import Recorder
+from ckcupy.fusion.tracing.arrays import TracedArray, TracedComplex
+from ckcupy.fusion.tracing.recorder import Recorder, is_complex
 from ckcupy.fusion.tracing.scalars import is_number
-from ckcupy.fusion.tracing.writes import write
-from ckcupy.ops.axes import normalised_axes
+from ckcupy.ops.axes import axis_number
 from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.tensors import Shape
 
@@ -36,23 +35,23 @@ def _getitem(tape: Recorder, x: TracedArray, key: Any) -> TracedArray:
     return element  # type: ignore[no-any-return]
 
 
-def _setitem(tape: Recorder, x: TracedArray, key: Any, value: Any) -> None:
-    tape.count_operation()
-    parts = _parts(tape, key)
-    if not any(type(part) is TracedArray for part in parts):
-        return write(tape, _sliced(x, parts), value)
-    mask, *rest = parts
-    if rest or mask.dtype.kind != "b" or not (is_number(value) or np.ndim(value) == 0):
-        raise TraceError(
-            "the function assigns through an array of indices, or assigns several values through a mask; use np.where "
-            "with a comparison, such as np.where(labels[:, None] == np.arange(n), p - 1, p), or ck.segment_sum"
-        )
-    if mask.shape != x.shape[: mask.ndim]:
-        raise IndexError(f"a mask of shape {mask.shape} does not match an array of shape {x.shape}")
-    return write(tape, x, np.where(mask[(..., *[None] * (x.ndim - mask.ndim))], np.full_like(x, value), x))
+def key_as_tuple(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def is_basic(part: Any) -> bool:
+    """Tells whether a part of an index is one of those that give a view."""
+    return part is None or part is ... or isinstance(part, slice) or is_number(part)
+
+
+def view_key(parts: Sequence[Any]) -> tuple[Any, ...]:
+    """Returns the basic index that gives a view even of one element, where NumPy would give a scalar."""
+    return tuple(parts) if any(part is ... for part in parts) else (*parts, ...)
 
 
 def _parts(tape: Recorder, key: Any) -> list[Any]:
+    """Returns what stands between the commas of an index, with plain integers and traced arrays."""
+
     def read(part: Any) -> Any:
         if part is None or part is ... or isinstance(part, slice):
             return part
@@ -62,12 +61,11 @@ def _parts(tape: Recorder, key: Any) -> list[Any]:
             return operator.index(part)
         return tape.as_array(np.zeros(0, I64) if isinstance(part, list) and not part else part)
 
-    return list(map(read, key if isinstance(key, tuple) else (key,)))
+    return list(map(read, key_as_tuple(key)))
 
 
 def _sliced(x: TracedArray, parts: list[Any]) -> TracedArray:
-    key = tuple(parts) if any(part is ... for part in parts) else (*parts, ...)
-    return x.at(x.layout.viewed(lambda array: array[key]))
+    return x.at(x.layout.viewed(lambda array: array[view_key(parts)]))
 
 
 def _indexed_by_arrays(tape: Recorder, x: TracedArray, parts: list[Any]) -> TracedArray:
@@ -99,13 +97,7 @@ def gathered(
     `kept` says which of the result's axes each of the source's other axes becomes.
     """
     for axis, index in indices.items():
-        if index.dtype.kind == "b":
-            raise TraceError(
-                "the function indexes by a mask, so only the device knows the result's size; use np.where, or the "
-                "where= of a reduction"
-            )
-        if index.dtype.kind not in "iu" or (0 not in shape and not source.layout.shape[axis]):
-            raise IndexError(f"indices of {index.dtype} cannot index an axis of length {source.layout.shape[axis]}")
+        check_indices(index, source.layout.shape[axis], shape)
     result, strides = Layout.packed(shape), [0] * len(shape)
     for axis, place in kept.items():
         strides[place] = source.layout.strides[axis]
@@ -124,25 +116,50 @@ def gathered(
             return tape.computed(node.operation, operands, node.argument_type, node.dtype, result)
     offsets: Any = tape.range(rest)
     for axis, index in moving.items():
-        position = tape.elementwise("wrap_index", [index, source.layout.shape[axis]], I64, I64)
-        offsets = offsets + position * source.layout.strides[axis]
+        offsets = offsets + wrapped(tape, index, source.layout.shape[axis]) * source.layout.strides[axis]
     if source.node == RANGE:
         return offsets  # type: ignore[no-any-return]
     return tape.computed("gather", [Pointer(source), offsets.elements], source.dtype, source.dtype, result)
 
 
+def gathered_along(tape: Recorder, x: Any, indices: Indices) -> Any:
+    """Returns the elements at some axes' indices, which broadcast against the array's other axes."""
+    if is_complex(x):
+        return TracedComplex(*(gathered_along(tape, part, indices) for part in x.parts))
+    kept = {axis: axis for axis in range(x.ndim) if axis not in indices}
+    lengths = tuple(length if axis in kept else 1 for axis, length in enumerate(x.shape))
+    return gathered(tape, x.elements, indices, kept, np.broadcast_shapes(lengths, *(i.shape for i in indices.values())))
+
+
+def check_indices(index: TracedArray, length: int, shape: Shape) -> None:
+    """Refuses indices that cannot choose elements of that shape from an axis of that length."""
+    if index.dtype.kind == "b":
+        raise TraceError("the function indexes by a list of bools, or takes them as indices; index by an array of them")
+    if index.dtype.kind not in "iu" or (0 not in shape and not length):
+        raise IndexError(f"indices of {index.dtype} cannot index an axis of length {length}")
+
+
+def wrapped(tape: Recorder, index: TracedArray, length: int) -> Any:
+    """Returns indices that lie in an axis of that length. Those outside it wrap around, as in CuPy."""
+    return tape.elementwise("wrap_index", [index, length], I64, I64)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """Returns the key that indexes one axis, which is not negative."""
+    return *[slice(None)] * axis, part
+
+
 def _take(tape: Recorder, a: Any, indices: Any, axis: int | None = None) -> Any:
-    a = tape.as_array(a).ravel() if axis is None else np.atleast_1d(tape.as_array(a))
-    return a[(*[slice(None)] * normalised_axes(axis or 0, a.ndim, allows_no_axes=False)[0], indices)]
+    x: Any = tape.as_array(a).ravel() if axis is None else np.atleast_1d(tape.as_array(a))
+    return _getitem(tape, x, along(axis_number(axis or 0, x.ndim), indices))
 
 
-def _take_along_axis(tape: Recorder, arr: Any, indices: Any, axis: int | None = -1) -> TracedArray:
+def _take_along_axis(tape: Recorder, arr: Any, indices: Any, axis: int | None = -1) -> Any:
     x, index = tape.as_array(arr).ravel() if axis is None else tape.as_array(arr), tape.as_array(indices)
-    (axis,) = normalised_axes(axis or 0, x.ndim, allows_no_axes=False)
+    axis = axis_number(axis or 0, x.ndim)
     if index.ndim != x.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    shape = np.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), index.shape)
-    return gathered(tape, x.elements, {axis: index}, {other: other for other in range(x.ndim) if other != axis}, shape)
+    return gathered_along(tape, x, {axis: index})
 
 
 def _roll(tape: Recorder, a: Any, shift: Any, axis: Any = None) -> Any:
@@ -153,16 +170,13 @@ def _roll(tape: Recorder, a: Any, shift: Any, axis: Any = None) -> Any:
     if len(shifts) != len(axes):
         shifts, axes = (shifts * len(axes), axes) if len(shifts) == 1 else (shifts, axes * len(shifts))
     indices: dict[int, Any] = {}
-    for amount, each in zip(shifts, axes, strict=True):
-        (each,) = normalised_axes(operator.index(each), x.ndim, allows_no_axes=False)
-        along = Layout.packed((x.shape[each], *[1] * (x.ndim - 1 - each)))
-        indices[each] = indices.get(each, tape.range(along)) - amount
-    return gathered(tape, x.elements, indices, {each: each for each in range(x.ndim) if each not in indices}, x.shape)
+    for amount, each in zip(shifts, (axis_number(each, x.ndim) for each in axes), strict=True):
+        indices[each] = indices.get(each, tape.positions(x.shape, each)) - amount
+    return gathered_along(tape, x, indices)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "getitem": _getitem,
-    "setitem": _setitem,
     "take": _take,
     "take_along_axis": _take_along_axis,
     "roll": _roll,

@@ -1,11 +1,8 @@
-"""Records calls of the package's own functions, and NumPy's products and scans as such calls."""
+"""Records calls of the package's own functions, and NumPy's scans as such calls."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from ckcupy.formula.binding import BoundFormula, BuiltIn
 from ckcupy.formula.index import Index
@@ -14,15 +11,15 @@ from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Constant, Trace
 from ckcupy.functions import contractions, scans
 from ckcupy.functions.matmul import matmul
-from ckcupy.fusion.graph import Elementwise, LibraryCall, Parameter, RecordedFormula, Result, View
+from ckcupy.fusion.graph import LibraryCall, Parameter, RecordedFormula, Result, View
 from ckcupy.fusion.layout import Layout
-from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE, TracedArray
+from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE
 from ckcupy.fusion.tracing.recorder import Recorder, is_complex
 from ckcupy.fusion.tracing.scalars import is_number, sample
 from ckcupy.fusion.tracing.writes import store
 from ckcupy.ops.call import Call, CallSpec, Fallback
 from ckcupy.ops.formulas import IndexOperand, UntypedFormula
-from ckcupy.runtime.dtypes import BOOL, F64, I64, U64, DType, is_float, promote
+from ckcupy.runtime.dtypes import BOOL, F64, I64, U64, DType, is_float
 from ckcupy.runtime.tensors import Scalar, Tensor
 
 _MARKER = BuiltIn(lambda value: value)()  # which shows where a call keeps its `pre` or its `epilogue`
@@ -113,83 +110,7 @@ def _place_of(keyword: str, function: Any, args: Sequence[Any], kwargs: dict[str
     )
 
 
-def _matmul(tape: Recorder, a: Any, b: Any, out: Any = None, *, function: Any = matmul, **options: Any) -> Any:
-    """Records a product. That of a formula and a vector is a sum, so that the formula's value is never stored."""
-    a, b = tape.as_array(a), tape.as_array(b)
-    if function is contractions.dot and 0 in (a.ndim, b.ndim):
-        return store(tape, a * b, out)
-    if is_complex(a) or is_complex(b):
-        return store(tape, _complex_product(functools.partial(_matmul, tape, function=function, **options), a, b), out)
-    is_vector = b.ndim == 1 and a.shape[-1:] == b.shape and isinstance(tape.nodes[a.storage.node], Elementwise)
-    if is_vector and not options and is_float(dtype := promote(a.dtype, b.dtype)):
-        wide = promote(dtype, np.dtype("float32"))
-        return store(tape, (a.astype(wide, copy=False) * b).sum(-1, dtype), out)
-    return store(tape, record_call(tape, function, a, b, **options), out)
-
-
-def _complex_product(multiply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    def parts(x: Any) -> list[tuple[TracedArray, int]]:
-        return [(x.real, 0), (x.imag, 1)] if is_complex(x) else [(x, 0)]
-
-    sums: list[Any] = [0, 0]
-    for x, i in parts(a):
-        for y, j in parts(b):
-            sums[i ^ j] = sums[i ^ j] - multiply(x, y) if i & j else sums[i ^ j] + multiply(x, y)
-    return a.tape.apply("complex", sums, {})
-
-
-def _einsum(tape: Recorder, *operands: Any, optimize: Any = True, **options: Any) -> Any:
-    """Records an einsum, always in the best order. One that only moves axes is a view, as in NumPy."""
-    if len(operands) == 2 and isinstance(subscripts := operands[0], str):
-        x, (given, arrow, wanted) = operands[1], subscripts.replace(" ", "").partition("->")
-        letters = given.replace("...", "")
-        if set(letters) <= set(wanted) if arrow else len(set(letters)) == len(letters):
-            return store(tape, x.at(x.layout.viewed(lambda array: np.einsum(subscripts, array))), options.get("out"))
-    operands = tuple(x if isinstance(x, str | list | tuple) else tape.as_array(x) for x in operands)
-    return record_call(tape, contractions.einsum, *operands, optimize=optimize or True, **options)
-
-
-def _tensordot(tape: Recorder, a: Any, b: Any, axes: Any = 2) -> Any:
-    def multiply(x: Any, y: Any) -> Any:
-        return record_call(tape, contractions.tensordot, x, y, axes)
-
-    a, b = tape.as_array(a), tape.as_array(b)
-    return _complex_product(multiply, a, b) if is_complex(a) or is_complex(b) else multiply(a, b)
-
-
-def _inner(tape: Recorder, a: Any, b: Any) -> Any:
-    return a * b if 0 in (np.ndim(a), np.ndim(b)) else _tensordot(tape, a, b, (-1, -1))
-
-
-def _outer(tape: Recorder, a: Any, b: Any, out: Any = None) -> Any:
-    return store(tape, tape.as_array(a).ravel()[:, None] * tape.as_array(b).ravel(), out)
-
-
-def _vecdot(tape: Recorder, a: Any, b: Any, axis: int = -1) -> Any:
-    a, b = (np.moveaxis(tape.as_array(x), axis, -1) for x in (a, b))
-    return (products := a.conj() * b).sum(-1, products.dtype)
-
-
-def _cross(tape: Recorder, a: Any, b: Any) -> Any:
-    (ax, ay, az), (bx, by, bz) = (np.moveaxis(tape.as_array(x), -1, 0) for x in (a, b))
-    return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)
-
-
-PRODUCTS: dict[str, Callable[..., Any]] = {
-    "matmul": _matmul,
-    "dot": functools.partial(_matmul, function=contractions.dot),
-    "tensordot": _tensordot,
-    "inner": _inner,
-    "outer": _outer,
-    "vecdot": _vecdot,
-    "vdot": lambda tape, a, b: _vecdot(tape, tape.as_array(a).ravel(), tape.as_array(b).ravel()),
-    "cross": _cross,
-    "multi_dot": lambda tape, arrays: functools.reduce(functools.partial(_matmul, tape), arrays),
-}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "einsum": _einsum,
-    **{
-        scan.__name__: lambda tape, *args, scan=scan, **kwargs: record_call(tape, scan, *args, **kwargs)
-        for scan in (scans.cumsum, scans.cumprod)
-    },
+    scan.__name__: lambda tape, *args, scan=scan, **kwargs: record_call(tape, scan, *args, **kwargs)
+    for scan in (scans.cumsum, scans.cumprod)
 }

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ckcupy.formula.promotion import ValueType, common_type
 from ckcupy.formula.tracer import constant_of, typed_step
 from ckcupy.fusion.graph import RANGE, Argument, Elementwise, Node, Operand, Parameter, View
 from ckcupy.fusion.layout import Layout
-from ckcupy.fusion.tracing.arrays import Storage, TracedArray, TracedComplex
+from ckcupy.fusion.tracing.arrays import Storage, TracedArray, TracedComplex, TracedSelection
 from ckcupy.fusion.tracing.scalars import NUMBER_TYPES, ScalarProgram, TracedScalar, is_number, plain, sample
 from ckcupy.fusion.tracing.source import Line, is_users, users_frame
 from ckcupy.ops.call import StandIn
@@ -54,6 +54,7 @@ class Recorder:
         self.frame, self.is_closed = sys._getframe(1), False
         self._array_count, self._apply, self._operations = array_count, apply, 0
         self._numbers: dict[Node, int] = {}
+        self._copies: dict[Hashable, int] = {}
 
     def apply(self, name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         """Records a call of one of NumPy's functions."""
@@ -88,12 +89,22 @@ class Recorder:
         """Returns the int64 array whose elements are the offsets of that layout, none of which may be negative."""
         return TracedArray(self, Storage(RANGE, None), I64, layout, is_writable=False)
 
+    def positions(self, shape: Shape, axis: int) -> Any:
+        """Returns each element's position along an axis, as an array that broadcasts to the shape."""
+        return self.range(Layout.packed((shape[axis], *[1] * (len(shape) - 1 - axis))))
+
+    def is_formula(self, x: Any) -> bool:
+        """Tells whether an array is an elementwise result, which need not be stored."""
+        return isinstance(self.nodes[x.real.storage.node], Elementwise)
+
     def as_array(self, x: Any) -> Any:
         """Returns a stand-in for anything that NumPy would take as an array."""
         if is_number(x) and not is_complex(x):
             return self.convert(x, self._type_of(x).dtype)
         if type(x) in (TracedArray, TracedComplex):
             return self._own(x)
+        if type(x) is TracedSelection:
+            x.refuse()
         if type(x) is TracedScalar:
             return TracedComplex(self.as_array(x.real), self.as_array(x.imag))
         if isinstance(x, list | tuple) and any(isinstance(each, StandIn) for each in x):
@@ -105,7 +116,7 @@ class Recorder:
 
     def record(self, operation: str, *arguments: Any, is_operator: bool = False) -> Any:
         """Records one of a formula's operations."""
-        if any(map(is_complex, arguments)):
+        if any(is_complex(x) or type(x) is TracedSelection for x in arguments):
             return self.apply(operation, arguments, {})
         values = list(map(self._as_value, arguments))
         types = tuple(map(self._type_of, values))
@@ -219,13 +230,19 @@ class Recorder:
         if array.dtype.kind in "OUS":
             raise TraceError(f"the function computes with {x!r:.60}, but it can only compute with numbers and arrays")
         require_kernel_type("an array in the function", array.dtype)
-        copy = self.target.empty(array.shape, array.dtype)
-        self.target.copy(copy, self.target.asarray(array))
-        number = self._array_count + len(self.captured)
-        self.captured.append((array, copy))
+        number = self._array_count + self._number_of_copy(array)
         captured = self.new_array(self.add(Argument(array.dtype, Layout.packed(array.shape), number)))
         captured.is_writable = False
         return captured
+
+    def _number_of_copy(self, array: Array) -> int:
+        """Returns the place in `captured` of a copy. An array on the host is copied again only if it has changed."""
+        key = len(self.captured) if is_cupy_array(array) else (id(array), array.shape, array.dtype, array.tobytes())
+        if (number := self._copies.setdefault(key, len(self.captured))) == len(self.captured):
+            copy = self.target.empty(array.shape, array.dtype)
+            self.target.copy(copy, self.target.asarray(array))
+            self.captured.append((array, copy))
+        return number
 
 
 def is_complex(x: Any) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.formula.operations import TraceError
 from ckcupy.fusion.graph import Elementwise, Reduction, Result, View, views_among
 from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.tracing.arrays import TracedArray
@@ -79,7 +78,7 @@ def _before_shifted_exp(tape: Recorder, terms: View, axes: Shape) -> View | None
     )
 
 
-def _axes(x: Any, axis: Any) -> Shape:
+def reduced_axes(x: Any, axis: Any) -> Shape:
     return normalised_axes(read_axis(axis), x.ndim, allows_no_axes=True)
 
 
@@ -89,7 +88,7 @@ def _finished(tape: Recorder, result: Any, axes: Shape, keepdims: bool, out: Any
     return store(tape, result, out, "unsafe")
 
 
-def _wide(x: Any) -> Any:
+def widened(x: Any) -> Any:
     """Returns the values as floats of at least 32 bits."""
     return x.astype(real_type(x.dtype) if is_float(x.dtype) else F64, copy=False)
 
@@ -110,7 +109,7 @@ def _total(name: str, identity: int, *, skips_nan: bool = False) -> Callable[...
         x = x if is_float(x.dtype) and is_float(dtype) else x.astype(dtype, copy=False)
         for counts in [x == x] * skips_nan + [where] * (where is not True):
             x = np.where(counts, x, np.full_like(x, identity, shape=()))
-        reduce_op, axes = ReduceOp(op.reduce_op, op.term_type(x.dtype, real_type(dtype))), _axes(x, axis)
+        reduce_op, axes = ReduceOp(op.reduce_op, op.term_type(x.dtype, real_type(dtype))), reduced_axes(x, axis)
         result = reduced(tape, x, reduce_op, axes, dtype)
         if initial is not None:
             result = _COMBINES[op.reduce_op](result, np.full_like(result, initial, shape=()))
@@ -129,7 +128,7 @@ def _extreme(name: str, *, skips_nan: bool = False) -> Callable[..., Any]:
         initial: Any = None,
         where: Any = True,
     ) -> Any:
-        x, op, axes = tape.as_array(a), OPERATORS[name], _axes(tape.as_array(a), axis)
+        x, op, axes = tape.as_array(a), OPERATORS[name], reduced_axes(tape.as_array(a), axis)
         if where is not True and initial is None:
             raise ValueError(f"{name} has no identity, so where= needs initial=")
         reduce_op = ReduceOp(op.reduce_op, op.term_type(x.dtype, F32), not skips_nan)
@@ -149,7 +148,7 @@ def _position(name: str) -> Callable[..., Any]:
         tape: Recorder, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False, dtype: Any = None
     ) -> Any:
         x, op = tape.as_array(a), OPERATORS[name]
-        reduce_op, axes = ReduceOp(op.reduce_op, op.term_type(x.dtype, F32), has_index=True), _axes(x, axis)
+        reduce_op, axes = ReduceOp(op.reduce_op, op.term_type(x.dtype, F32), has_index=True), reduced_axes(x, axis)
         result = reduced(tape, x, reduce_op, axes, I64).astype(dtype or I64, copy=False)
         return _finished(tape, result, axes, keepdims, out)
 
@@ -179,12 +178,12 @@ def _mean(
     where: Any = True,
 ) -> Any:
     x, op = tape.as_array(a), OPERATORS["mean"]
-    axes, dtype = _axes(x, axis), np.dtype(dtype or op.result_type(x.dtype))
+    axes, dtype = reduced_axes(x, axis), np.dtype(dtype or op.result_type(x.dtype))
     if where is True:
         reduce_op = ReduceOp("Mean", op.term_type(x.dtype, real_type(dtype)))
         result = reduced(tape, x, reduce_op, axes, dtype, math.prod(x.shape[axis] for axis in axes))
     else:
-        total = _wide(x).sum(axes, keepdims=True, where=where)
+        total = widened(x).sum(axes, keepdims=True, where=where)
         result = (total / _count(tape, where, x, axes).astype(total.dtype)).astype(dtype)
     return _finished(tape, result, axes, keepdims, out)
 
@@ -216,13 +215,13 @@ def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
         where: Any = True,
     ) -> Any:
         x = tape.as_array(a)
-        axes, dtype = _axes(x, axis), np.dtype(dtype or _VARIANCE.result_type(x.dtype))
+        axes, dtype = reduced_axes(x, axis), np.dtype(dtype or _VARIANCE.result_type(x.dtype))
         if where is True:
             term = _VARIANCE.term_type(x.dtype, real_type(dtype))
             divisor = max(math.prod(x.shape[axis] for axis in axes) - float(ddof), 0)
             variance = _variance(tape, x, axes, term, divisor)
         else:
-            squares = np.square(_wide(x) - _wide(x).mean(axes, keepdims=True, where=where))
+            squares = np.square(widened(x) - widened(x).mean(axes, keepdims=True, where=where))
             divisor = np.maximum(_count(tape, where, x, axes) - ddof, 0).astype(squares.dtype)
             variance = squares.sum(axes, keepdims=True, where=where) / divisor
         return _finished(tape, finish(variance).astype(dtype, copy=False), axes, keepdims, out)
@@ -232,31 +231,6 @@ def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
 
 def _skipping_nan(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda tape, a, *more, **options: function(tape, a, *more, where=a == a, **options)
-
-
-def _vector_norm(tape: Recorder, x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    sizes = abs(x if is_float(x.dtype) or x.dtype.kind == "c" else x.astype(F64))
-    if math.isinf(ord):
-        return sizes.max(axis, keepdims=keepdims, initial=0) if ord > 0 else sizes.min(axis, keepdims=keepdims)
-    if ord in (0, 1):
-        return (sizes if ord else sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
-    return ((_wide(sizes) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)).astype(sizes.dtype, copy=False)
-
-
-def _norm(tape: Recorder, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if len(_axes(x, axis)) > 1 and ord not in (None, "fro"):
-        raise TraceError(f"the function takes a matrix's norm of order {ord!r}; only the Frobenius norm can be traced")
-    return _vector_norm(tape, x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
-
-
-def _average(tape: Recorder, a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
-    x = tape.as_array(a)
-    if weights is None:
-        return x.mean(axis, keepdims=keepdims)
-    weights = tape.as_array(weights)
-    if weights.shape != x.shape:
-        weights = weights.reshape([n if each in _axes(x, axis) else 1 for each, n in enumerate(x.shape)])
-    return (x * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
 def _along_first_axis(name: str) -> Callable[..., Any]:
@@ -293,14 +267,4 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"{ufunc}.reduce": _along_first_axis(name) for ufunc, name in _UFUNCS.items()},
     "add.accumulate": _along_first_axis("cumsum"),
     "multiply.accumulate": _along_first_axis("cumprod"),
-}
-
-# These are written in terms of other functions, so they take complex arrays too.
-COMPOSED: dict[str, Callable[..., Any]] = {
-    "norm": _norm,
-    "vector_norm": _vector_norm,
-    "average": _average,
-    "count_nonzero": lambda tape, a, axis=None, *, keepdims=False: (a != 0).sum(axis, keepdims=keepdims),
-    "ptp": lambda tape, a, axis=None, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims),
-    "trace": lambda tape, a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype),
 }

@@ -175,6 +175,11 @@ def is_number(x: Any) -> bool:
     return type(x) in NUMBER_TYPES or type(x) is TracedScalar
 
 
+def rank_of(x: Any) -> int:
+    """Does what `np.ndim` does, without making the trace depend on a scalar's value."""
+    return 0 if is_number(x) else np.ndim(x)
+
+
 def sample(x: Any) -> Any:
     """Returns a traced scalar's present value, of which only the type may be looked at, and anything else as it is."""
     return x.value if type(x) is TracedScalar else x

@@ -1,8 +1,6 @@
-"""NumPy's functions that make views, that make new arrays, and that join arrays."""
+"""NumPy's functions that make views and new arrays."""
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,8 @@ from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.tracing.arrays import TracedArray, TracedComplex
 from ckcupy.fusion.tracing.recorder import Recorder
 from ckcupy.fusion.tracing.scalars import is_number, plain
-from ckcupy.ops.axes import axis_numbers, normalised_axes
-from ckcupy.runtime.dtypes import DType, can_cast, promote
-from ckcupy.runtime.tensors import Shape
+from ckcupy.ops.axes import axis_numbers
+from ckcupy.runtime.dtypes import DType, can_cast
 
 _VIEWS = {
     *("transpose", "swapaxes", "moveaxis", "rollaxis", "squeeze", "flip", "fliplr", "flipud", "rot90", "split"),
@@ -140,66 +137,15 @@ def _arange(tape: Recorder, start: Any, stop: Any = None, step: Any = 1, dtype: 
     return values if dtype is None else values.astype(dtype)
 
 
-def _concatenate(tape: Recorder, arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Any:
-    parts = [tape.as_array(x).ravel() if axis is None else tape.as_array(x) for x in arrays]
-    shape = np.concatenate([np.empty(x.shape, "V0") for x in parts], plain(axis)).shape
-    (axis,) = normalised_axes(plain(axis) or 0, len(shape), allows_no_axes=False)
-    whole, start = full(tape, Layout.packed(shape), np.dtype(dtype or promote(*(x.dtype for x in parts)))), 0
-    for x in parts:
-        whole[(*[slice(None)] * axis, slice(start, start := start + x.shape[axis]))] = x
-    return whole
-
-
-def _stack(tape: Recorder, arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
-    return _concatenate(tape, [np.expand_dims(tape.as_array(x), axis) for x in arrays], axis, dtype=dtype)
-
-
-def _with_rank(x: Any, rank: int) -> Any:
+def with_rank(x: Any, rank: int) -> Any:
+    """Returns a view with axes of length 1 in front, if the array has fewer than `rank`."""
     return x.reshape((1,) * (rank - x.ndim) + x.shape)
 
 
-def _hstack(tape: Recorder, tup: Sequence[Any]) -> Any:
-    parts = [_with_rank(tape.as_array(x), 1) for x in tup]
-    return _concatenate(tape, parts, min(1, parts[0].ndim - 1))
-
-
-def _repeat(tape: Recorder, a: Any, repeats: Any, axis: int | None = None) -> Any:
-    x = tape.as_array(a).ravel() if axis is None else tape.as_array(a)
-    (axis,) = normalised_axes(plain(axis) or 0, x.ndim, allows_no_axes=False)
-    before, length, after, count = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :], operator.index(repeats)
-    repeated = np.broadcast_to(np.expand_dims(x, axis + 1), (*before, length, count, *after))
-    return repeated.copy().reshape(*before, length * count, *after)
-
-
-def _tile(tape: Recorder, A: Any, reps: Any) -> Any:
-    x = _with_rank(tape.as_array(A), len(counts := axis_numbers(reps)))
-    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
-    tiles = np.broadcast_to(x[(None, slice(None)) * x.ndim], sum(pairs, ()))
-    return tiles.copy().reshape([count * length for count, length in pairs])
-
-
-def _pad(tape: Recorder, array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    x = tape.as_array(array)
-    widths = np.broadcast_to(plain(pad_width), (x.ndim, 2)).tolist()
-    shape: Shape = tuple(before + length + after for (before, after), length in zip(widths, x.shape, strict=True))
-    if mode != "constant" or not is_number(constant_values):
-        raise TraceError("the function pads with more than one value; assign to slices of np.empty_like(x, shape=...)")
-    padded = full(tape, Layout.packed(shape), x.dtype, constant_values)
-    padded[tuple(slice(before, before + length) for (before, _), length in zip(widths, x.shape, strict=True))] = x
-    return padded
-
-
-def _diff(tape: Recorder, a: Any, n: int = 1, axis: int = -1) -> Any:
-    x = np.moveaxis(tape.as_array(a), axis, 0)
-    for _ in range(n):
-        x = x[1:] != x[:-1] if x.dtype.kind == "b" else x[1:] - x[:-1]
-    return np.moveaxis(x, 0, axis)
-
-
-def _triangle(keeps: Callable[[Any, Any], Any], tape: Recorder, m: Any, k: Any = 0) -> Any:
-    x = tape.as_array(m)
-    rows, columns = (tape.range(Layout.packed((length,))) for length in (x.shape * 2)[-2:])
-    return np.where(keeps(columns, rows[:, None] + k), x, np.zeros_like(x, shape=()))
+def _broadcast_arrays(tape: Recorder, *args: Any) -> Any:
+    arrays = list(map(tape.as_array, args))
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -212,16 +158,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "reshape": _reshape,
     "ravel": _ravel,
     "expand_dims": _expand_dims,
-    "atleast_1d": lambda tape, x: _with_rank(tape.as_array(x), 1),
-    "atleast_2d": lambda tape, x: _with_rank(x, 2),
+    "atleast_1d": lambda tape, x: with_rank(tape.as_array(x), 1),
+    "atleast_2d": lambda tape, x: with_rank(x, 2),
     "copy": _copy,
     "astype": _astype,
     "ascontiguousarray": _ascontiguousarray,
-    "repeat": _repeat,
-    "tile": _tile,
-    "diff": _diff,
-    "tril": functools.partial(_triangle, operator.le),
-    "triu": functools.partial(_triangle, operator.ge),
 }
 
 # These take complex arrays as they are, and not part by part.
@@ -231,11 +172,8 @@ CREATION: dict[str, Callable[..., Any]] = {
     "full": _full,
     "full_like": _full_like,
     "arange": _arange,
-    "concatenate": _concatenate,
-    "stack": _stack,
-    "hstack": _hstack,
-    "vstack": lambda tape, tup: _concatenate(tape, [_with_rank(tape.as_array(x), 2) for x in tup]),
-    "pad": _pad,
+    "broadcast_arrays": _broadcast_arrays,
+    "unstack": lambda tape, x, *, axis=0: tuple(np.moveaxis(x, axis, 0)),
     "shape": lambda tape, a: a.shape,
     "ndim": lambda tape, a: a.ndim,
     "size": lambda tape, a, axis=None: a.size if axis is None else a.shape[axis],

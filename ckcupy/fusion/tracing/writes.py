@@ -11,6 +11,7 @@ from ckcupy.fusion.tracing.arrays import Storage, Traced, TracedArray
 from ckcupy.fusion.tracing.recorder import Recorder
 from ckcupy.fusion.tracing.scalars import is_number, sample
 from ckcupy.runtime.dtypes import can_cast
+from ckcupy.runtime.tensors import Shape
 
 MAX_SEARCHED_NODES = 256  # for a shifted read of the array that is being written
 
@@ -40,6 +41,13 @@ def write(tape: Recorder, destination: TracedArray, value: Any) -> None:
         for kept in [frame] if border is None else border:
             _write_in_place(tape, storage, kept, _copy_of(tape, old.at(kept)))
     _write_in_place(tape, storage, region, source)
+
+
+def assigned(model: Any, shape: Shape, value: Any) -> Any:
+    """Returns a new array of that shape and of the model's type, to all of which the value has been assigned."""
+    array = np.empty_like(model, shape=shape)
+    array[...] = value
+    return array
 
 
 def write_back(tape: Recorder, array: TracedArray) -> None:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ckcupy.formula.binding import bind
-from ckcupy.ops.axes import normalised_axes
+from ckcupy.ops.axes import axis_number
 from ckcupy.ops.call import Call, CallSpec, Lowered, outputs
 from ckcupy.ops.checks import integer
 from ckcupy.ops.gemm.lowering import batches_of
@@ -39,7 +39,7 @@ class GemmReduceOptions(NamedTuple):
         a, b = spec.inputs
         batches, ab_dtype = batches_of(a, b), promote(a.dtype, b.dtype)
         shape = (*batches, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-        (axis,) = normalised_axes(self.axis, len(shape), allows_no_axes=False)
+        axis = axis_number(self.axis, len(shape))
         if axis < len(batches):
             raise ValueError(
                 f"axis is {self.axis}, a batch axis of the product {shape}; reduce its rows or its columns"

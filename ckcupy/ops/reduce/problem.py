@@ -7,7 +7,7 @@ from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import ReduceOp
 from ckcupy.ops.strided import TensorOrScalar
-from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.dtypes import I64, INDEX, DType
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
@@ -76,8 +76,8 @@ class ReduceProblem(Problem):
 
     @property
     def summary(self) -> str:
-        sizes = format_sizes(self.shape)
-        return f"{self.reads[0].dtype} reduce {self.reduce_op.stored_name} {sizes} over {list(self.axes)}"
+        dtype = next((x.dtype for x in self.reads if x.dtype != INDEX), I64)
+        return f"{dtype} reduce {self.reduce_op.stored_name} {format_sizes(self.shape)} over {list(self.axes)}"
 
     @property
     def formulas(self) -> tuple[TypedFormula, ...]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ckcupy.formula.codegen import identity
-from ckcupy.ops.axes import normalised_axes
+from ckcupy.ops.axes import axis_number
 from ckcupy.ops.call import COMPLEX, Call, CallSpec, Fallback, Lowered, outputs
 from ckcupy.ops.checks import integer, one_of
 from ckcupy.ops.copy.problem import lower_copy
@@ -33,7 +33,7 @@ class ScanOptions(NamedTuple):
         if any(each is not None and each.kind == "c" for each in (x.dtype, dtype, asked)):
             return Fallback(f"cum{self.op}", COMPLEX, {"axis": self.axis, "dtype": self.dtype})
         require_kernel_type("the result", dtype)
-        (axis,) = normalised_axes(self.axis or 0, 1 if self.axis is None else x.ndim or 1, allows_no_axes=False)
+        axis = axis_number(self.axis or 0, 1 if self.axis is None else x.ndim or 1)
         if self.axis is None or not x.ndim:
             if len(_joined_axes(x)) > 1:
                 flattening = lower_copy(x, x := Tensor.packed(FLATTENED, FLATTENED, x.dtype, x.shape))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ckcupy.formula.binding import bind
 from ckcupy.formula.codegen import identity
-from ckcupy.ops.axes import common_shape, normalised_axes
+from ckcupy.ops.axes import axis_number, common_shape
 from ckcupy.ops.call import Call, CallSpec, Lowered, outputs
 from ckcupy.ops.checks import integer
 from ckcupy.ops.epilogue import Accumulator, Epilogue
@@ -28,7 +28,7 @@ class TopKOptions(NamedTuple):
         (x,), (pre, formula) = spec.inputs, spec.formulas
         arguments = x, *(pre.operands if pre else ())
         shape = common_shape(arguments)
-        (axis,) = normalised_axes(self.axis, len(shape), allows_no_axes=False)
+        axis = axis_number(self.axis, len(shape))
         if not 0 <= self.k <= shape[axis]:
             raise ValueError(
                 f"k is {self.k}, but axis {axis} has {shape[axis]} elements; it must lie between 0 and that"
