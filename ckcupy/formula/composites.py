@@ -26,7 +26,7 @@ def _select(tape: "Tape", condlist: Any, choicelist: Any, default: Any = 0) -> A
     dtype = _result_type(tape, *choicelist, default)
     chosen = tape.where(True, default, default).astype(dtype)
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        chosen = tape.where(condition, choice, chosen)
+        chosen = np.where(condition, choice, chosen)
     return chosen
 
 

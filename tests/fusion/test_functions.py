@@ -58,11 +58,13 @@ CASES = {
     "norms": (lambda x: (np.linalg.norm(x), np.linalg.norm(x, 1, 0), np.linalg.norm(x, np.inf, 1), np.trace(x)), X),
     "matrix norms": (lambda c: [np.linalg.norm(c, order, (2, 0)) for order in (1, -1, np.inf, -np.inf, "fro")], CUBE),
     "covariances": (lambda x, y: (np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0], y, ddof=3)), X + 100, Y),
+    "a row among columns": (lambda x, y: np.cov(x.T, y[:1], rowvar=False), X, Y),
     "correlations": (lambda x, z: (np.corrcoef(x), np.corrcoef(x[0]), np.cov(x[0]), np.cov(z)), X, Z),
     "comparisons": (lambda x, y: [f(x, z) for f in (np.allclose, np.array_equal) for z in (x, y, x[0])], X, Y),
     "polynomials": (lambda x, v: (np.polyval(v[:4], x), np.polyval([1.5, 0, 2], x), np.polyval(v[:2], 3)), X, V),
     "selections": (lambda x, y: (np.select([x > 1, x > 0], [y, 2]), np.select([x[0] > 0], [1], -1.5)), X, Y),
     "averages": (lambda x, v: (np.average(x, 1, v * v), np.count_nonzero(x > 0), np.add.reduce(x)), X, V),
+    "weights": (lambda c, i: (np.average(c, (2, 0), c[:, 0].T ** 2), np.average(i, 0, abs(c[:, 0, 0]))), CUBE, ROWS),
     "scans": (lambda x: (np.cumsum(x * 2, 1) + 1, x.cumprod(0), x.cumsum()), X),
     "products": (lambda x, y, v: (x @ y.T, v @ x.T, np.dot(2 * x, v), np.outer(v, v), np.vdot(x, y), x.T @ x), X, Y, V),
     "einsum": (lambda c, x: (np.einsum("abc,cd->dab", c, x) + 1, np.einsum("abc->ca", c), np.einsum("ba", x)), CUBE, X),
@@ -97,6 +99,8 @@ CASES = {
     "complex sums": (lambda z, x: (z.sum(0), z.mean(), z.var(1), z @ z.T, x @ z.T, np.linalg.norm(z), z[1:].T), Z, X),
     "complex parts": (lambda z, x: (x + 1j * x, z.real * z.imag, np.where(x > 0, z, 1), np.sqrt(z), np.log(z)), Z, X),
     "complex copies": (lambda z: (np.tile(z, 2), z.repeat(2, 0), np.diff(z), np.triu(z), np.einsum("ab->ba", z)), Z),
+    "complex tests": (lambda z, w: (np.isclose(z, w, 1), np.allclose(z, z), z.any(0), (z - z[0]).all(1)), Z, W),
+    "complex einsum": (lambda z, w, x: (np.einsum("ab,cb->ca", z, w), np.einsum("ab,ab->b", x * 2, z)), Z, W, X),
     "complex scalar": (lambda x, a: (x * a, x.astype("c8"), np.zeros_like(x, "c16")), X, 2 - 1j),
 }
 

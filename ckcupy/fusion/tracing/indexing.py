@@ -44,6 +44,11 @@ def is_basic(part: Any) -> bool:
     return part is None or part is ... or isinstance(part, slice) or is_number(part)
 
 
+def without_ellipsis(parts: Sequence[Any], axes: int) -> tuple[Any, ...]:
+    """Returns an index in which whole slices stand for `...`. Its other parts take up all but so many axes."""
+    return tuple(each for part in parts for each in ([slice(None)] * axes if part is ... else [part]))
+
+
 def view_key(parts: Sequence[Any]) -> tuple[Any, ...]:
     """Returns the basic index that gives a view even of one element, where NumPy would give a scalar."""
     return tuple(parts) if any(part is ... for part in parts) else (*parts, ...)

@@ -12,7 +12,7 @@ from ckcupy.formula.composites import COMPOSITES
 from ckcupy.formula.operations import ALIASES, OPERATIONS
 from ckcupy.fusion.arguments import is_array
 from ckcupy.fusion.tracing.arrays import Traced, TracedSelection
-from ckcupy.fusion.tracing.indexing import is_basic, key_as_tuple, view_key
+from ckcupy.fusion.tracing.indexing import is_basic, key_as_tuple, view_key, without_ellipsis
 from ckcupy.fusion.tracing.recorder import Recorder
 from ckcupy.fusion.tracing.reductions import reduced_axes
 from ckcupy.fusion.tracing.scalars import is_number, rank_of
@@ -58,6 +58,8 @@ def _selections(arguments: Sequence[Any], options: dict[str, Any]) -> list[Trace
 def _select(tape: Recorder, x: Any, key: Any) -> tuple[TracedSelection, int]:
     """Returns a selection that shares the array's memory, and the axis at which NumPy would put its first."""
     parts = key_as_tuple(key)
+    indexed = sum(part.ndim if _is_mask(part) else part is not None and part is not ... for part in parts)
+    parts = without_ellipsis(parts, x.ndim - indexed)
     axis = next((place for place, part in enumerate(parts) if _is_mask(part)), 0)
     before, mask, after = parts[:axis], tape.as_array(parts[axis]).copy("K"), parts[axis + 1 :]
     if not all(isinstance(part, slice) for part in before) or not all(map(is_basic, after)) or not _is_mask(mask):

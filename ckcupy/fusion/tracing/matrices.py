@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckcupy.fusion.tracing.recorder import Recorder
+from ckcupy.fusion.tracing.scalars import is_number
 from ckcupy.fusion.tracing.writes import assigned
 
 
@@ -33,6 +34,9 @@ def _fill_diagonal(tape: Recorder, a: Any, val: Any) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"an array of shape {a.shape} has no diagonal; it needs two axes, or more of one length")
     length = min(a.shape)
+    if not is_number(val):  # NumPy repeats the values, or leaves some out
+        val = tape.as_array(val).ravel()
+        val = val[:length] if val.size == 1 or val.size >= length else val[tape.positions((length,), 0)]
     if a.ndim == 2 and tape.is_formula(a):
         values = np.expand_dims(assigned(a, (length,), val), 1 if len(a) == length else 0)
         a[...] = np.where(tape.positions(a.shape, 0) == tape.positions(a.shape, 1), values, a)

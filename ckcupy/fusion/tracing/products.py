@@ -58,6 +58,8 @@ def _einsum(tape: Recorder, *operands: Any, optimize: Any = True, out: Any = Non
     subscripts, *arrays = (x if isinstance(x, str | list | tuple) else tape.as_array(x) for x in operands)
     if isinstance(subscripts, str) and not options:
         arrays = list(map(tape.as_array, arrays))
+        if len(arrays) == 2 and any(map(is_complex, arrays)):
+            return store(tape, _complex_product(functools.partial(_einsum, tape, subscripts), *arrays), out)
         for form in _einsum_as_view, _einsum_as_sum:
             if (result := form(tape, subscripts.replace(" ", ""), arrays)) is not None:
                 return store(tape, result, out)
@@ -127,13 +129,20 @@ def _vecdot(tape: Recorder, a: Any, b: Any, axis: int = -1) -> Any:
 
 
 def _cross(tape: Recorder, a: Any, b: Any) -> Any:
-    (ax, ay, az), (bx, by, bz) = (np.moveaxis(tape.as_array(x), -1, 0) for x in (a, b))
+    a, b = tape.as_array(a), tape.as_array(b)
+    if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
+        raise ValueError(f"np.cross is given shapes {a.shape} and {b.shape}; the last axis of each must have length 3")
+    (ax, ay, az), (bx, by, bz) = (np.moveaxis(x, -1, 0) for x in (a, b))
     return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)
 
 
 def _multi_dot(tape: Recorder, arrays: Sequence[Any]) -> Any:
     """Multiplies a chain in the order that takes the fewest multiply-adds, as NumPy does."""
     first, *_, last = chain = list(map(tape.as_array, arrays))
+    if len(chain) == 2:
+        return np.dot(first, last)
+    if {first.ndim, last.ndim} - {1, 2} or any(x.ndim != 2 for x in chain[1:-1]):
+        raise np.linalg.LinAlgError(f"a chain has shapes {[x.shape for x in chain]}; all but its ends must be matrices")
     sides = [first.shape[0] if first.ndim > 1 else 1, *(x.shape[0] for x in chain[1:])]
     sides.append(last.shape[1] if last.ndim > 1 else 1)
 

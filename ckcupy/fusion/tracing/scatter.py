@@ -8,7 +8,15 @@ import numpy as np
 from ckcupy.formula.operations import TraceError
 from ckcupy.functions.selection import segment_sum
 from ckcupy.fusion.tracing.arrays import Traced
-from ckcupy.fusion.tracing.indexing import along, check_indices, is_basic, key_as_tuple, view_key, wrapped
+from ckcupy.fusion.tracing.indexing import (
+    along,
+    check_indices,
+    is_basic,
+    key_as_tuple,
+    view_key,
+    without_ellipsis,
+    wrapped,
+)
 from ckcupy.fusion.tracing.library import record_call
 from ckcupy.fusion.tracing.recorder import Recorder
 from ckcupy.fusion.tracing.scalars import is_number
@@ -32,9 +40,11 @@ def _setitem(tape: Recorder, x: Any, key: Any, value: Any) -> None:
         return tape.apply("assign", (x[view_key(parts)], value), {})  # type: ignore[no-any-return]
     if any(part is None for part in parts):
         _refuse()
-    skipped = [slice(None)] * (x.ndim + 1 - len(parts))
-    parts = tuple(each for part in parts for each in (skipped if part is ... else [part]))
+    parts = without_ellipsis(parts, x.ndim + 1 - len(parts))
     axes = [axis for axis, part in enumerate(parts) if not isinstance(part, slice)]
+    if axes[-1] - axes[0] < len(axes) and any(map(is_number, parts)):  # such integers only drop their axes
+        view = x[view_key([part if is_number(part) else slice(None) for part in parts])]
+        return _setitem(tape, view, tuple(part for part in parts if not is_number(part)), value)
     view = x[tuple(slice(None) if axis in axes else part for axis, part in enumerate(parts))]
     if len(axes) == 1:
         return _assign_along(tape, view, parts[axes[0]], value, axes[0])
@@ -48,10 +58,10 @@ def _as_slice(indices: Any, length: int) -> slice | None:
     if isinstance(indices, Traced) or (isinstance(indices, list) and any(isinstance(x, Traced) for x in indices)):
         return None
     known = asnumpy(indices)
+    if known.shape == (0,):
+        return slice(0)
     if known.ndim != 1 or known.dtype.kind not in "iu":
         return None
-    if not known.size:
-        return slice(0)
     if known.min() < -length or known.max() >= length:
         raise IndexError(f"indices from {known.min()} to {known.max()} are out of bounds for a length of {length}")
     positions = known.astype(np.int64) % length

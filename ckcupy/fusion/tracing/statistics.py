@@ -9,9 +9,10 @@ import numpy as np
 
 from ckcupy.formula.operations import TraceError
 from ckcupy.fusion.tracing.recorder import Recorder, is_complex
-from ckcupy.fusion.tracing.reductions import reduced_axes, widened
+from ckcupy.fusion.tracing.reductions import widened
 from ckcupy.fusion.tracing.scalars import plain
-from ckcupy.ops.axes import axis_numbers
+from ckcupy.fusion.tracing.shapes import with_rank
+from ckcupy.ops.axes import axis_number, axis_numbers
 from ckcupy.runtime.dtypes import F64, is_float, promote
 
 
@@ -26,6 +27,8 @@ def _vector_norm(tape: Recorder, x: Any, *, axis: Any = None, keepdims: bool = F
 
 def _norm(tape: Recorder, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     axes = tuple(range(x.ndim)) if axis is None else axis_numbers(axis)
+    if isinstance(ord, str) and len(axes) != 2:
+        raise ValueError(f"a norm of order {ord!r} is over two axes, and not over {len(axes)}")
     if len(axes) < 2 or ord in (None, "fro"):
         return _vector_norm(tape, x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
     if len(axes) > 2:
@@ -41,8 +44,12 @@ def _average(tape: Recorder, a: Any, axis: Any = None, weights: Any = None, *, k
     if weights is None:
         return x.mean(axis, keepdims=keepdims)
     weights = tape.as_array(weights)
+    weights = weights.astype(promote(weights.dtype, F64 if x.dtype.kind in "biu" else x.dtype), copy=False)
     if weights.shape != x.shape:
-        weights = weights.reshape([n if each in reduced_axes(x, axis) else 1 for each, n in enumerate(x.shape)])
+        axes = [] if axis is None else [axis_number(each, x.ndim) for each in axis_numbers(axis)]
+        if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
+            raise ValueError(f"weights of shape {weights.shape} match neither {x.shape} nor its axis {axis}")
+        weights = np.moveaxis(with_rank(weights, x.ndim), range(-len(axes), 0), axes)
     return (x * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
@@ -60,6 +67,7 @@ def _cov(
     if any(x.ndim > 2 for x in given):
         raise ValueError(f"np.cov takes one dimension or two, and is given {' and '.join(str(x.shape) for x in given)}")
     dtype = promote(F64, *(x.dtype for x in given)) if dtype is None else dtype
+    given[1:] = [x.T if not rowvar and x.shape[:-1] == (1,) else x for x in given[1:]]  # one row of y is one variable
     parts = [np.atleast_2d(x if rowvar else x.T).astype(dtype, copy=False) for x in given]
     variables = np.concatenate(parts) if len(parts) > 1 else parts[0]
     centred = variables - variables.mean(1, keepdims=True)
