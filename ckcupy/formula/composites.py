@@ -24,7 +24,7 @@ def _select(tape: "Tape", condlist: Any, choicelist: Any, default: Any = 0) -> A
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError(f"np.select is given {len(condlist)} conditions and {len(choicelist)} choices")
     dtype = _result_type(tape, *choicelist, default)
-    chosen = tape.where(True, default, default).astype(dtype)
+    chosen: Any = tape.where(True, default, default).astype(dtype)
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         chosen = np.where(condition, choice, chosen)
     return chosen

@@ -216,11 +216,33 @@ def test_stencils(either, function, shape, dtype):
         check(function, normal(*shape, dtype=dtype), 3)
 
 
+def insulated(u, steps):
+    for _ in range(steps):
+        heat(u, 2)
+        u[0] = u[1]
+        heat(u[1:], 1)
+
+
+def with_history(u, steps):
+    v, history = u * 2, []
+    for _ in range(steps):
+        history += [u.copy(), v[::-1] + 1]
+        heat(u, 1)
+        heat(v, 1)
+    return *history, v
+
+
+@pytest.mark.parametrize("steps", [2, 3])
+@pytest.mark.parametrize("function", [heat, insulated, with_history])
+def test_a_stencil_that_alternates_between_two_buffers(either, function, steps):
+    check(function, normal(23, 32), steps)
+
+
 def test_a_step_of_a_stencil_passes_over_memory_once(emulator):
     u = np.zeros((256, 256), "f4")
     steps = ck.explain(ck.fuse(heat), u, 20).kernels
-    assert sum(x.bytes_read + x.bytes_written for x in steps) < 22 * 2 * u.nbytes
-    assert sum("shifted" in x.instance for x in steps) == 20
+    assert sum(x.bytes_read + x.bytes_written for x in steps) < 20 * 2 * u.nbytes
+    assert ["shifted" in x.instance for x in steps] == [False] * 2 + [True] * 20
 
 
 def test_views_compose_as_numpys_do():

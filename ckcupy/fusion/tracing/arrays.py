@@ -42,12 +42,16 @@ class Storage:
         frame: A layout of all its elements, if they lie side by side.
         is_private: Whether no other storage has the same node, so that it may be written to in place.
         home: For an argument's, the last version that lies in the caller's memory.
+        spare: The last version of the buffer that a stencil has moved it out of, and that the next step reuses.
+        changed: The only part in which the spare buffer differs from the present one, if that is known.
     """
 
     node: int
     frame: Layout | None
     is_private: bool = False
     home: int | None = None
+    spare: int | None = None
+    changed: Layout | None = None
 
 
 def _function(name: str, *, is_reflected: bool = False) -> Callable[..., Any]:

@@ -30,16 +30,15 @@ def write(tape: Recorder, destination: TracedArray, value: Any) -> None:
         return
     frame = storage.frame
     if frame and storage.home is None and region.size == frame.size:
-        storage.node, storage.is_private = tape.copied(source, region, dtype).storage.node, False
+        storage.node, storage.is_private, storage.spare = tape.copied(source, region, dtype).storage.node, False, None
         return
     border = frame.border(region) if frame and 2 * region.size > frame.size else None
     is_stencil = border is not None and _reads_shifted(tape, source, storage.node, region)
     source = tape.copied(source, Layout.packed(region.shape, region.memory_order), dtype).elements
     if frame and (is_stencil or not storage.is_private):
-        old = destination.elements
-        storage.node, storage.is_private = tape.add(Node(dtype, frame), is_unique=True).node, True
-        for kept in [frame] if border is None else border:
-            _write_in_place(tape, storage, kept, _copy_of(tape, old.at(kept)))
+        _move(tape, destination, frame, [frame] if border is None else border)
+    elif region != storage.changed:
+        storage.changed = None
     _write_in_place(tape, storage, region, source)
 
 
@@ -107,6 +106,20 @@ def _broadcast(source: View, region: Layout) -> View:
 
 def _copy_of(tape: Recorder, view: View) -> View:
     return tape.copied(view, Layout.packed(view.layout.shape, view.layout.memory_order)).elements
+
+
+def _move(tape: Recorder, destination: TracedArray, frame: Layout, kept: list[Layout]) -> None:
+    """Gives the destination's storage another buffer, which holds the parts that the coming write keeps.
+
+    The steps of a stencil alternate between two buffers, so its border is copied only once.
+    """
+    storage, old, spare = destination.storage, destination.elements, destination.storage.spare
+    has_border = spare is not None and storage.changed == destination.layout
+    storage.spare, storage.changed = old.node if storage.is_private else None, destination.layout
+    storage.node = tape.add(Node(old.dtype, frame), is_unique=True).node if spare is None else spare
+    storage.is_private = True
+    for part in [] if has_border else kept:
+        _write_in_place(tape, storage, part, _copy_of(tape, old.at(part)))
 
 
 def _write_in_place(tape: Recorder, storage: Storage, region: Layout, value: View) -> None:
