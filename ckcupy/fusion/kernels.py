@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ckcupy.fusion.graph import Elementwise, Graph, Operand, Reduction, Result, View, Write, node_of, views_among
 from ckcupy.fusion.inline import Expression, Step, conflicts, fits_formula, leaves_of, moved, steps_of
+from ckcupy.fusion.layout import Layout
 from ckcupy.ops.gemm_reduce.problem import MAX_COLUMNS
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.dtypes import F64, DType, is_float
@@ -27,20 +28,35 @@ class Member(NamedTuple):
     Attributes:
         level: The number of stages of reductions that must end before its expression can be evaluated.
         is_of_row: Whether it has one element for each row, and not one for each element.
+        axes: The axes that it reduces, if it is a reduction.
     """
 
     expression: Expression | None
     view: View
     level: int = 0
     is_of_row: bool = False
+    axes: Shape = ()
 
     @classmethod
     def of(cls, graph: Graph, number: int, expression: Expression | None) -> "Member":
         """Returns a node in its own shape, which for a reduction is that of its terms."""
         node, view = graph.nodes[number], graph.view(number)
         if isinstance(node, Reduction):
-            return cls(expression, view.at(view.layout.broadcast_to(node.terms.layout.shape)), is_of_row=True)
+            return cls(
+                expression, view.at(view.layout.broadcast_to(node.terms.layout.shape)), is_of_row=True, axes=node.axes
+            )
         return cls(expression, view)
+
+    def with_unit_axes_of(self, shape: Shape) -> "Member":
+        """Returns a reduction in another shape, if the two differ only in axes of length 1."""
+        own = self.view.layout.shape
+        old, new = ([axis for axis, length in enumerate(each) if length > 1] for each in (own, shape))
+        if own == shape or [own[axis] for axis in old] != [shape[axis] for axis in new]:
+            return self
+        view, frame = Layout.packed(shape), Layout.packed(own)
+        axes = tuple(to for axis, to in zip(old, new, strict=True) if axis in self.axes)
+        expression, layout = self.expression and moved(self.expression, view, frame), self.view.layout.reshaped(shape)
+        return self._replace(expression=expression, view=self.view.at(layout), axes=axes) if axes and layout else self
 
 
 @dataclass(eq=False)
@@ -75,7 +91,7 @@ class Kernel:
     @property
     def axes(self) -> Shape | None:
         """Returns the axes that it reduces."""
-        return next((node.axes for node in self.reductions.values()), None)
+        return next((self.members[number].axes for number in self.reductions), None)
 
     @property
     def loads(self) -> set[Operand]:
@@ -86,6 +102,7 @@ class Kernel:
 
     def placed(self, member: Member) -> Member | None:
         """Returns a node in this kernel's shape, if it reads each of the members just where that is computed."""
+        member = member.with_unit_axes_of(self.shape) if member.is_of_row else member
         expression, view, is_reduction = member.expression, member.view, member.is_of_row
         for leaf in () if is_reduction else sorted(self._members_in(expression), key=lambda x: (x.node, x.layout)):
             own = self.members[leaf.node].view.layout
@@ -99,7 +116,8 @@ class Kernel:
         if any(type(leaf) is not View or leaf != self.members[leaf.node].view for leaf in read):
             return None
         levels = (self.members[x.node].level + (x.node in self.reductions) for x in views_among(read))
-        return Member(expression, view, max(levels, default=0), is_reduction or view.layout.distinct < view.layout.size)
+        is_of_row = is_reduction or view.layout.distinct < view.layout.size
+        return Member(expression, view, max(levels, default=0), is_of_row, member.axes)
 
     def overwritten(self) -> set[int]:
         """Returns the writes among its members that a later member repeats, so that they need not be stored."""
@@ -148,7 +166,7 @@ class Kernel:
 
     def _is_chain(self, chip: Chip) -> bool:
         stages = Counter(self.members[number].level for number in self.reductions)
-        if len({node.axes for node in self.reductions.values()}) > 1 or len(stages) > MAX_STAGES:
+        if len({self.members[number].axes for number in self.reductions}) > 1 or len(stages) > MAX_STAGES:
             return False
         return max(stages.values(), default=0) <= MAX_REDUCTIONS and (len(stages) < 2 or self._has_many_rows(chip))
 
@@ -170,8 +188,9 @@ class Kernel:
         if not self.reductions:
             return self.only_copies() or _can_end_with(result, others[-1].view.dtype)
         (number, reduction), *more = self.reductions.items()
-        is_one_side = reduction.axes in ((len(self.shape) - 2,), (len(self.shape) - 1,))
-        if more or not (result.call.is_plain_product and is_one_side) or self.shape[reduction.axes[0]] > MAX_COLUMNS:
+        axes = self.members[number].axes
+        is_one_side = axes in ((len(self.shape) - 2,), (len(self.shape) - 1,))
+        if more or not (result.call.is_plain_product and is_one_side) or self.shape[axes[0]] > MAX_COLUMNS:
             return False
         is_last = others[-1].view.node == number if reduction.reduce_op.has_index else others[-1].is_of_row
         return is_last and reduction.reduce_op.name in PRODUCT_REDUCTIONS

@@ -85,9 +85,8 @@ class _Lowering:
             return None
         terms = self._formula([self._kernel.members[number].expression])
         inputs, term = tuple(map(self._operand, terms.inputs)), _typed(terms, node.terms.dtype, is_stored=False)
-        return ReduceProblem(
-            self._kernel.shape, node.axes, inputs, term, node.reduce_op, self._after(number), node.divisor
-        )
+        axes = self._kernel.members[number].axes
+        return ReduceProblem(self._kernel.shape, axes, inputs, term, node.reduce_op, self._after(number), node.divisor)
 
     def rows(self) -> RowsProblem:
         kernel, members = self._kernel, self._kernel.members
@@ -143,7 +142,7 @@ class _Lowering:
 
     def reduced_product(self, result: Result) -> GemmReduceProblem:
         kernel, ((number, node),) = self._kernel, self._reductions.items()
-        (axis,), batches = node.axes, kernel.shape[:-2]
+        (axis,), batches = kernel.members[number].axes, kernel.shape[:-2]
         a, b = (x.broadcast_to((*batches, *x.shape[-2:])) for x in map(self._operand, result.call.inputs))
         rows, columns = (a, b.with_last_axis(b.ndim - 2))[:: 1 if axis == len(batches) + 1 else -1]
         ab_dtype = promote(a.dtype, b.dtype)

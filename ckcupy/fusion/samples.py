@@ -35,7 +35,14 @@ def column_statistics(x: Any) -> Any:
     return x.sum(0), x.var(0), x.argmax(0)
 
 
+def pairs(sources: Any, targets: Any) -> Any:
+    offsets = [sources[:, axis] - targets[:, axis, None] for axis in range(3)]
+    pull = 1 / (sum(x * x for x in offsets) + 1)
+    return tuple((x * pull).sum(1) for x in offsets)
+
+
 _MATRIX, _WIDE = SampleArray((264, 200)), SampleArray((264, 200), F32)
+_SOURCES, _TARGETS = SampleArray((8000, 3), F32), SampleArray((5, 3), F32)
 
 SAMPLES = [
     Sample("fused formula", DeviceElementwise, arguments(two_results, _MATRIX, _MATRIX), "direct"),
@@ -44,5 +51,6 @@ SAMPLES = [
     Sample("fused gather", DeviceElementwise, arguments(looked_up, _MATRIX, SampleArray((50,), I8)), "direct"),
     Sample("fused rows", DeviceRows, arguments(standardised, SampleArray((5, 1000)))),
     Sample("fused rows, odd", DeviceRows, arguments(standardised, SampleArray((5, 9001), F32))),
+    Sample("fused pairs", DeviceRows, arguments(pairs, _SOURCES, _TARGETS), "block_threads512"),
     Sample("fused columns", DeviceRows, arguments(column_statistics, _WIDE), "two_pass"),
 ]

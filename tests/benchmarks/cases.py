@@ -102,6 +102,7 @@ AGAINST_LIBRARIES = {
         "host_time_of_a_fused_formula": "The host's time for it, on 64²",
         "fused_layer_norm_gradients": "Layer norm's three gradients, f16 (32768,4096)",
         "fused_cross_entropy": "Cross-entropy, bf16 (8192,128256)",
+        "fused_gravity": "The forces between 16,384 bodies, f32",
         "first_fused_call": "The first call of ten kernels, with empty caches",
         "kmeans[fused": "k-means, in plain NumPy",
         "rbf[fused": "The RBF kernel matrix, in plain NumPy",

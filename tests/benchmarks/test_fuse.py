@@ -91,6 +91,15 @@ def test_fused_cross_entropy(race):
     race_torch(race, cross_entropy, sets, lambda torch, *x: torch.nn.functional.cross_entropy(*x), bar=2.0)
 
 
+@needs_torch
+def test_fused_gravity(race):
+    def gravity(position, mass):
+        offsets = position - position[:, None]
+        return (offsets * (mass * ((offsets * offsets).sum(-1) + 0.01) ** -1.5)[..., None]).sum(1)
+
+    race_torch(race, gravity, [(normal((16384, 3), "f4"), normal(16384, "f4"))], lambda _, *x: gravity(*x), bar=None)
+
+
 def softmax(x):
     powers = np.exp(x - x.max(1, keepdims=True))
     return powers / powers.sum(1, keepdims=True)

@@ -39,8 +39,8 @@ WRITES = [
     ),
     *("{x}[1:] = {x}[:-1] + 1", "{x}[1:-1] += {x}[2:] - {x}[:-2]", "{x}[...] = {x}[::-1]", "{x}[{x} > 2] = 1"),
     *("np.add({x}, {y}, out={z})", "{x}[..., 1:] = {y}[..., :-1]", "{x}[{y} > 0] += {z}[{y} > 0]"),
-    *("{x}[np.arange(len({x}))[::-2]] = {y}[::2]", "{x}[np.arange(len({x})), {y}.argmax(1)] -= 1"),
-    "np.fill_diagonal({x}, n)",
+    *("{x}[np.arange(len({x}))[::-2]] = {y}[::2]", "np.fill_diagonal({x}, n)"),
+    "{x}[np.arange(len({x})), {y}.reshape(len({x}), -1).argmax(1)] -= 1",
 ]
 
 

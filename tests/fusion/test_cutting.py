@@ -54,13 +54,6 @@ def gravity(x, y, mass):
     return (dx * pull).sum(1), (dy * pull).sum(1)
 
 
-def gravity_by_einsum(position, mass):
-    offsets = position - position[:, None]
-    squares = np.einsum("ijk,ijk->ij", offsets, offsets)
-    np.fill_diagonal(squares, np.inf)
-    return np.einsum("ijk,ij,j->ik", offsets, squares**-1.5, mass)
-
-
 def conjugate_gradient_step(a, x, r, p):
     product, squares = a @ p, r @ r
     step = squares / (p @ product)
@@ -85,7 +78,8 @@ CUTS = {
     "gradients": (["rows", "rows"], layer_norm_gradients, C, C * C, B[0]),
     "cross-entropy": (["rows", "formula"], cross_entropy, normal(3, 17001), np.array([5, 17000, 0])),
     "n-body": (["rows"], gravity, B[0], B[1], B[2]),
-    "n-body by einsum": (["formula", "reduce"], gravity_by_einsum, C[:, :3], C[:, 3]),
+    "vector times formula": (["reduce"], lambda v, x: v @ np.exp(x), A[:, 0], C),
+    "axes of length 1": (["rows"], lambda x: ((e := np.exp(x)).sum(1), e[:, None, :, None].argmax((1, 2))), C),
     "conjugate gradient": (["gemm", "rows"], conjugate_gradient_step, A.T @ A, *A[:3]),
     "slope": (["formula"], lambda x: np.hypot(*np.gradient(x)), C),
     "gelu": (["gemm"], gelu_layer, A, B),

@@ -179,7 +179,9 @@ class RowsProblem(_SeveralOutputs, RowProblem):
     @property
     def held_bytes(self) -> int:
         code = chain_code(self.chain, self.position_type)
-        loaded = sum(x.dtype.itemsize for x in self.elementwise_reads if x.distinct_bytes == x.size * x.dtype.itemsize)
+        whole = [x for x in self.elementwise_reads if x.distinct_bytes == x.size * x.dtype.itemsize]
+        along_rows = [x for x in self.elementwise_reads if x.dtype != INDEX and any(x.strides[n] for n in self.axes)]
+        loaded = sum(x.dtype.itemsize for x in whole or along_rows)  # a sum over pairs has no array of its whole shape
         states = 0 if self.dims.is_rowwise else code.state_bytes // 2
         values = max(code.carried_bytes, loaded) // (HELD_FACTOR if self.dims.is_rowwise else 1)
         return max(F32.itemsize, values, states) * (1 + len(self.chain.steps) // STEPS_PER_REGISTER)

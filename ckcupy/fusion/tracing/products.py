@@ -13,6 +13,7 @@ from ckcupy.functions.matmul import matmul
 from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE, TracedArray, TracedComplex
 from ckcupy.fusion.tracing.library import record_call
 from ckcupy.fusion.tracing.recorder import Recorder, is_complex
+from ckcupy.fusion.tracing.reductions import MAX_UNROLLED
 from ckcupy.fusion.tracing.shapes import with_rank
 from ckcupy.fusion.tracing.writes import store
 from ckcupy.runtime.dtypes import F32, is_float, promote
@@ -36,10 +37,19 @@ def _matmul(tape: Recorder, a: Any, b: Any, out: Any = None, *, function: Any = 
         return store(tape, a * b, out)
     if is_complex(a) or is_complex(b):
         return store(tape, _complex_product(functools.partial(_matmul, tape, function=function, **options), a, b), out)
-    is_sum = b.ndim == 1 and a.shape[-1:] == b.shape and (a.ndim == 1 or tape.is_formula(a))
-    if is_sum and not options and _are_floats((a, b)):
-        return store(tape, sum_of_products((a, b), -1), out)
-    return store(tape, record_call(tape, function, a, b, **options), out)
+    result = _matmul_as_sum(tape, a, b) if not options and _are_floats((a, b)) else None
+    return store(tape, record_call(tape, function, a, b, **options) if result is None else result, out)
+
+
+def _matmul_as_sum(tape: Recorder, a: Any, b: Any) -> Any:
+    """Returns a sum of products if the operands are vectors, or a formula and a few vectors, or else None."""
+    if b.ndim == 1 and a.shape[-1:] == b.shape and (a.ndim == 1 or tape.is_formula(a)):
+        return sum_of_products((a, b), -1)
+    if a.ndim == 1 and a.shape == b.shape[-2:-1] and tape.is_formula(b):
+        return sum_of_products((b, a[:, None]), -2)
+    if b.ndim == 2 and a.shape[-1:] == b.shape[:1] and b.shape[1] <= MAX_UNROLLED and tape.is_pairwise(a):
+        return sum_of_products((a[..., None], b), -2)
+    return None
 
 
 def _complex_product(multiply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from ckcupy.formula.operations import COMPARISONS, TraceError
 from ckcupy.formula.promotion import ValueType, common_type
 from ckcupy.formula.tracer import constant_of, typed_step
-from ckcupy.fusion.graph import RANGE, Argument, Elementwise, Node, Operand, Parameter, View
+from ckcupy.fusion.graph import RANGE, Argument, Elementwise, Node, Operand, Parameter, View, views_among
 from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.tracing.arrays import Storage, TracedArray, TracedComplex, TracedSelection
 from ckcupy.fusion.tracing.scalars import NUMBER_TYPES, ScalarProgram, TracedScalar, is_number, plain, sample
@@ -23,6 +23,8 @@ from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import Shape
 
 MAX_OPERATIONS = 10_000
+MAX_SEARCHED_STEPS = 256  # of a formula, for what it reads
+PAIRWISE_GROWTH = 256  # times the size of its largest operand, from which a formula is taken to be over pairs
 ALWAYS_COMPILED_IN = 0, 1, -1, 2, 0.5, math.inf, -math.inf
 
 Apply = Callable[["Recorder", str, Sequence[Any], dict[str, Any]], Any]
@@ -96,6 +98,21 @@ class Recorder:
     def is_formula(self, x: Any) -> bool:
         """Tells whether an array is an elementwise result, which need not be stored."""
         return isinstance(self.nodes[x.real.storage.node], Elementwise)
+
+    def views_within(self, view: View) -> list[View]:
+        """Returns a view and, if it is a formula, the views that its steps read. The nearest come first."""
+        found, seen = [view], set[int]()
+        for each in found:
+            node = self.nodes[each.node]
+            if isinstance(node, Elementwise) and each.node not in seen and len(seen) < MAX_SEARCHED_STEPS:
+                seen.add(each.node)
+                found += views_among(node.arguments)
+        return found
+
+    def is_pairwise(self, x: TracedArray) -> bool:
+        """Tells whether an array is a formula that is far larger than all that it reads, as `a - a[:, None]` is."""
+        read = (each for each in self.views_within(x.elements) if not isinstance(self.nodes[each.node], Elementwise))
+        return PAIRWISE_GROWTH * max((each.layout.distinct for each in read), default=math.inf) <= x.layout.size
 
     def as_array(self, x: Any) -> Any:
         """Returns a stand-in for anything that NumPy would take as an array."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ckcupy.fusion.graph import Elementwise, Reduction, Result, View, views_among
+from ckcupy.fusion.graph import Elementwise, Reduction, Result, View
 from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.tracing.arrays import TracedArray
 from ckcupy.fusion.tracing.recorder import Recorder
@@ -20,7 +20,6 @@ from ckcupy.runtime.tensors import Shape
 MAX_UNROLLED = 4  # terms of a formula's reduction that become a formula themselves, such as a vector's components
 LONG_ROW = 2**14  # elements, from which a row is not held in registers between two reductions
 MANY_ROWS = 256  # which keep a card busy if each has one block
-MAX_PRODUCT_DISTANCE = 32  # steps of a formula between a product and its reduction
 
 _VARIANCE = Operator("Variance", is_real=True)
 _COMBINES = {"Sum": np.add, "Product": np.multiply, "Max": np.maximum, "Min": np.minimum}
@@ -39,7 +38,10 @@ def reduced(tape: Recorder, x: Any, op: ReduceOp, axes: Shape, dtype: DType, div
     if is_plain and op.name in _COMBINES and len(axes) == 1 and count <= MAX_UNROLLED and isinstance(node, Elementwise):
         slices = (x.at(x.layout.sliced(axes[0], i, i + 1)).astype(op.term) for i in range(count))
         return functools.reduce(_COMBINES[op.name], slices).astype(dtype)
-    if is_plain and op.name in (*_COMBINES, "Mean") and len(axes) > 1 and _is_formula_of_product(tape, x, axes):
+    if op.name in ("Sum", "Mean") and (axis := _axis_of_components(tape, x, axes)) is not None:
+        components = (x.at(x.layout.sliced(axis, i, i + 1)) for i in range(x.shape[axis]))
+        return np.concatenate([reduced(tape, each, op, axes, dtype, divisor) for each in components], axis)
+    if is_plain and op.name in (*_COMBINES, "Mean") and _goes_by_rows(tape, x, axes):
         rows = reduced(tape, x, op._replace(name="Sum") if op.name == "Mean" else op, axes[-1:], op.term)
         return reduced(tape, rows, op, axes[:-1], dtype, divisor)
     terms = x.elements
@@ -48,16 +50,25 @@ def reduced(tape: Recorder, x: Any, op: ReduceOp, axes: Shape, dtype: DType, div
     return tape.new_array(tape.add(Reduction(dtype, layout, op, terms, axes, float(divisor))))
 
 
-def _is_formula_of_product(tape: Recorder, x: TracedArray, axes: Shape) -> bool:
-    """Tells whether a product's kernel could reduce the last of the axes, if that were reduced on its own."""
-    waiting = [x.storage.node] if axes[-1] == x.ndim - 1 else []
-    for number in waiting:
-        node = tape.nodes[number]
-        if isinstance(node, Result) and node.call.is_plain_product and node.layout.shape == x.shape:
-            return True
-        if isinstance(node, Elementwise) and len(waiting) < MAX_PRODUCT_DISTANCE:
-            waiting += [view.node for view in views_among(node.arguments)]
-    return False
+def _goes_by_rows(tape: Recorder, x: TracedArray, axes: Shape) -> bool:
+    """Tells whether to reduce the last axis first, as the kernel of a product can, or that of other sums over pairs."""
+    if len(axes) < 2 or axes[-1] != x.ndim - 1:
+        return False
+    nodes = (tape.nodes[view.node] for view in tape.views_within(x.elements))
+    products = (node for node in nodes if isinstance(node, Result) and node.call.is_plain_product)
+    return any(node.layout.shape == x.shape for node in products) or tape.is_pairwise(x)
+
+
+def _axis_of_components(tape: Recorder, x: TracedArray, axes: Shape) -> int | None:
+    """Returns a short axis along which a pairwise formula repeats a value, as a force's components repeat its strength.
+
+    With a reduction for each component, one kernel computes that value once, and need not store it.
+    """
+    short = [axis for axis, length in enumerate(x.shape) if 1 < length <= MAX_UNROLLED and axis not in axes]
+    if not short or not tape.is_pairwise(x):
+        return None
+    sizes = {tape.nodes[view.node].layout.size for view in tape.views_within(x.elements)}
+    return next((axis for axis in reversed(short) if x.size // x.shape[axis] in sizes), None)
 
 
 def _before_shifted_exp(tape: Recorder, terms: View, axes: Shape) -> View | None:

@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 
 from ckcupy.formula.operations import TraceError
-from ckcupy.fusion.graph import Elementwise, Node, View, Write, views_among
+from ckcupy.fusion.graph import Node, View, Write
 from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.tracing.arrays import Storage, Traced, TracedArray
 from ckcupy.fusion.tracing.recorder import Recorder
 from ckcupy.fusion.tracing.scalars import is_number, sample
 from ckcupy.runtime.dtypes import can_cast
 from ckcupy.runtime.tensors import Shape
-
-MAX_SEARCHED_NODES = 256  # for a shifted read of the array that is being written
 
 
 def write(tape: Recorder, destination: TracedArray, value: Any) -> None:
@@ -132,12 +130,4 @@ def _write_in_place(tape: Recorder, storage: Storage, region: Layout, value: Vie
 
 def _reads_shifted(tape: Recorder, value: View, node: int, region: Layout) -> bool:
     """Tells whether a value is a formula of other elements of the region than the one that it replaces."""
-    waiting, seen = [value], set[int]()
-    while waiting and len(seen) < MAX_SEARCHED_NODES:
-        view = waiting.pop()
-        if view.node == node and view.layout != region and view.layout.overlaps(region):
-            return True
-        if view.node > node and view.node not in seen and isinstance(tape.nodes[view.node], Elementwise):
-            seen.add(view.node)
-            waiting += views_among(tape.nodes[view.node].operands)
-    return False
+    return any(x.node == node and x.layout != region and x.layout.overlaps(region) for x in tape.views_within(value))
