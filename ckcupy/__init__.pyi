@@ -40,7 +40,8 @@ from .functions.reductions import (
 )
 from .functions.scans import cumprod, cumsum
 from .functions.search import cdist, matmul_reduce, nearest
-from .functions.selection import segment_sum, topk
+from .functions.segments import segment_sum
+from .functions.topk import topk
 from .fusion.fused import fuse
 from .fusion.operations.devices import DeviceElementwise, DeviceRows
 from .ops.attention import DeviceAttention

@@ -39,17 +39,20 @@ COST_MODEL = "the cost model's choice"
 on_forgetting_choices: list[Callable[[], object]] = []  # these empty the other caches that hold chosen instances
 
 # For a keyword that a function lacks: what its user may have been looking for.
-_FUSED_REDUCTION = 'ck.reduce takes it, as in ck.reduce(x, "sum", pre=...) or ck.reduce(x, "min", return_indices=True)'
+_FUSED_FORMULA = (
+    "write the formula and the call in a function under @ck.fuse; for a reduction, ck.reduce takes it, "
+    'as in ck.reduce(x, "sum", pre=...) or ck.reduce(x, "min", return_indices=True)'
+)
 _HINTS = {
-    "pre": _FUSED_REDUCTION,
-    "epilogue": _FUSED_REDUCTION,
+    "pre": _FUSED_FORMULA,
+    "epilogue": _FUSED_FORMULA,
     "dim": "it is called axis, as in NumPy",
     "keepdim": "it is called keepdims, as in NumPy",
     "normalized_shape": "name those axes with axis=, such as axis=(-2, -1)",
     "is_causal": 'it is called causal, and causal="top_left" aligns the queries as PyTorch does',
     "attn_mask": "it is called mask",
     "kernel_size": "it is called window",
-    "bias": "add it in the epilogue, as in epilogue=ck.epilogues.bias(b)",
+    "bias": "add it with epilogue=ck.epilogues.bias(b), or to attention's scores with mask=",
 }
 
 

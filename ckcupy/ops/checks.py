@@ -49,6 +49,13 @@ def one_of(name: str, value: Any, choices: Collection[T]) -> T:
     raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
 
 
+def refuse_parameters(method: str, **unwanted: Any) -> None:
+    """Raises an error if an instance is given a tuning parameter that its method lacks."""
+    for name, value in unwanted.items():
+        if value is not None:
+            raise ValueError(f"method {method!r} takes no {name}; leave it out")
+
+
 def as_mask(where: Mask) -> Mask:
     if where.dtype != BOOL:
         raise TypeError(f"{where.name} is {where.dtype}, but it must be bool; pass a comparison, such as where != 0")

@@ -12,12 +12,11 @@ from ckcupy.ops.costs import UNCOMMON_CYCLES, Costs, soft_maximum
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.strided import MAX_GRID_THREADS, Grid, count
-from ckcupy.ops.thread_map import ReduceDims, ThreadMap, VectorizedDims
-from ckcupy.runtime.chips import LINE_BYTES, REGISTER_FILE, SECTOR_BYTES, Chip
+from ckcupy.ops.thread_map import LEAST_RUN_BYTES, ReduceDims, ThreadMap, VectorizedDims
+from ckcupy.runtime.chips import LINE_BYTES, REGISTER_FILE, SECTOR_BYTES, WORD, Chip
 from ckcupy.runtime.dtypes import BYTE
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Definition, Program, template
-from ckcupy.runtime.records import replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_of_two
 
 ONLY, BOTH, FIRST, SECOND = range(4)  # the kernel's `Pass`
@@ -29,7 +28,6 @@ METHODS = "block", "cluster", "two_pass"
 COMMON = "block", 256, 1  # the method, threads and trips that small problems keep to
 MAX_CLUSTER = 8
 MAX_HELD_VECTORS = 32
-NARROWEST = 64
 NARROW_HELD = 16  # vectors of under 16 bytes (H200, softmax of 2^24 halves in rows of 77: 27 us, against 35 with 8)
 SPARE_ROOM = 4  # a small problem may hold this many times its vectors, so that nearby lengths share a kernel
 BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
@@ -148,34 +146,35 @@ class RowOperation(DeviceOperation[P]):
         """Returns the launch for one of the kernel's passes."""
 
     def _thread_map(self, problem: P, chip: Chip) -> ThreadMap:
-        """Gives a row the fewest threads that can hold it. With whole vectors, they cover at least two sectors."""
-        dims, threads = problem.dims, self.threads
-        items, in_line = max(dims.reduced_items, 1), max(1, LINE_BYTES // dims.vector_bytes)
-        most_held = max(1, min(self.held * 4 // problem.held_bytes // dims.vector.length, MAX_HELD_VECTORS))
-        holders = next_power_of_two(ceil_div(items, most_held))
-        if dims.is_peeled:  # each edge element needs a thread
-            holders = max(holders, 2 * dims.vector.length)
-        elif dims.is_rowwise and dims.vector_bytes < WIDEST_ACCESS:
-            if items <= NARROW_HELD * threads:
-                most_held = min(most_held, NARROW_HELD)
-            holders = next_power_of_two(ceil_div(items, most_held))
-        elif dims.is_rowwise:
-            holders = max(holders, min(next_power_of_two(items), NARROWEST // dims.vector_bytes))
-        else:
-            columns = next_power_of_two(max(dims.kept_items, 1))
-            least = in_line if self.method == "two_pass" else max(1, SECTOR_BYTES // dims.vector_bytes)
-            holders = min(max(holders, threads // columns), threads // min(least, columns))
-        holders = min(holders, threads)
-        splits = ceil_div(items, holders * most_held * self.trips)
+        dims, threads, items = problem.dims, self.threads, max(problem.dims.reduced_items, 1)
+        most_held = self._most_held(problem)
+        row_threads = min(self._row_threads(dims, next_power_of_two(ceil_div(items, most_held))), threads)
         if self.method == "two_pass":
-            thread_map = ThreadMap(dims, threads, threads // holders, 1, most_held)
-            return thread_map.split(
-                min(MAX_SPLITS, ceil_div(BLOCKS_PER_UNIT * chip.compute_units, max(thread_map.tiles, 1)))
-            )
-        has_spare_room = problem.is_small and holders * most_held <= SPARE_ROOM * items
-        held = most_held if has_spare_room else ceil_div(items, holders * splits)
-        thread_map = ThreadMap(dims, threads, threads // holders, 1, min(most_held, held + held % 2 * (held > 4)))
-        return replace(thread_map, splits=splits)
+            unsplit = ThreadMap(dims, threads, threads // row_threads, 1, most_held)
+            return unsplit.split(min(MAX_SPLITS, ceil_div(BLOCKS_PER_UNIT * chip.compute_units, max(unsplit.tiles, 1))))
+        splits = ceil_div(items, row_threads * most_held * self.trips)
+        has_spare_room = problem.is_small and row_threads * most_held <= SPARE_ROOM * items
+        held = most_held if has_spare_room else ceil_div(items, row_threads * splits)
+        held += held % 2 if held > 4 else 0  # so that nearby lengths share a kernel
+        return ThreadMap(dims, threads, threads // row_threads, 1, min(most_held, held), splits)
+
+    def _most_held(self, problem: P) -> int:
+        """Returns the most vectors that a thread may keep in registers."""
+        dims = problem.dims
+        is_narrow = dims.is_rowwise and not dims.is_peeled and dims.vector_bytes < WIDEST_ACCESS
+        limit = NARROW_HELD if is_narrow and dims.reduced_items <= NARROW_HELD * self.threads else MAX_HELD_VECTORS
+        return max(1, min(self.held * WORD // problem.held_bytes // dims.vector.length, limit))
+
+    def _row_threads(self, dims: VectorizedDims, fewest: int) -> int:
+        """Returns the threads that share a row, given the fewest that can hold it."""
+        if dims.is_peeled:
+            return max(fewest, 2 * dims.vector.length)  # each edge element needs a thread
+        if dims.is_rowwise:
+            run = min(next_power_of_two(max(dims.reduced_items, 1)), LEAST_RUN_BYTES // dims.vector_bytes)
+            return fewest if dims.vector_bytes < WIDEST_ACCESS else max(fewest, run)
+        columns = next_power_of_two(max(dims.kept_items, 1))
+        least_columns = max(1, (LINE_BYTES if self.method == "two_pass" else SECTOR_BYTES) // dims.vector_bytes)
+        return min(max(fewest, self.threads // columns), self.threads // min(least_columns, columns))
 
 
 def row_program(thread_map: ThreadMap, step: int, registers: int, shared_bytes: int, **own: Any) -> tuple[Program, int]:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ckcupy.formula.operations import TraceError
-from ckcupy.functions.selection import segment_sum
+from ckcupy.functions.segments import segment_sum
 from ckcupy.fusion.tracing.arrays import Traced
 from ckcupy.fusion.tracing.indexing import (
     along,

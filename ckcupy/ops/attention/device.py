@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -15,7 +14,8 @@ from ckcupy.ops.attention.problem import AttentionProblem
 from ckcupy.ops.attention.schedule import MAX_SPLITS
 from ckcupy.ops.attention.unfused import Unfused
 from ckcupy.ops.base import Argument, DeviceOperation
-from ckcupy.ops.checks import one_of, positive_pair
+from ckcupy.ops.checks import one_of, positive_pair, refuse_parameters
+from ckcupy.ops.gemm.instructions.split import SPLITTING_CHIPS, is_splitting_switched_off
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.runtime.chips import Chip
@@ -74,18 +74,17 @@ class DeviceAttention(DeviceOperation[AttentionProblem]):
         splits: int | None = None,
     ) -> None:
         self.method = one_of("method", method, METHODS)
-        given = {"tile": tile, "stages": stages, "waves": waves, "splits": splits}
-        for name in {"unfused": given, "wgmma": ["waves"]}.get(method, ()):
-            if given[name] is not None:
-                raise ValueError(f"method {method!r} takes no {name}; leave it out")
         self.tile: Any = None
         self.stages: Any = None
         self.waves: Any = None
         self.splits = None if splits is None else one_of("splits", splits, range(1, MAX_SPLITS + 1))
-        if method == "wgmma":
+        if method == "unfused":
+            refuse_parameters(method, tile=tile, stages=stages, waves=waves, splits=splits)
+        elif method == "wgmma":
+            refuse_parameters(method, waves=waves)
             self.tile, self.stages = positive_pair("tile", tile or 128), one_of("stages", stages or 2, range(2, 9))
             check_hopper_tile(self.tile)
-        elif method != "unfused":
+        else:
             self.tile, self.stages = positive_pair("tile", tile or (64, 32)), one_of("stages", stages or 2, range(1, 9))
             self.waves = one_of("waves", waves or 4, (1, 2, 4, 8))
             check_portable_tile(self.tile, self.waves)
@@ -93,7 +92,7 @@ class DeviceAttention(DeviceOperation[AttentionProblem]):
     @classmethod
     @functools.cache
     def instances_for(cls, chip: Chip) -> Sequence["DeviceAttention"]:
-        splitting = _BF16X6 if chip.name in ("sm_80", "sm_90", "gfx950") else ""  # as for GEMMs
+        splitting = _BF16X6 if chip.name in SPLITTING_CHIPS else ""
         portable = _WITH_CP_ASYNC if chip.sm >= 80 else _THROUGH_REGISTERS
         suffixes = f"{_HOPPER if chip.sm == 90 else ''} {splitting} {portable} unfused"
         return tuple(cls.named(f"{cls.__name__}_{suffix}", chip) for suffix in suffixes.split())
@@ -106,7 +105,7 @@ class DeviceAttention(DeviceOperation[AttentionProblem]):
 
     @property
     def is_switched_off(self) -> bool:
-        return self.method == "mma_bf16x6" and os.environ.get("CKCUPY_SPLIT_FLOAT32") == "0"
+        return self.method == "mma_bf16x6" and is_splitting_switched_off()
 
     def unsupported_reason(self, problem: AttentionProblem, chip: Chip) -> str | None:
         return _kernel(self, problem, chip).unsupported_reason()

@@ -32,10 +32,11 @@ def expected(problem: AnyConvProblem, call: Call) -> list[Expected]:
         )
         return [finished(replace(total, value=value, error=error), call.formulas, call)]
 
+    w = channels_last(filters)
+
     def sums(x: Any) -> Estimate:
         if problem.is_backward:
             return convolution.backward(x, w, (1, *lengths[1:]), out.dtype).with_dtype(problem.acc_dtype)
         return convolution.forward(x, w, out.dtype).with_dtype(problem.acc_dtype)
 
-    w = channels_last(filters)
     return [by_images(sums, call, layout)]

@@ -1,16 +1,16 @@
 """Reads the tuning parameters that all operations on the GEMM main loops share."""
 
 import functools
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from ckcupy.ops import names
 from ckcupy.ops.base import DeviceOperation, P
-from ckcupy.ops.checks import integer, integers, one_of, positive_pair
+from ckcupy.ops.checks import integer, integers, one_of, positive_pair, refuse_parameters
 from ckcupy.ops.gemm.fixup import least_fixup_cycles
 from ckcupy.ops.gemm.hopper import CLUSTERS, HopperMainloop, HopperSplitMainloop
 from ckcupy.ops.gemm.instances import data_parallel_instances
+from ckcupy.ops.gemm.instructions.split import is_splitting_switched_off
 from ckcupy.ops.gemm.mainloop import Mainloop
 from ckcupy.ops.gemm.planner import GemmPlan, best, plan_gemm
 from ckcupy.ops.gemm.portable import PortableMainloop, PortableSplitMainloop
@@ -58,7 +58,7 @@ class GemmOperation(DeviceOperation[P]):
         self.tile = self.stages = self.waves = self.cluster = None
         self.mainloop: Mainloop | None = None
         if self.method == "direct":
-            self._refuse(**given, swizzle=swizzle, k_batch=k_batch)
+            refuse_parameters(self.method, **given, swizzle=swizzle, k_batch=k_batch)
         elif self.method:
             is_portable, splits_floats = self.method in PORTABLE_METHODS, self.method.endswith("bf16x6")
             self.tile = Tile(*integers("tile", tile or DEFAULT_TILES.get(self.method, (128, 128, 32)), 3))
@@ -66,15 +66,15 @@ class GemmOperation(DeviceOperation[P]):
                 "stages", stages or (2 if is_portable else 4), range(1 if is_portable else 2, MAX_STAGES + 1)
             )
             if is_portable:
-                self._refuse(cluster=cluster)
+                refuse_parameters(self.method, cluster=cluster)
                 self.waves = positive_pair("waves", waves or (2, 2))
                 kind = PortableSplitMainloop if splits_floats else PortableMainloop
                 self.mainloop = kind(self.tile, self.stages, self.waves, self.method != "fma")
             elif splits_floats:
-                self._refuse(waves=waves, cluster=cluster)
+                refuse_parameters(self.method, waves=waves, cluster=cluster)
                 self.mainloop = HopperSplitMainloop(self.tile, self.stages, 1, False)
             else:
-                self._refuse(waves=waves)
+                refuse_parameters(self.method, waves=waves)
                 self.cluster = one_of("cluster", 1 if cluster is None else cluster, CLUSTERS)
                 self.mainloop = HopperMainloop(self.tile, self.stages, self.cluster, method == "pingpong")
 
@@ -90,7 +90,7 @@ class GemmOperation(DeviceOperation[P]):
 
     @property
     def is_switched_off(self) -> bool:
-        return bool(self.mainloop and self.mainloop.splits_floats) and os.environ.get("CKCUPY_SPLIT_FLOAT32") == "0"
+        return bool(self.mainloop and self.mainloop.splits_floats) and is_splitting_switched_off()
 
     def plan_tiled(self, problem: GemmProblem, chip: Chip, split_k: SplitKConfig | None) -> GemmPlan:
         """Returns the best plan on this instance's main loop, or on any built-in one if it names none."""
@@ -108,11 +108,6 @@ class GemmOperation(DeviceOperation[P]):
         return self.mainloop.least_cycles(problem, chip, is_split=is_split) + (
             least_fixup_cycles(chip) if is_split else 0
         )
-
-    def _refuse(self, **unwanted: Any) -> None:
-        for name, value in unwanted.items():
-            if value is not None:
-                raise ValueError(f"method {self.method!r} takes no {name}; leave it out")
 
 
 def optional_count(name: str, value: int | None, least: int = 1) -> int | None:

@@ -1,5 +1,6 @@
 """Lists the built-in instances by name. A chip gets those of its maker's that it can run."""
 
+from ckcupy.ops.gemm.instructions.split import SPLITTING_CHIPS
 from ckcupy.runtime.chips import Chip
 
 _HOPPER = """
@@ -102,7 +103,6 @@ COMMON = {
 }
 
 _LARGEST = {"gfx940": _CDNA3, "gfx941": _CDNA3, "gfx942": _CDNA3, "gfx950": _CDNA4}
-# These chips multiply bfloat16 16 times as fast as float32, which pays for six products and for the splitting.
 _BF16X6_BY_CHIP = {"sm_80": _BF16X6, "sm_90": f"{_HOPPER_BF16X6} {_BF16X6}", "gfx950": _CDNA4_BF16X6}
 _BF16X6_STREAM_K_BY_CHIP = {"sm_80": _BF16X6_STREAM_K, "sm_90": f"{_HOPPER_BF16X6_STREAM_K} {_BF16X6_STREAM_K}"}
 
@@ -133,4 +133,4 @@ def conv_instances(chip: Chip) -> list[str]:
 
 
 def reducing_instances(chip: Chip) -> list[str]:
-    return _REDUCING.split() + (_REDUCING_BF16X6.split() if chip.name in _BF16X6_BY_CHIP else [])
+    return _REDUCING.split() + (_REDUCING_BF16X6.split() if chip.name in SPLITTING_CHIPS else [])

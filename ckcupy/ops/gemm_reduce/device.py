@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ckcupy.ops import names
 from ckcupy.ops.base import Argument
-from ckcupy.ops.checks import one_of
+from ckcupy.ops.checks import one_of, refuse_parameters
 from ckcupy.ops.gemm.base import METHODS, PORTABLE_METHODS, GemmOperation
 from ckcupy.ops.gemm.instances import reducing_instances
 from ckcupy.ops.gemm.mainloop import Mainloop
@@ -49,7 +49,7 @@ class DeviceGemmReduce(GemmOperation[GemmReduceProblem]):
         if one_of("method", method, self.name_format["method"]) == "unfused":
             super().__init__()
             self.method = method
-            self._refuse(tile=tile, stages=stages, waves=waves, cluster=cluster)
+            refuse_parameters(method, tile=tile, stages=stages, waves=waves, cluster=cluster)
         else:
             waves = waves or ((4, 1) if method in PORTABLE_METHODS else None)
             super().__init__(method=method, tile=tile, stages=stages, waves=waves, cluster=cluster)

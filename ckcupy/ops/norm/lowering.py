@@ -73,7 +73,7 @@ def lower_norm(spec: CallSpec, options: NormOptions, affine_axes: Shape | None =
     term = pre.as_term(x.dtype, real) if pre else identity(real)
     accumulator = Accumulator(real_type(real, term.result), real=real)
     is_type_given = spec.is_type_given(options.dtype)
-    finish = Epilogue.of(formula, accumulator, result, is_type_given=is_type_given)
+    finish = Epilogue.of(formula, accumulator, result, is_type_given=is_type_given)  # which checks the result's type
     if affine := [laid_along(each, shape, affine_axes or axes) for each in (scaling, shift) if each]:
         finish = Epilogue.of(chained(*affine, formula), accumulator, result, is_type_given=is_type_given)
     inputs = tuple(y.broadcast_to(shape) if isinstance(y, Tensor) else y for y in arguments)

@@ -1,6 +1,7 @@
 """Six bfloat16 instructions on the pieces of float32 operands, described as one. kernels/tile/split.h runs them."""
 
 import functools
+import os
 
 from ckcupy.ops.gemm.instructions import matrix_instructions_for
 from ckcupy.ops.gemm.instructions.mma import FragmentLayout, Instruction, Swizzle
@@ -10,6 +11,9 @@ from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import WIDEST_ACCESS
 
 PIECES, PIECE_PRODUCTS = 3, 6
+
+# These chips multiply bfloat16 16 times as fast as float32, which pays for six products and for the splitting.
+SPLITTING_CHIPS = "sm_80", "sm_90", "gfx950"
 
 
 @record
@@ -30,6 +34,10 @@ class SplitInstruction(Instruction):
 def split_instructions(chip: Chip) -> list[Instruction]:
     """Returns one for each of the chip's bfloat16 instructions, the widest first."""
     return list(map(_split, matrix_instructions_for(chip, (BF16, BF16))))
+
+
+def is_splitting_switched_off() -> bool:
+    return os.environ.get("CKCUPY_SPLIT_FLOAT32") == "0"
 
 
 def _split(x: Instruction) -> SplitInstruction:

@@ -21,9 +21,7 @@ from ckcupy.runtime.launch import SHORT_LAUNCH, Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.records import record
 
-SPILL_MARGIN = (
-    4  # on the estimate of a tile that has no registers for the totals of a long K, so that another is chosen
-)
+SPILL_MARGIN = 4  # on the estimate of a tile that has no registers for the totals of a long K
 MAX_BLOCKS = 2**20  # beyond this a block takes several tiles, since AMD allows 2^32 threads in a grid
 
 
