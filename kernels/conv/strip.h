@@ -10,7 +10,7 @@
 namespace ck {
 
 using Distance = Wrapping<Offset>;  // which may lead outside an array, and back
-using Place = Conditional<sizeof(Index) == 4, i32, i64>;
+using Place = Signed<Index>;
 using StripInputs = Array<Image::Packed<VEC>, (OUTPUTS - 1) * STRIDE + TAPS>;
 
 template <class Acc, class Accessor>

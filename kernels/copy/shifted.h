@@ -1,8 +1,7 @@
 // A patch accessor (copy/patch.h) for the views of a stencil, which differ only by a few rows and columns.
 //
 // All those views are addressed from one tensor, whose patches are aligned, and each reads its rows as aligned pieces.
-// Where two views overlap, they therefore load the same pieces from the same addresses, and the compiler keeps one
-// load.
+// Where two views overlap, they therefore load the same pieces from the same addresses, and the compiler merges them.
 #pragma once
 #include "copy/patch.h"
 

@@ -23,7 +23,7 @@ using Element = From::Stored;
 using Vector = Array<Element, VECTOR_N>;
 using Packed = From::Packed<VECTOR_N>;
 
-// Returns where in the block tile this thread's access number `access` starts.
+// The place in the block tile at which this thread's access number `access` starts.
 struct Place {
   int row, column;
 

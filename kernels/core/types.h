@@ -46,6 +46,10 @@ using Conditional = typename Select<CONDITION, Then, Else>::Type;
 template <class T>
 using Wrapping = Conditional<IS_FLOAT<T>, T, Conditional<sizeof(T) <= 4, u32, u64>>;
 
+// The type of a coordinate that may lie before an array's start, as one in the padding does.
+template <class Index>
+using Signed = Conditional<sizeof(Index) == 4, i32, i64>;
+
 // How long the caches keep what an access touches: AMD's two bits, which have counterparts on NVIDIA's chips.
 enum class CachePolicy { DEFAULT, GLC, SLC, GLC_SLC };
 

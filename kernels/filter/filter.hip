@@ -25,7 +25,7 @@ constexpr int COLUMN_ROUNDS = (HALO_COLUMNS + ROW_THREADS - 1) / ROW_THREADS;
 // A separable window's first row of weights runs along the rows. Each further one starts with a weight of the columns.
 constexpr int WEIGHT_ROWS = TAP_ROWS + IS_SEPARABLE, WEIGHT_COLUMNS = (TAP_COLUMNS + VEC - 1) / VEC * VEC;
 
-using Place = Conditional<sizeof(Index) == 4, i32, i64>;
+using Place = Signed<Index>;
 using Coordinates = Array<Index, RANK>;
 using Vec = Array<Acc, VEC>;
 using WeightRow = Acc[WEIGHT_COLUMNS];
@@ -36,7 +36,7 @@ struct Params {
   FilterAxis axes[RANK];
   i64 taps[RANK];
   const char* image;
-  Strided<RANK> weights;  // whose strides count elements, if the weights are these that follow
+  Strided<RANK> weights;  // with HOST_WEIGHTS, its strides count the elements of `host_weights`
   double host_weights[HOST_WEIGHTS + 1];
   double padding, divisor;
   Outputs::Params outputs;

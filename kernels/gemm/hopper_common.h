@@ -15,17 +15,17 @@ constexpr int FIRST_ORDER_BARRIER = 1;  // named barrier 0 is sync_block's
 struct EpilogueConfig;  // which only the sink that stores needs
 
 using Operands = TmaPipeline<STAGES, CLUSTER>;
-using Accumulators =
-    AccTile<Mma, TILE_M / WARPGROUPS_PER_TILE, TILE_N>;  // a tile's warpgroups take Mma::M rows in turn
+// A tile's warpgroups take Mma::M rows in turn.
+using Accumulators = AccTile<Mma, TILE_M / WARPGROUPS_PER_TILE, TILE_N>;
 using Corner = Epilogue::Position;
 
-// A sink takes each whole tile's accumulators. This one stores them.
+// A sink takes each whole tile's accumulators. The usual sink stores them.
 template <class AnyEpilogue>
 struct Sink : TmaEpilogue<AnyEpilogue, Mma, EpilogueConfig> {
   using TmaEpilogue<AnyEpilogue, Mma, EpilogueConfig>::TmaEpilogue;
 };
 
-// This one reduces their rows, with no shared memory and no help from other waves.
+// The sink of a reduced product folds the accumulators' rows, with no shared memory and no help from other waves.
 template <class Terms, class ReduceOp, int K>
 struct Sink<RowReduction<Terms, ReduceOp, K>> {
   using Reduction = RowReduction<Terms, ReduceOp, K>;

@@ -30,7 +30,7 @@ CK_DEVICE Stage loaders_for(const Params& params, const Scheduler::Work& work) {
   return loaders;
 }
 
-// Each kernel defines this. It multiplies the work's steps into accumulators that hold zeros.
+// Multiplies the work's steps into accumulators that hold zeros. Each kernel defines its own main loop.
 CK_DEVICE void mainloop(const Params& params, char* shared, const Scheduler::Work& work, Accumulators& acc);
 
 // Sums a long K in two levels: SUM_STEPS at a time, and then those sums. One running sum would lose too many digits.
@@ -64,7 +64,7 @@ struct Sink {
   }
 };
 
-// This one reduces their rows. Each wave must span the tile's columns.
+// The sink of a reduced product folds the accumulators' rows. Each wave must span the tile's columns.
 template <class Terms, class ReduceOp, int K>
 struct Sink<RowReduction<Terms, ReduceOp, K>> : RowReducer<RowReduction<Terms, ReduceOp, K>, Accumulators, Mma::M> {
   CK_DEVICE void put(const Params& params, char*, const Scheduler::Work& work, Accumulators& acc) {

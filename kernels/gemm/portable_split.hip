@@ -11,7 +11,8 @@ namespace ck {
 
 using FragmentsA = Fragments<Unsplit<Mma::A>, Accumulators::MMAS_M>;
 using FragmentsB = Fragments<Unsplit<Mma::B>, Accumulators::MMAS_N>;
-using Row = AccTile<Mma, Mma::M, WAVE_N>;  // of instructions; summing one at a time takes few registers
+// One row of matrix instructions. Summing one such row at a time takes few registers.
+using Row = AccTile<Mma, Mma::M, WAVE_N>;
 
 CK_DEVICE void add_row(Accumulators& acc, int m, const Row& sums) {
   CK_UNROLL

@@ -11,7 +11,7 @@
 namespace ck {
 
 constexpr int RANK = WINDOW_RANK + 2;
-using Place = Conditional<sizeof(Index) == 4, i32, i64>;
+using Place = Signed<Index>;
 using States = Array<ReduceOp::State, VEC>;
 using Vec = Image::Packed<VEC>;
 

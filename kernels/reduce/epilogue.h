@@ -4,7 +4,7 @@
 
 namespace ck {
 
-// This stands in place of an output's accessor.
+// Stands in place of the accessor of an output that the caller has not asked for.
 struct Unwanted {
   using Narrow = Unwanted;
 };

@@ -17,7 +17,7 @@ struct Params {
   Axes<RANK> columns;
   Axes<2> items;  // a row's vectors, then the nodes or the labels
   i64 item_count, row_count;
-  i64 level;  // that is being made
+  i64 level;  // the level that this launch makes
   Strided<RANK + 1> x;
   const i32 *labels, *rows;  // in the order of the labels
   Sums* nodes;               // of level 1, then level 2, and so on

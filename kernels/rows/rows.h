@@ -116,9 +116,8 @@ CK_DEVICE void run_rows(const Params& params) {
     const auto kept = params.kept.locate(item);
     PeeledRow<Index, VEC> peeled = {0, Index(params.reduced_elements / u64(REDUCED_VEC)), 0};
     if (PEELED) peeled = peeled.of(params.primary_input(), kept, params.reduced_elements);
-    const Row row = {kept,        min<Index>(begin + params.split_items, peeled.vecs),
-                     peeled.head, own - kept_thread,
-                     kept_thread, own == item};
+    const Index end = min<Index>(begin + params.split_items, peeled.vecs);
+    const Row row = {kept, end, peeled.head, own - kept_thread, kept_thread, own == item};
     const Index first = begin + reduced_thread, trip = HELD * params.reduced_threads();
     Statistics known(params, row);
     Edge edge(params, row, peeled.edge(reduced_thread), split == 0 && reduced_thread < peeled.edge_elements);

@@ -16,7 +16,7 @@ struct Params {
   Sink::Params sink;
 };
 
-// It reads as the identity past its end.
+// A list of entries, from the best to the worst. Past its end, the list reads as the identity.
 struct SortedList {
   const Entry* entries;
   Index length;

@@ -104,7 +104,7 @@ class DenseLoader {
 
   const Params& params;
   const Stored* next;  // the corner of the next step's tile
-  int rows_after;      // that the matrix has in this tile, after the thread's first
+  int rows_after;      // the matrix's rows in this tile, after the thread's first row
   Offset line_offsets[Copy::CHUNKS], load_offsets[Copy::LOADS];
   Copy copy;
 };

@@ -103,7 +103,9 @@ class BackAndForth {
  private:
   const Order& order;
   const u32 section, workers;
-  u32 place, first = 0, end = 0;  // this worker's in a round; the round's first tile; the section's end
+  u32 place;      // of this worker in the round
+  u32 first = 0;  // the round's first tile
+  u32 end = 0;    // of the section
 };
 
 // Deals jobs to the workers in turn. A job is ROW_TILES rows of tiles, which it sweeps together from left to right,

@@ -57,7 +57,7 @@ struct WarpgroupMma {
   }
 };
 
-// This one is for float64, which wgmma lacks. The accumulators must start as zeros.
+// The product of float64 tiles, for which there is no wgmma. The accumulators must start as zeros.
 template <class Accumulators, class TileA, class TileB, int ROW_PITCH>
 struct MmaSyncProduct {
   using Mma = typename Accumulators::Mma;
