@@ -7,7 +7,7 @@ from functools import partial
 
 from ckcupy import epilogues
 from ckcupy.cli.command import LOG, REPEAT, VERIFY, Parameter, at_least, code, size
-from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
+from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler, image_on_device
 from ckcupy.cli.profiler import Job, profiler
 from ckcupy.formula.binding import Formula
 from ckcupy.ops.conv import DeviceConv2dBwdData, DeviceConv2dFwd
@@ -45,7 +45,6 @@ class _Tensors:
     def __init__(self, options: argparse.Namespace) -> None:
         self.dtype = list(DTYPES.values())[options.dtype]
         self._fill = Filler(options.init)
-        self._target = current_target()
         padding = (options.LPy, options.RPy), (options.LPx, options.RPx)
         self.geometry = {"stride": (options.Sy, options.Sx), "dilation": (options.Dy, options.Dx), "padding": padding}
         window = Window.of((options.Y, options.X), **self.geometry)
@@ -65,13 +64,11 @@ class _Tensors:
             "residual": options.outL,
         }
         multiply_adds = math.prod(self.shapes["out"][:3]) * math.prod(self.shapes["wei"])
-        self._target.check_size(max(multiply_adds, math.prod(self.shapes["in"])))
+        current_target().check_size(max(multiply_adds, math.prod(self.shapes["in"])))
 
     def filled(self, name: str) -> Array:
         values = self._fill(self.shapes[name], self.dtype, CENTRED if name == "wei" else UNIT)
-        if self._is_last[name]:
-            return self._target.asarray(values)
-        return self._target.asarray(values.transpose(0, 3, 1, 2).copy()).transpose(0, 2, 3, 1)
+        return image_on_device(values, not self._is_last[name])
 
 
 def conv_job(

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckcupy.cli.command import Parameter
+from ckcupy.runtime.current import current_target
 from ckcupy.runtime.dtypes import BF16, F16, F32, I8, DType, is_float
+from ckcupy.runtime.target import Array
 
 DTYPES: dict[str, DType] = {"f32": F32, "f16": F16, "bf16": BF16, "int8": I8}  # in the order of their codes
 INIT = Parameter("init", help="0: zeros; 1: integers from -5 to 4; any other: uniform fractions")
@@ -17,6 +19,13 @@ UNIT, CENTRED = (0.0, 1.0), (-0.5, 0.5)
 def poison(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     """Returns what an output holds before a run, so that an element that is never written shows."""
     return np.full(shape, np.nan if is_float(dtype) else -99, dtype)
+
+
+def image_on_device(values: NDArray[Any], is_channels_first: bool) -> Array:
+    """Copies channels-last values to the device. They are still seen so, even if their channels lie first in memory."""
+    if not is_channels_first:
+        return current_target().asarray(values)
+    return current_target().asarray(np.moveaxis(values, -1, 1).copy()).transpose(0, *range(2, values.ndim), 1)
 
 
 class Filler:

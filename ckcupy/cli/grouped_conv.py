@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckcupy.cli.command import LOG, TIME, VERIFY, Parameter, UsageError, at_least, code, known_code, size
-from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler
+from ckcupy.cli.data import CENTRED, DTYPES, INIT, UNIT, Filler, image_on_device
 from ckcupy.cli.gemm import SEARCHED_K_BATCHES, split_instances
 from ckcupy.cli.profiler import CHOOSING, Job, profiler
 from ckcupy.ops.conv import DeviceConvBwdData, DeviceConvBwdWeight, DeviceConvFwd
@@ -66,10 +66,7 @@ class _Tensors:
 
     def filled(self, name: str, dtype: DType | None = None) -> Array:
         shape, is_first = self._arrays[name]
-        values, target = self._fill(shape, dtype or self._dtype, CENTRED if name == "wei" else UNIT), current_target()
-        if not is_first:
-            return target.asarray(values)
-        return target.asarray(np.moveaxis(values, -1, 1).copy()).transpose(0, *range(2, len(shape)), 1)
+        return image_on_device(self._fill(shape, dtype or self._dtype, CENTRED if name == "wei" else UNIT), is_first)
 
     def job(self, operation: Any, given: Sequence[str], result: dict[str, Array], k_batches: Sequence[int] = ()) -> Job:
         inputs = {name: self.filled(name) for name in given}

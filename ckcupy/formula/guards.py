@@ -47,15 +47,8 @@ _UNCHANGING_CLASSES = "builtins", "collections", "types", "ckcupy.formula.bindin
 _BOOKKEEPING = {  # what Python, dataclasses and named tuples put in a class, and what only makes an object
     *("__module__", "__doc__", "__slots__", "__annotations__", "__firstlineno__", "__static_attributes__"),
     *("__init__", "__post_init__", "__new__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"),
-    *(
-        "__dataclass_fields__",
-        "__dataclass_params__",
-        "__match_args__",
-        "__replace__",
-        "__orig_bases__",
-        "__slotnames__",
-    ),
-    *("_fields", "_field_defaults", "_make", "_replace", "_asdict", "__getnewargs__", "_abc_impl"),
+    *("__dataclass_fields__", "__dataclass_params__", "__match_args__", "__replace__", "__orig_bases__"),
+    *("_fields", "_field_defaults", "_make", "_replace", "_asdict", "__getnewargs__", "__slotnames__", "_abc_impl"),
 }
 _LIBRARIES = "cupy.", "ckcupy."
 _UNGUARDABLE_OPCODES = "IMPORT_", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_BUILD_CLASS"

@@ -20,6 +20,7 @@ needs_torch = pytest.mark.skipif(not HAS_TORCH, reason="torch.compile is the pee
 
 
 def formula(x, y, z):
+    """This has only arithmetic operators, because cupy.fuse, which is a peer, cannot trace Python's abs."""
     return x * y + z * z * 0.5
 
 

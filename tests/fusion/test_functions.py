@@ -99,6 +99,7 @@ CASES = {
     "complex sums": (lambda z, x: (z.sum(0), z.mean(), z.var(1), z @ z.T, x @ z.T, np.linalg.norm(z), z[1:].T), Z, X),
     "complex parts": (lambda z, x: (x + 1j * x, z.real * z.imag, np.where(x > 0, z, 1), np.sqrt(z), np.log(z)), Z, X),
     "complex copies": (lambda z: (np.tile(z, 2), z.repeat(2, 0), np.diff(z), np.triu(z), np.einsum("ab->ba", z)), Z),
+    "complex NaNs": (lambda z: np.isclose(*[np.where(z.real > 0, complex(1, np.nan), z)] * 2, equal_nan=True), Z),
     "complex tests": (lambda z, w: (np.isclose(z, w, 1), np.allclose(z, z), z.any(0), (z - z[0]).all(1)), Z, W),
     "complex einsum": (lambda z, w, x: (np.einsum("ab,cb->ca", z, w), np.einsum("ab,ab->b", x * 2, z)), Z, W, X),
     "complex scalar": (lambda x, a: (x * a, x.astype("c8"), np.zeros_like(x, "c16")), X, 2 - 1j),

@@ -44,6 +44,7 @@ INDICES = [
     "x[np.diag_indices(6)] += 2",
     "x[[0, -1]] = y[:2]; y[:, [-1, 0]] = 0; c[..., [2]] = 5; x[np.arange(0)] = 1",
     "x[0, [1, 3]] = y[1, :2]; c[1:, [4, 0], -1] = x[:3, :2]; y[[]] = 1",
+    "x[[], []] = 0; np.add.at(y, [], 1)",
     "np.fill_diagonal(x, y[:2, :2]); a = y * 2; np.fill_diagonal(a, y[0]); return a",
     "x[x.sum(1).argmax()] = y[0]; y[:, labels[1]] = 0",
     "np.put_along_axis(x, y.argmax(1)[:, None], 0, 1); np.put_along_axis(y, x.argmin(0)[None], x[:1], 0)",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ckcupy.formula.composites import COMPOSITES
 from ckcupy.formula.operations import TraceError
 from ckcupy.formula.promotion import common_type, type_of
 from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE, TracedComplex
@@ -103,11 +104,6 @@ def _where(tape: Recorder, condition: Any, x: Any, y: Any) -> TracedComplex:
     return make_complex(tape, *(tape.where(mask, *map(_or_zero, pair)) for pair in pairs))
 
 
-def _isclose(tape: Recorder, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    is_close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
-    return is_close | (np.isnan(a) & np.isnan(b)) if equal_nan else is_close
-
-
 def _astype(tape: Recorder, z: TracedComplex, dtype: Any, *, copy: bool = True) -> Any:
     if (dtype := np.dtype(dtype)).kind != "c":
         return z != 0 if dtype.kind == "b" else z.real.astype(dtype)
@@ -150,7 +146,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "power": _power,
     "where": _where,
     "astype": _astype,
-    "isclose": _isclose,
+    "isclose": COMPOSITES["isclose"],
     "any": lambda tape, z, *more, **options: (z != 0).any(*more, **options),
     "all": lambda tape, z, *more, **options: (z != 0).all(*more, **options),
     "var": _var,

@@ -64,9 +64,14 @@ def _parts(tape: Recorder, key: Any) -> list[Any]:
             raise IndexError("only integers, slices, ellipsis, None and arrays of integers can index a traced array")
         if is_number(part):
             return operator.index(part)
-        return tape.as_array(np.zeros(0, I64) if isinstance(part, list) and not part else part)
+        return as_indices(tape, part)
 
     return list(map(read, key_as_tuple(key)))
+
+
+def as_indices(tape: Recorder, indices: Any) -> Any:
+    """Returns a stand-in for indices. An empty list holds integers here, where it would otherwise hold floats."""
+    return tape.as_array(np.zeros(0, I64) if isinstance(indices, list) and not indices else indices)
 
 
 def _sliced(x: TracedArray, parts: list[Any]) -> TracedArray:

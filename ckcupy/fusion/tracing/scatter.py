@@ -10,6 +10,7 @@ from ckcupy.functions.segments import segment_sum
 from ckcupy.fusion.tracing.arrays import Traced
 from ckcupy.fusion.tracing.indexing import (
     along,
+    as_indices,
     check_indices,
     is_basic,
     key_as_tuple,
@@ -83,7 +84,7 @@ def _assign_along(tape: Recorder, x: Any, indices: Any, value: Any, axis: int) -
 
 def _assign_in_each_row(tape: Recorder, x: Any, columns: Any, value: Any) -> None:
     """Records `x[np.arange(len(x)), columns] = value`."""
-    if (index := tape.as_array(columns)).shape not in ((), (1,), x.shape[:1]):
+    if (index := as_indices(tape, columns)).shape not in ((), (1,), x.shape[:1]):
         _refuse()
     values = assigned(x, x.shape[:1] + x.shape[2:], value)
     _put_along_axis(tape, x, index.reshape(index.size, *[1] * (x.ndim - 1)), values[:, None], 1)
@@ -104,7 +105,7 @@ def _put_along_axis(tape: Recorder, arr: Any, indices: Any, values: Any, axis: i
 def _add_at(tape: Recorder, a: Any, indices: Any, b: Any) -> None:
     if isinstance(indices, tuple | slice):
         raise TraceError("the function gives np.add.at a slice or several indices; index a.reshape(-1) by one array")
-    index, terms = tape.as_array(indices), np.full_like(a, b, shape=()) if is_number(b) else tape.as_array(b)
+    index, terms = as_indices(tape, indices), np.full_like(a, b, shape=()) if is_number(b) else tape.as_array(b)
     check_indices(index, len(a), index.shape)
     rows = np.broadcast_to(terms, index.shape + a.shape[1:]).reshape(index.size, *a.shape[1:])
     dtype = promote(a.dtype, terms.dtype) if is_float(terms.dtype) else None
