@@ -48,6 +48,21 @@ struct AccTile {
     }
   }
 
+  // Returns a tile in which every element is the reduction of its row, by a commutative operator of reduce/ops.h whose
+  // state is one number. A thread's equal elements share a register.
+  template <class Op>
+  CK_DEVICE AccTile row_reduce() const {
+    AccTile totals;
+    CK_UNROLL
+    for (int j = 0; j < MMAS_M * Mma::ACC_COUNT; ++j) {
+      const int m = j / Mma::ACC_COUNT, i = j % Mma::ACC_COUNT, first = first_in_row(i);
+      const Acc total = i == first ? reduce_row<Op>(m, i) : totals.items[m][0][first];
+      CK_UNROLL
+      for (int n = 0; n < MMAS_N; ++n) totals.items[m][n][i] = total;
+    }
+    return totals;
+  }
+
   // Whether each thread already holds the elements that it needs for the A operand of `Next`. Every layout is linear in
   // the bits of a thread's number, so it is enough to try one bit at a time.
   template <class Next>
@@ -65,26 +80,60 @@ struct AccTile {
     return fits;
   }
 
-  // Returns Next::K columns from the constant `k` on, converted, as the A operand of another product.
+  // Returns Next::K columns from the constant `k` on, converted, as the A operand of another product. Unless they fit
+  // that operand, they are exchanged through `scratch`: this wave's own M x Next::K elements of shared memory.
   template <class Next>
-  CK_DEVICE auto as_operand_a(int k) {
-    static_assert(fits_operand_a<Next>());
+  CK_DEVICE auto as_operand_a(int k, char* scratch = nullptr) {
     using Layout = typename Next::A;
     using Element = typename Layout::Element;
     Fragments<Layout, M / Next::M> a;
-    CK_UNROLL
-    for (int m = 0; m < MMAS_M; ++m) {
-      Array<Acc, Layout::COUNT> values;
+    if constexpr (fits_operand_a<Next>()) {
       CK_UNROLL
-      for (int i = 0; i < Layout::COUNT; ++i)
-        values[i] = items[m][(k + Layout::k(0, i)) / Mma::N][source_of<Next>(k, i)];
-      a.items[m] = bit_cast<Bits<Layout::COUNT * sizeof(Element)>>(convert_all<Element>(values));
+      for (int m = 0; m < MMAS_M; ++m) {
+        Array<Acc, Layout::COUNT> values;
+        CK_UNROLL
+        for (int i = 0; i < Layout::COUNT; ++i)
+          values[i] = items[m][(k + Layout::k(0, i)) / Mma::N][source_of<Next>(k, i)];
+        a.items[m] = bit_cast<Bits<Layout::COUNT * sizeof(Element)>>(convert_all<Element>(values));
+      }
+    } else {
+      using Tile = SharedTile<Element, M, Next::K, true, WIDEST_ACCESS, 1>;
+      sync_wave();
+      for_each([&](u32 row, u32 column, Acc value) {
+        if (column - k < Next::K) store_shared(scratch + Tile::offset(row, column - k), convert<Element>(value));
+      });
+      sync_wave();
+      a.template read<Tile>(scratch, 0, 0);
     }
     return a;
   }
 
  private:
   static CK_DEVICE u32 thread() { return u32(thread_index()) % Mma::THREADS; }
+
+  static CK_DEVICE constexpr int first_in_row(int i) {
+    int first = 0;
+    while (Mma::acc_row(0, first) != Mma::acc_row(0, i)) ++first;
+    return first;
+  }
+
+  // In every layout, each bit of a lane's number chooses either a row or a column. Shuffles cover the second kind.
+  template <class Op>
+  CK_DEVICE Acc reduce_row(int m, int first) const {
+    Acc total = Op::identity();
+    CK_UNROLL
+    for (int j = 0; j < MMAS_N * Mma::ACC_COUNT; ++j) {
+      const int n = j / Mma::ACC_COUNT, i = j % Mma::ACC_COUNT;
+      if (Mma::acc_row(0, i) == Mma::acc_row(0, first)) total = Op::template combine<false>(total, items[m][n][i]);
+    }
+    CK_UNROLL
+    for (int bit = 1; bit < LANES; bit *= 2) {
+      if (Mma::acc_row(bit, 0) == Mma::acc_row(0, 0)) {
+        total = Op::template combine<false>(total, shuffle_xor_words(total, bit));
+      }
+    }
+    return total;
+  }
 
   // Returns the accumulator in which thread 0 holds an element of its fragment of Next's A at column `k`, or else 0.
   template <class Next>

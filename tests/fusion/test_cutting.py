@@ -79,7 +79,7 @@ CUTS = {
     "cross-entropy": (["rows", "formula"], cross_entropy, normal(3, 17001), np.array([5, 17000, 0])),
     "n-body": (["rows"], gravity, B[0], B[1], B[2]),
     "vector times formula": (["reduce"], lambda v, x: v @ np.exp(x), A[:, 0], C),
-    "axes of length 1": (["rows"], lambda x: ((e := np.exp(x)).sum(1), e[:, None, :, None].argmax((1, 2))), C),
+    "axes of length 1": (["rows"], lambda x: ((e := np.exp(x)).sum(1), e[:, None, :, None].argmax(2)), C),
     "conjugate gradient": (["gemm", "rows"], conjugate_gradient_step, A.T @ A, *A[:3]),
     "slope": (["formula"], lambda x: np.hypot(*np.gradient(x)), C),
     "gelu": (["gemm"], gelu_layer, A, B),

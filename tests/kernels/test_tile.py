@@ -22,15 +22,11 @@ NAMES = "x", "b", "sums", "product"
 TRANSPOSED = "TransposedAcc<Mma>"
 
 
-def fits_operand_a(chip, instruction):
-    """Accumulators fit the next A operand on NVIDIA, and on AMD's CDNA chips if the instruction is transposed."""
-    return not chip.is_amd or instruction == TRANSPOSED
-
-
 def probe(chip, instruction):
+    """Accumulators fit the next A operand on NVIDIA, and on AMD's CDNA chips if the instruction is transposed."""
     is_hopper = chip.sm == 90
     mma = wgmma(N, F16, a_in_registers=True) if is_hopper else matrix_instructions(chip)[F16, F16]
-    fits = fits_operand_a(chip, instruction)
+    fits = not chip.is_amd or instruction == TRANSPOSED
     definitions = {"M": M, "N": N, "SHARED_BYTES": 16 * KB, "FITS": fits, "Instruction": instruction}
     headers = ["tile/acc_tile.h", *["arch/hopper.h"] * is_hopper]
     file = str(Path(__file__).with_name("tile_probe.hip"))
@@ -44,8 +40,7 @@ def check(target, instruction):
     tensors = [Tensor.packed(name, index, F32, (M, N)) for index, name in enumerate(NAMES)]
     target.load(probe(target.chip, instruction), tensors, {})([target.address(each) for each in arrays])
     np.testing.assert_array_equal(ck.asnumpy(arrays[2]), np.broadcast_to(x.sum(1, "f8", keepdims=True), x.shape))
-    if fits_operand_a(target.chip, instruction):
-        np.testing.assert_array_equal(ck.asnumpy(arrays[3]), x.astype("f8") @ b.T)
+    np.testing.assert_array_equal(ck.asnumpy(arrays[3]), x.astype("f8") @ b.T)
 
 
 @pytest.mark.sampled(5)

@@ -1,6 +1,5 @@
-// Takes `x` into a tile of accumulators, and writes its row sums. If the tile FITS the instruction's A operand, this
-// also writes its product with the transpose of `b`.
-#include "tile/acc_rows.h"
+// Takes `x` into a tile of accumulators. Writes its row sums, and then its product with the transpose of `b`.
+#include "reduce/ops.h"
 #include "tile/acc_tile.h"
 
 namespace ck {
@@ -14,24 +13,11 @@ using Tile = AccTile<Instruction, M, N>;
 using TileB = SharedTile<f16, N, N, true, 16, 1>;
 static_assert(Tile::fits_operand_a<Instruction>() == FITS);
 
-CK_DEVICE void store_row_sums(Tile& x, float* sums) {
-  using Rows = AccRows<Tile>;
-  Rows::Values own = {};
-  Rows::for_each(x, [&](int row, int, float value) { own[row] += value; });
-  CK_UNROLL
-  for (int row = 0; row < Rows::COUNT; ++row) {
-    own[row] = Rows::across_lanes(own[row], [](float a, float b) { return a + b; });
-  }
-  Rows::for_each(x, [&](int row, int offset, float) {
-    store_global(sums + Rows::tile_row(row) * N + Rows::first_column() + offset, own[row]);
-  });
-}
-
 template <class Mma>
 CK_DEVICE void multiply(AccTile<Mma, M, N>& x, char* shared, AccTile<Mma, M, N>& product) {
   CK_UNROLL
   for (int k = 0; k < N; k += Mma::K) {
-    const auto a = x.template as_operand_a<Mma>(k);
+    const auto a = x.template as_operand_a<Mma>(k, shared + TileB::BYTES);
 #if CK_GENERATION == 90
     wgmma_fence();
     Mma::multiply_add(product.items[0][0], a.items[0], MatrixDescriptor(shared, 128, 0).at(k * sizeof(f16)), true);
@@ -57,12 +43,15 @@ CK_DEVICE void run(const Params& params) {
   sync_block();
   Tile x, product = {};
   x.for_each([&](u32 row, u32 column, float& value) { value = load_global<float>(params.x + row * N + column); });
-  store_row_sums(x, params.sums);
-  if constexpr (FITS) multiply(x, shared, product);
+  multiply(x, shared, product);
 #if CK_GENERATION == 90
   product.for_each([](u32, u32, float& value) { fence_operand(value); });
 #endif
-  product.for_each([&](u32 row, u32 column, float value) { store_global(params.product + row * N + column, value); });
+  const auto store = [&](u32 row, u32 column, float value, float sum) {
+    store_global(params.product + row * N + column, value);
+    store_global(params.sums + row * N + column, sum);
+  };
+  product.for_each(store, x.row_reduce<Sum<float>>());
 }
 
 }  // namespace ck
