@@ -13,7 +13,7 @@ import pytest
 import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.data import normal, operands
-from tests.benchmarks.peers import HAS_TORCH, as_float64, in_every_mode, on_cupy
+from tests.benchmarks.peers import HAS_TORCH, as_float64, in_both_modes, in_every_mode, on_cupy
 from tests.benchmarks.racing import HostContender, rotation
 
 needs_torch = pytest.mark.skipif(not HAS_TORCH, reason="torch.compile is the peer")
@@ -98,7 +98,15 @@ def test_fused_gravity(race):
         offsets = position - position[:, None]
         return (offsets * (mass * ((offsets * offsets).sum(-1) + 0.01) ** -1.5)[..., None]).sum(1)
 
-    race_torch(race, gravity, [(normal((16384, 3), "f4"), normal(16384, "f4"))], lambda _, *x: gravity(*x), bar=None)
+    def by_components(torch, position, mass):
+        """Takes one sum for each component, as ck.fuse does for itself."""
+        offsets = [position[:, axis] - position[:, axis, None] for axis in range(3)]
+        pull = mass * torch.rsqrt(sum(x * x for x in offsets) + 0.01) ** 3
+        return torch.stack([(x * pull).sum(1) for x in offsets], 1)
+
+    sets = [(normal((16384, 3), "f4"), normal(16384, "f4"))]
+    more = {f"{name}, by components": peer for name, peer in in_both_modes(by_components, sets).items()}
+    race_torch(race, gravity, sets, lambda _, *x: gravity(*x), bar=None, **more)
 
 
 def softmax(x):
