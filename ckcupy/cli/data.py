@@ -22,7 +22,7 @@ def poison(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
 
 
 def image_on_device(values: NDArray[Any], is_channels_first: bool) -> Array:
-    """Copies channels-last values to the device. They are still seen so, even if their channels lie first in memory."""
+    """Copies images to the device, in either layout. The array that is returned always has the channels' axis last."""
     if not is_channels_first:
         return current_target().asarray(values)
     return current_target().asarray(np.moveaxis(values, -1, 1).copy()).transpose(0, *range(2, values.ndim), 1)

@@ -357,7 +357,12 @@ BAD_CALLS = [
     (lambda x, out: ck.reduce(x, "sum", 1, dtype="i4"), TypeError, "pass an epilogue"),
     (lambda x, out: ck.reduce(x, "sum", 1, pre=squared_difference(x.T), out=out), ValueError, "do not broadcast"),
     (lambda x, out: ck.vector_norm(x, ord="fro"), ValueError, "ord is 'fro'"),
-    (lambda x, out: ck.sum(x, pre=np.square), TypeError, "ck.sum has no pre=; .*ck.reduce takes it"),
+    (
+        lambda x, out: ck.sum(x, pre=np.square),
+        TypeError,
+        "ck.sum has no pre=; write the formula and the call in a function under @ck.fuse; for a reduction, "
+        "ck.reduce takes it",
+    ),
     (lambda x, out: ck.argmin(x, pre=np.square), TypeError, "ck.reduce takes it.*return_indices"),
     (lambda x, out: ck.reduce(x, "argmin"), ValueError, "pass 'min' with return_indices=True"),
     (lambda x, out: ck.sum(x, 1, out=out, where=x), TypeError, "where is float16, but it must be bool"),

@@ -14,7 +14,7 @@ def gravity(position, mass):
     return (offsets * (mass * ((offsets * offsets).sum(-1) + 0.1) ** -1.5)[..., None]).sum(1)
 
 
-def leapfrog(position, mass):
+def descent_step(position, mass):
     offsets = position[None] - position[:, None]
     distances = np.linalg.norm(offsets, axis=2, keepdims=True) + 0.1
     position -= 0.01 * (mass[:, None, None] * offsets / distances**3).mean(0)
@@ -45,7 +45,7 @@ def mean_shift(position, mass):
     return weights @ position / weights.sum(1, keepdims=True)
 
 
-PROGRAMS = [gravity, leapfrog, gravity_by_einsum, gravity_by_products, forces_and_energy, mean_shift]
+PROGRAMS = [gravity, descent_step, gravity_by_einsum, gravity_by_products, forces_and_energy, mean_shift]
 
 
 @pytest.mark.parametrize("components", [2, 3, 4])

@@ -207,7 +207,7 @@ class TracedSelection(Traced):
     """Stands in for `x[mask]`, whose first axis has a length that only the device knows.
 
     Attributes:
-        values: What it would hold if the mask were true everywhere, with the mask's axes in place of the first.
+        values: All the elements that the mask chooses among. The mask's axes come first.
     """
 
     def __init__(self, values: Any, mask: TracedArray) -> None:

@@ -45,7 +45,7 @@ def is_basic(part: Any) -> bool:
 
 
 def without_ellipsis(parts: Sequence[Any], axes: int) -> tuple[Any, ...]:
-    """Returns an index in which whole slices stand for `...`. Its other parts take up all but so many axes."""
+    """Returns the parts of an index, with `...` replaced by a whole slice for each of that many axes."""
     return tuple(each for part in parts for each in ([slice(None)] * axes if part is ... else [part]))
 
 

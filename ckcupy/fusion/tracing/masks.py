@@ -56,7 +56,7 @@ def _selections(arguments: Sequence[Any], options: dict[str, Any]) -> list[Trace
 
 
 def _select(tape: Recorder, x: Any, key: Any) -> tuple[TracedSelection, int]:
-    """Returns a selection that shares the array's memory, and the axis at which NumPy would put its first."""
+    """Returns a selection that shares the array's memory, and the axis of `x[key]` that the mask would make."""
     parts = key_as_tuple(key)
     indexed = sum(part.ndim if _is_mask(part) else part is not None and part is not ... for part in parts)
     parts = without_ellipsis(parts, x.ndim - indexed)

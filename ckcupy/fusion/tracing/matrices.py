@@ -12,7 +12,8 @@ from ckcupy.fusion.tracing.scalars import is_number
 from ckcupy.fusion.tracing.writes import assigned
 
 
-def _triangle(keeps: Callable[[Any, Any], Any], tape: Recorder, m: Any, k: Any = 0) -> Any:
+def _band(keeps: Callable[[Any, Any], Any], tape: Recorder, m: Any, k: Any = 0) -> Any:
+    """Records a matrix that has zeros wherever `keeps(column, row + k)` is false. A vector stands for every row."""
     x = tape.as_array(m)
     rows, columns = (tape.positions((x.shape * 2)[-2:], axis) for axis in (0, 1))
     return np.where(keeps(columns, rows + k), x, np.zeros_like(x, shape=()))
@@ -24,9 +25,7 @@ def _diag(tape: Recorder, v: Any, k: int = 0) -> Any:
         return x.diagonal(k)
     if x.ndim != 1:
         raise ValueError(f"np.diag takes a vector or a matrix, and is given an array of shape {x.shape}")
-    rows, columns = (tape.positions((len(x) + abs(k),) * 2, axis) for axis in (0, 1))
-    by_column = np.pad(x, (max(k, 0), max(-k, 0))) if k else x
-    return np.where(columns == rows + k, by_column, np.zeros_like(x, shape=()))
+    return _band(operator.eq, tape, np.pad(x, (max(k, 0), max(-k, 0))) if k else x, k)
 
 
 def _fill_diagonal(tape: Recorder, a: Any, val: Any) -> None:
@@ -45,8 +44,8 @@ def _fill_diagonal(tape: Recorder, a: Any, val: Any) -> None:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "tril": functools.partial(_triangle, operator.le),
-    "triu": functools.partial(_triangle, operator.ge),
+    "tril": functools.partial(_band, operator.le),
+    "triu": functools.partial(_band, operator.ge),
     "diag": _diag,
     "fill_diagonal": _fill_diagonal,
     "trace": lambda tape, a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype),

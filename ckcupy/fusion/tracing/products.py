@@ -14,6 +14,7 @@ from ckcupy.fusion.tracing.arrays import DO_IT_OUTSIDE, TracedArray, TracedCompl
 from ckcupy.fusion.tracing.library import record_call
 from ckcupy.fusion.tracing.recorder import Recorder, is_complex
 from ckcupy.fusion.tracing.reductions import MAX_UNROLLED
+from ckcupy.fusion.tracing.scalars import rank_of
 from ckcupy.fusion.tracing.shapes import with_rank
 from ckcupy.fusion.tracing.writes import store
 from ckcupy.runtime.dtypes import F32, is_float, promote
@@ -117,7 +118,7 @@ def _tensordot(tape: Recorder, a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def _inner(tape: Recorder, a: Any, b: Any) -> Any:
-    return a * b if 0 in (np.ndim(a), np.ndim(b)) else _tensordot(tape, a, b, (-1, -1))
+    return a * b if 0 in (rank_of(a), rank_of(b)) else _tensordot(tape, a, b, (-1, -1))
 
 
 def _outer(tape: Recorder, a: Any, b: Any, out: Any = None) -> Any:

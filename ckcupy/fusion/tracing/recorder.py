@@ -23,8 +23,8 @@ from ckcupy.runtime.target import Array, Target
 from ckcupy.runtime.tensors import Shape
 
 MAX_OPERATIONS = 10_000
-MAX_SEARCHED_STEPS = 256  # of a formula, for what it reads
-PAIRWISE_GROWTH = 256  # times the size of its largest operand, from which a formula is taken to be over pairs
+MAX_SEARCHED_STEPS = 256  # the most steps of a formula that are searched for the arrays that it reads
+PAIRWISE_GROWTH = 256  # a formula is pairwise if it has at least this many times the elements of its largest operand
 ALWAYS_COMPILED_IN = 0, 1, -1, 2, 0.5, math.inf, -math.inf
 
 Apply = Callable[["Recorder", str, Sequence[Any], dict[str, Any]], Any]

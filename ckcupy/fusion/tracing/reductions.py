@@ -41,7 +41,7 @@ def reduced(tape: Recorder, x: Any, op: ReduceOp, axes: Shape, dtype: DType, div
     if op.name in ("Sum", "Mean") and (axis := _axis_of_components(tape, x, axes)) is not None:
         components = (x.at(x.layout.sliced(axis, i, i + 1)) for i in range(x.shape[axis]))
         return np.concatenate([reduced(tape, each, op, axes, dtype, divisor) for each in components], axis)
-    if is_plain and op.name in (*_COMBINES, "Mean") and _goes_by_rows(tape, x, axes):
+    if is_plain and op.name in (*_COMBINES, "Mean") and _reduces_last_axis_first(tape, x, axes):
         rows = reduced(tape, x, op._replace(name="Sum") if op.name == "Mean" else op, axes[-1:], op.term)
         return reduced(tape, rows, op, axes[:-1], dtype, divisor)
     terms = x.elements
@@ -50,8 +50,8 @@ def reduced(tape: Recorder, x: Any, op: ReduceOp, axes: Shape, dtype: DType, div
     return tape.new_array(tape.add(Reduction(dtype, layout, op, terms, axes, float(divisor))))
 
 
-def _goes_by_rows(tape: Recorder, x: TracedArray, axes: Shape) -> bool:
-    """Tells whether to reduce the last axis first, as the kernel of a product can, or that of other sums over pairs."""
+def _reduces_last_axis_first(tape: Recorder, x: TracedArray, axes: Shape) -> bool:
+    """Tells whether to reduce the last axis first, so that a GEMM or a row kernel can do that and store no terms."""
     if len(axes) < 2 or axes[-1] != x.ndim - 1:
         return False
     nodes = (tape.nodes[view.node] for view in tape.views_within(x.elements))

@@ -156,4 +156,4 @@ class _Threads:
             "gradient": gradient.fields(),
             "sums": sums.fields(),
         }
-        return Launch(program, grid.blocks, 0, parameters, use_pdl=False)  # it is one round of long blocks
+        return Launch(program, grid.blocks, 0, parameters, use_pdl=False)  # the blocks are few, and run for long

@@ -86,7 +86,7 @@ class Operand(Matrix):
         return 0
 
     def needs_tma_reason(self) -> str | None:
-        """Returns why threads cannot load it for themselves, or None if they can."""
+        """Returns why only TMA can load the operand, or None if ordinary loads can too."""
         return None
 
     def load_width(self, chunk: int) -> int:

@@ -59,7 +59,7 @@ def _add_pass(source: Sorted, to: Sorted, segments: int, shift: int, digits: int
         shared_bytes = 2**MAX_DIGIT_BITS * I32.itemsize
         own: dict[str, Definition] = {"SHARED_BYTES": shared_bytes, "PLACES": places, "Labels": access.accessor(0, U64)}
         program = Program(entry, "select/radix.hip", plan.chip.lanes, own, ["core/strided.h"])
-        return Launch(program, chunks, shared_bytes, parameters, use_pdl=False)  # it is one round of long blocks
+        return Launch(program, chunks, shared_bytes, parameters, use_pdl=False)  # the blocks are few, and run for long
 
     plan.launch(launch("radix_count", places=False))
     plan.add(ScanProblem(counts, identity(I32), ReduceOp("Sum", I32), Epilogue.plain(I32, counts)))
