@@ -46,8 +46,10 @@ def _average(tape: Recorder, a: Any, axis: Any = None, weights: Any = None, *, k
     weights = tape.as_array(weights)
     weights = weights.astype(promote(weights.dtype, F64 if x.dtype.kind in "biu" else x.dtype), copy=False)
     if weights.shape != x.shape:
-        axes = [] if axis is None else [axis_number(each, x.ndim) for each in axis_numbers(axis)]
-        if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
+        if axis is None:
+            raise TypeError(f"np.average needs an axis when the weights' shape, {weights.shape}, is not {x.shape}")
+        axes = [axis_number(each, x.ndim) for each in axis_numbers(axis)]
+        if weights.shape != tuple(x.shape[each] for each in axes):
             raise ValueError(f"weights of shape {weights.shape} match neither {x.shape} nor its axis {axis}")
         weights = np.moveaxis(with_rank(weights, x.ndim), range(-len(axes), 0), axes)
     return (x * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
