@@ -1,5 +1,6 @@
 """Times ckcupy against its peers. docs/performance.md describes the method."""
 
+import math
 import random
 import statistics
 import time
@@ -11,7 +12,7 @@ from ckcupy.runtime.current import current_target
 ROUNDS, LIST_ROUNDS = 15, 7
 ROUND_MICROSECONDS = 2000  # that one contender's turn should last, at least
 GRAPH_BELOW_MICROSECONDS = 100
-SLOW_FACTOR, SLOW_MICROSECONDS, SLOW_TURNS = 10, 50_000, 3  # a few turns tell enough of a peer that is past either
+SLOW_FACTOR, SLOW_TURNS = 10, 3  # a few turns tell enough of a peer that takes so many times as long as the fastest
 
 _spin = cupy.RawKernel(
     'extern "C" __global__ void spin(long long cycles) { for (cycles += clock64(); clock64() < cycles;); }', "spin"
@@ -27,6 +28,8 @@ def rotation(make_inputs):
 
 class Contender:
     """`calls` has one function for each set of inputs. A turn makes each call, perhaps several times."""
+
+    slow_microseconds = 50_000  # a peer that takes longer is slow too, whatever the others take
 
     def __init__(self, calls, *, can_be_captured=True, is_checked=True, most_calls=64):
         self.calls, self.can_be_captured, self.is_checked = calls, can_be_captured, is_checked
@@ -92,6 +95,8 @@ class HostContender(Contender):
 class ProgramContender(Contender):
     """Counts the time from a call's start until the device has finished it."""
 
+    slow_microseconds = math.inf  # the host's speed drifts, so a close peer must share all of ckcupy's rounds
+
     def capture(self):
         pass
 
@@ -120,7 +125,8 @@ class Race:
         self._random = random.Random(0)
         rough = {name: contender.warm_up() for name, contender in contenders.items()}
         fastest = min(rough.values())
-        self._slow = [name for name in list(rough)[1:] if rough[name] > min(SLOW_FACTOR * fastest, SLOW_MICROSECONDS)]
+        limit = min(SLOW_FACTOR * fastest, next(iter(contenders.values())).slow_microseconds)
+        self._slow = [name for name in list(rough)[1:] if rough[name] > limit]
         if fastest < GRAPH_BELOW_MICROSECONDS:
             for contender in contenders.values():
                 contender.capture()
