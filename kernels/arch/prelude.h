@@ -33,6 +33,8 @@
 #define CK_NO_UNROLL _Pragma("unroll 1")
 #endif
 
+#define CK_LIKELY(condition) __builtin_expect(bool(condition), 1)
+
 // Python asserts the offset of each parameter that it packs, by name. NVRTC has no offsetof.
 #if defined(CK_EMULATOR) || defined(__HIP__)
 #pragma GCC diagnostic ignored "-Winvalid-offsetof"

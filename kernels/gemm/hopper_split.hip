@@ -8,7 +8,8 @@
 //             a second ring in shared memory               stage of pieces
 //
 // The consumers share a tile, and take turns on the matrix cores in every step. While one's wgmmas run, it splits
-// its next part of A, and the other adds its last step's sums to its totals.
+// its next part of A, and the other adds its last step's sums to its totals. A tile's epilogue runs during the first
+// wgmmas of the next tile.
 //
 // Python supplies PIECE_STAGES, and all that gemm/hopper.hip takes. There is no cluster.
 #include "gemm/hopper_common.h"
@@ -17,7 +18,8 @@
 namespace ck {
 
 constexpr int SLICES = TILE_K / Mma::K, CHUNK = WIDEST_ACCESS / sizeof(bf16), ROW_PITCH = CONSUMERS * Mma::M;
-constexpr int PRODUCER_REGISTERS = 24, SPLITTER_REGISTERS = 56, CONSUMER_REGISTERS = 216;
+constexpr int PRODUCER_REGISTERS = 24, SPLITTER_REGISTERS = SLICES > 1 ? 56 : 40;
+constexpr int CONSUMER_REGISTERS = SLICES > 1 ? 216 : 224;
 static_assert(WARPGROUP_THREADS * (PRODUCER_REGISTERS + SPLITTER_REGISTERS + CONSUMERS * CONSUMER_REGISTERS) <= 65536);
 
 using TileA = LoaderA::Tile::Elements;
@@ -148,33 +150,50 @@ CK_DEVICE void finish_step(SharedStorage& shared, State state, u32 warpgroup, bo
   shared.operands.consumer_release(state.operands.stage);
 }
 
+// Calls finish_previous() while the first wgmmas run, and then replaces the `totals` with the product of `left` steps.
+//
 // Two sets of A's pieces take turns. Neither may be a copy of the other: ptxas would give both the same registers, and
 // overwrite them while the wgmmas read them.
-CK_DEVICE void mainloop(SharedStorage& shared, State& state, int left, u32 warpgroup, Accumulators& totals) {
+template <class Finish>
+CK_DEVICE void mainloop(SharedStorage& shared, State& state, int left, u32 warpgroup, Accumulators& totals,
+                        Finish finish_previous) {
   Accumulators sums = {};
   SplitA even = split_a(shared, state.operands, warpgroup), odd;
-  const auto multiply = [&](const SplitA& a, SplitA& next) {
+  const auto multiply = [&](const SplitA& a, SplitA& next, bool is_first) {
     const State step = state;
     const bool is_safe = start_step(shared, step, warpgroup, a, sums);
+    if (is_first) finish_previous(), totals = {};
     state.advance();
     next = --left > 0 ? split_a(shared, state.operands, warpgroup) : SplitA{};
     finish_step(shared, step, warpgroup, is_safe, sums);
     totals.add(sums);
     return left > 0;
   };
+  if (!multiply(even, odd, true)) return;
   CK_NO_UNROLL
-  while (multiply(even, odd) && multiply(odd, even)) continue;
+  while (multiply(odd, even, false) && multiply(even, odd, false)) continue;
 }
 
 CK_DEVICE void consume(const Params& params, SharedStorage& shared, Output& output, u32 warpgroup) {
   if (warpgroup == 1) order_barrier_arrive(FIRST_ORDER_BARRIER);
   State state;
+  Accumulators totals = {};
+  struct {
+    bool exists;
+    Scheduler::Work work;
+    Corner corner;
+    u32 turn;
+  } previous = {};  // the tile whose product is in the totals
+  const auto finish_previous = [&] {
+    if (!previous.exists) return;
+    if (previous.work.is_whole()) return output.compute(totals, previous.corner, previous.turn, warpgroup);
+    store_partial(params, totals, previous.corner, previous.work.partial, warpgroup);
+  };
   for_all_work(params, [&](const Scheduler::Work& work, Corner corner, u32 turn) {
-    Accumulators totals = {};
-    mainloop(shared, state, work.steps(), warpgroup, totals);
-    if (!work.is_whole()) return store_partial(params, totals, corner, work.partial, warpgroup);
-    output.compute(totals, corner, turn, warpgroup);
+    mainloop(shared, state, work.steps(), warpgroup, totals, finish_previous);
+    previous = {true, work, corner, turn};
   });
+  finish_previous();
 }
 
 CK_DEVICE void run(const Params& params) {

@@ -22,7 +22,7 @@ CK_DEVICE u32 first_place_of(float wanted, const Array<float, N>& terms) {
   CK_UNROLL
   for (int i = 0; i < N; ++i) sums[i % SUMS] += float(terms[i] == wanted) * weight(i);
   u32 place = (TOP_EXPONENT - (bit_cast<u32>(tree_reduce<Sum<float>, true>(sums)) >> MANTISSA_BITS)) / 2;
-  if (wanted == wanted) return place;
+  if (CK_LIKELY(wanted == wanted)) return place;
   CK_UNROLL
   for (int i = N - 1; i >= 0; --i) place = terms[i] != terms[i] ? i : place;
   return place;

@@ -32,7 +32,12 @@ class RowReducer {
  public:
   // `corner` is the position of the tile's first element.
   CK_DEVICE void add(const Reduction& reduction, Tile& acc, Position corner) {
-    add_rows(reduction, acc, corner, typename Reduction::Inputs{});
+    constexpr typename Reduction::Inputs INPUTS = {};
+    if (CK_LIKELY(is_regular(reduction, corner, INPUTS))) {
+      add_rows<true>(reduction, acc, corner, INPUTS);
+    } else {
+      add_rows<false>(reduction, acc, corner, INPUTS);
+    }
     const auto [place, split] = reduction.split_columns.split(u32(corner.column));
     if (place + Tile::N < u32(reduction.split_columns.value) && corner.column + Tile::N < reduction.extent.columns)
       return;
@@ -51,11 +56,23 @@ class RowReducer {
     return corner.row + (Rows::tile_row(row) / MMA_M * ROW_PITCH + Rows::tile_row(row) % MMA_M);
   }
 
+  template <class Input>
+  using Vector = Array<typename Input::Stored, Rows::VEC>;
+
+  // A regular tile has all its columns, and its row broadcasts are aligned. So its loads need no branch, and overlap.
   template <class... Inputs>
+  static CK_DEVICE bool is_regular(const Reduction& reduction, Position corner, List<Inputs...>) {
+    const Position start = {corner.batch, 0, 0};
+    return ((corner.column + Tile::N <= reduction.extent.columns) & ... &
+            (Inputs::LOAD != AuxLoad::ROW_BROADCAST ||
+             is_aligned_for<Vector<Inputs>>(reduction.template input_at<Inputs>(start))));
+  }
+
+  template <bool REGULAR, class... Inputs>
   CK_DEVICE void add_rows(const Reduction& reduction, Tile& acc, Position corner, List<Inputs...>) {
     const u32 first = u32(corner.column) + Rows::first_column();
     const int columns = int(reduction.extent.columns) - int(first);  // that remain from this thread's first
-    const bool is_edge = corner.column + Tile::N > reduction.extent.columns;
+    const bool is_edge = !REGULAR && corner.column + Tile::N > reduction.extent.columns;
     const auto fold_each_row = [&](const Elements<typename Inputs::Value>&... shared_by_rows) {
       CK_UNROLL
       for (int row = 0; row < Rows::COUNT; ++row) {
@@ -65,18 +82,19 @@ class RowReducer {
         for (int i = 0; i < Rows::LENGTH; ++i) products[i] = Rows::at(acc, row, i);
         auto terms = apply_formula<Term>(
             typename Reduction::Formula{}, products,
-            (Inputs::LOAD == AuxLoad::ROW_BROADCAST ? shared_by_rows : load<Inputs>(reduction, at, columns))...);
+            (Inputs::LOAD == AuxLoad::ROW_BROADCAST ? shared_by_rows
+                                                    : load<Inputs, REGULAR>(reduction, at, columns))...);
         if (is_edge) hide_from(columns, terms);
         folds[row].add(terms, first, row_of(corner, row) < reduction.extent.rows);
       }
     };
     const Position top = {corner.batch, 0, first};
-    fold_each_row((Inputs::LOAD == AuxLoad::ROW_BROADCAST ? load<Inputs>(reduction, top, columns)
+    fold_each_row((Inputs::LOAD == AuxLoad::ROW_BROADCAST ? load<Inputs, REGULAR>(reduction, top, columns)
                                                           : Elements<typename Inputs::Value>{})...);
   }
 
   // A ROW_BROADCAST is contiguous here.
-  template <class Input>
+  template <class Input, bool REGULAR>
   static CK_DEVICE Elements<typename Input::Value> load(const Reduction& reduction, Position at, int columns) {
     using Value = typename Input::Value;
     if constexpr (Input::LOAD == AuxLoad::SCALAR) {
@@ -86,19 +104,19 @@ class RowReducer {
     } else {
       using Stored = typename Input::Stored;
       const Stored* const first = reduction.template input_at<Input>(at);
-      using Vector = Array<Stored, Rows::VEC>;
-      const i64 stride = Input::LOAD == AuxLoad::ROW_BROADCAST ? 1 : reduction.template view<Input>().column_stride;
-      if (stride == 1 && Rows::column_offset(Rows::LENGTH - 1) < columns && is_aligned_for<Vector>(first)) {
-        Array<Vector, Rows::LENGTH / Rows::VEC> vectors;
+      constexpr bool IS_BROADCAST = Input::LOAD == AuxLoad::ROW_BROADCAST;
+      const i64 stride = IS_BROADCAST ? 1 : reduction.template view<Input>().column_stride;
+      if (REGULAR && (IS_BROADCAST || (stride == 1 && is_aligned_for<Vector<Input>>(first)))) {
+        Array<Vector<Input>, Rows::LENGTH / Rows::VEC> vectors;
         CK_UNROLL
         for (int i = 0; i < Rows::LENGTH; i += Rows::VEC)
-          vectors[i / Rows::VEC] = load_global<Vector>(first + Rows::column_offset(i));
+          vectors[i / Rows::VEC] = load_global<Vector<Input>>(first + Rows::column_offset(i));
         return convert_all<Value>(bit_cast<Elements<Stored>>(vectors));
       }
       Elements<Stored> elements = {};
       CK_UNROLL
       for (int i = 0; i < Rows::LENGTH; ++i) {
-        if (Rows::column_offset(i) < columns)
+        if (REGULAR || Rows::column_offset(i) < columns)
           elements[i] = load_global<Stored>(first + Rows::column_offset(i) * stride);
       }
       return convert_all<Value>(elements);

@@ -118,6 +118,16 @@ def test_one_value_outside_the_safe_range_gives_what_multiply_adds_give(split, v
         np.testing.assert_array_equal(product(a, b, ck.DeviceGemm(**split)), product(a, b, MULTIPLY_ADDS))
 
 
+@pytest.mark.parametrize("k", [32, 64, 96])
+def test_a_block_finishes_each_tile_while_it_starts_the_next(hopper, k):
+    """Every block has several tiles. Some of those start with a value that is outside the safe range."""
+    rows = 128 * (2 * hopper.chip.compute_units + 1)
+    a, b, residual = (sample(shape, "i1").astype("f4") for shape in ((rows, k), (k, 64), (rows, 64)))
+    a[::300, 0], b[0] = 2.0**100, 0
+    op, epilogue = ck.DeviceGemm(method=HOPPER, tile=(128, 64, 32)), ck.epilogue(np.add)(place(residual))
+    assert_equal(ck.matmul(place(a), place(b), epilogue=epilogue, instance=op), a.astype("f8") @ b + residual)
+
+
 def test_the_identity_and_small_integers_are_exact(split):
     op, identity = ck.DeviceGemm(**split), np.eye(136, dtype="f4")
     x = spread(np.random.default_rng(0), (136, 136), 0, 45)

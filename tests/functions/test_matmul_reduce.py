@@ -139,3 +139,13 @@ def test_the_first_of_equal_extremes_is_found_at_every_place_of_a_tile(both_kern
         terms = np.where(places >= places[:, None], extreme if op == "max" else -extreme, 0).astype("f4")
         zeros, pre = place(np.zeros((260, 16), "f2")), ck.epilogue(np.add)(place(terms))
         assert_equal(ck.matmul_reduce(zeros, zeros.T, op, pre=pre, return_indices=True)[1], places)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_row_broadcast_at_any_alignment_in_whole_tiles_and_at_the_edge(both_kernels, offset):
+    a, b, row = (sample(shape, "i1").astype("f4") for shape in ((70, 16), (16, 300), (301,)))
+    pre = ck.epilogue(np.add)(place(row)[offset : offset + 300])
+    values, indices = ck.matmul_reduce(place(a), place(b), "min", pre=pre, return_indices=True)
+    terms = a.astype("f8") @ b + row[offset : offset + 300]
+    assert_equal(values, terms.min(1))
+    assert_equal(indices, terms.argmin(1))

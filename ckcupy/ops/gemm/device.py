@@ -25,6 +25,7 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.target import Array
 
 HOPPER_SPLIT_MARGIN = 1.05  # the model is least sure of these, and they take a workspace and a second launch
+BF16X6_SPLIT_MARGIN = 1.01  # with six products in each step, those errors count for less
 AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
 
 
@@ -166,7 +167,8 @@ class DeviceGemmStreamK(_Gemm):
             raise ValueError("k_batch and num_sk_blocks are both given, and each says how K is cut; give one")
         self.split_k = SplitKConfig(self.k_batch, self.num_sk_blocks, self.strategy, self.cache_policy)
         self.is_repeatable = self.strategy != "atomic"
-        self.margin = HOPPER_SPLIT_MARGIN if isinstance(self.mainloop, HopperMainloop) else 1
+        if isinstance(self.mainloop, HopperMainloop):
+            self.margin = BF16X6_SPLIT_MARGIN if self.mainloop.splits_floats else HOPPER_SPLIT_MARGIN
 
     @classmethod
     @functools.cache
