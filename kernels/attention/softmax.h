@@ -19,8 +19,7 @@ class OnlineSoftmax {
   CK_DEVICE explicit OnlineSoftmax(float scale) : scale(scale), to_exponent(scale * LOG2_E) {}
 
   CK_DEVICE void to_weights(Tile& scores) {
-    Values tops = maxima;
-    Rows::for_each(scores, [&](int row, int, float score) { tops[row] = fast_max(tops[row], score); });
+    const Values tops = largest_of(scores);
     bool is_near = true;
     Values offsets;
     CK_UNROLL
@@ -51,6 +50,19 @@ class OnlineSoftmax {
 
   // Tells whether an offset's rounding error is too small to matter. Masks such as -1e30 give offsets that are not.
   static CK_DEVICE bool is_moderate(float offset) { return math::absolute(offset) <= 0x1p12f; }
+
+  // Returns the largest of each row's maximum and this lane's scores. Two chains hide each other's latency.
+  CK_DEVICE Values largest_of(Tile& scores) const {
+    Array<Values, 2> chains = {maxima, maxima};
+    CK_UNROLL
+    for (int i = 0; i < Rows::COUNT * Rows::LENGTH; ++i) {
+      const int row = i % Rows::COUNT, element = i / Rows::COUNT;
+      chains[element % 2][row] = fast_max(chains[element % 2][row], Rows::at(scores, row, element));
+    }
+    CK_UNROLL
+    for (int row = 0; row < Rows::COUNT; ++row) chains[0][row] = fast_max(chains[0][row], chains[1][row]);
+    return chains[0];
+  }
 
   // Returns what to subtract from each row's exponents. A maximum that is not moderate is subtracted here instead.
   CK_DEVICE Values raise_maxima(Tile& scores, const Values& tops) {
