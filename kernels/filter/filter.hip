@@ -15,7 +15,7 @@
 
 namespace ck {
 
-constexpr int MAX_UNROLLED_TAPS = 49;
+constexpr int MAX_UNROLLED_TAPS = 49;  // a larger window is applied in strips, which are VEC taps wide
 constexpr int COLUMN_THREADS = THREADS / ROW_THREADS, TILE_ROWS = COLUMN_THREADS * ROWS,
               TILE_COLUMNS = ROW_THREADS * VEC;
 constexpr int HALO_ROWS = TILE_ROWS + TAP_ROWS - 1;
@@ -24,11 +24,13 @@ constexpr int ROW_ROUNDS = (HALO_ROWS + COLUMN_THREADS - 1) / COLUMN_THREADS;
 constexpr int COLUMN_ROUNDS = (HALO_COLUMNS + ROW_THREADS - 1) / ROW_THREADS;
 // A separable window's first row of weights runs along the rows. Each further one starts with a weight of the columns.
 constexpr int WEIGHT_ROWS = TAP_ROWS + IS_SEPARABLE, WEIGHT_COLUMNS = (TAP_COLUMNS + VEC - 1) / VEC * VEC;
+constexpr int WEIGHTS = WEIGHT_ROWS * WEIGHT_COLUMNS, WEIGHT_ROUNDS = (WEIGHTS + THREADS - 1) / THREADS;
 
 using Place = Signed<Index>;
 using Coordinates = Array<Index, RANK>;
 using Vec = Array<Acc, VEC>;
 using WeightRow = Acc[WEIGHT_COLUMNS];
+using OwnWeights = Array<Acc, WEIGHT_ROUNDS>;  // those that one thread loads
 
 struct Params {
   Axes<RANK> tiles, pieces;
@@ -68,11 +70,21 @@ CK_DEVICE Acc weight_at(const Params& params, Coordinates tap, int row, int colu
   return convert<Acc>(load_global<Weight>(params.weights.data + params.weights.offset(tap)));
 }
 
-CK_DEVICE void load_weights(const Params& params, const Coordinates& first_tap, Shared& shared) {
-  CK_NO_UNROLL
-  for (u32 i = thread_index(); i < WEIGHT_ROWS * WEIGHT_COLUMNS; i += THREADS) {
-    const int row = i / WEIGHT_COLUMNS, column = i % WEIGHT_COLUMNS;
-    shared.weights[row][column] = weight_at(params, first_tap, row, column);
+CK_DEVICE OwnWeights load_weights(const Params& params, const Coordinates& first_tap) {
+  OwnWeights own = {};
+  CK_UNROLL
+  for (int round = 0; round < WEIGHT_ROUNDS; ++round) {
+    const u32 i = round * THREADS + thread_index();
+    if (i < WEIGHTS) own[round] = weight_at(params, first_tap, i / WEIGHT_COLUMNS, i % WEIGHT_COLUMNS);
+  }
+  return own;
+}
+
+CK_DEVICE void share_weights(const OwnWeights& own, Shared& shared) {
+  CK_UNROLL
+  for (int round = 0; round < WEIGHT_ROUNDS; ++round) {
+    const u32 i = round * THREADS + thread_index();
+    if (i < WEIGHTS) shared.weights[i / WEIGHT_COLUMNS][i % WEIGHT_COLUMNS] = own[round];
   }
 }
 
@@ -153,17 +165,16 @@ CK_DEVICE void write_vector(Acc* first, const Vec& vec) {
   for (int i = 0; i < VEC / PART; ++i) store_shared(first + i * PART, parts[i]);
 }
 
-// Returns the sums of OUTPUTS x VEC outputs, from row `top` of the halo on, for a window of HEIGHT x WIDTH. Each row
-// of the halo is read once, for all the outputs that it reaches.
-template <int OUTPUTS, int HEIGHT, int WIDTH, bool WITHOUT_ZEROS = false>
-CK_DEVICE Array<Vec, OUTPUTS> correlate(const Shared& shared, int top, const WeightRow* weights) {
-  Array<Vec, OUTPUTS> sums = {};
+// Adds the products of HEIGHT x WIDTH weights, from column `left` of the window on, to the sums of OUTPUTS x VEC
+// outputs, from row `top` of the halo on. Each row of the halo is read once, for all the outputs that it reaches.
+template <int HEIGHT, int WIDTH, bool WITHOUT_ZEROS = false, int OUTPUTS>
+CK_DEVICE void add_taps(const Shared& shared, int top, int left, const WeightRow* weights, Array<Vec, OUTPUTS>& sums) {
   const auto add_row = [&](int row) {
-    const auto pixels = read_run<VEC + WIDTH - 1>(&shared.halo[top + row][thread_column() * VEC]);
+    const auto pixels = read_run<VEC + WIDTH - 1>(&shared.halo[top + row][thread_column() * VEC + left]);
     CK_UNROLL
     for (int output = 0; output < OUTPUTS; ++output) {
       if (u32(row - output) >= HEIGHT) continue;
-      const auto factors = read_run<WIDTH>(weights[row - output]);
+      const auto factors = read_run<WIDTH>(weights[row - output] + left);
       CK_UNROLL
       for (int tap = 0; tap < WIDTH; ++tap) {
         if (WITHOUT_ZEROS && factors[tap] == 0) continue;
@@ -172,13 +183,24 @@ CK_DEVICE Array<Vec, OUTPUTS> correlate(const Shared& shared, int top, const Wei
       }
     }
   };
-  if constexpr (HEIGHT * WIDTH <= MAX_UNROLLED_TAPS && !WITHOUT_ZEROS) {
-    CK_UNROLL
-    for (int row = 0; row < OUTPUTS + HEIGHT - 1; ++row) add_row(row);
-  } else {
+  if constexpr (WITHOUT_ZEROS) {
     CK_NO_UNROLL
     for (int row = 0; row < OUTPUTS + HEIGHT - 1; ++row) add_row(row);
+  } else {
+    CK_UNROLL
+    for (int row = 0; row < OUTPUTS + HEIGHT - 1; ++row) add_row(row);
   }
+}
+
+// Returns the sums of OUTPUTS x VEC outputs, from row `top` of the halo on, for a window of HEIGHT x WIDTH.
+template <int OUTPUTS, int HEIGHT, int WIDTH, bool WITHOUT_ZEROS = false>
+CK_DEVICE Array<Vec, OUTPUTS> correlate(const Shared& shared, int top, const WeightRow* weights) {
+  constexpr int IN_STRIPS = HEIGHT * WIDTH > MAX_UNROLLED_TAPS && !WITHOUT_ZEROS ? WIDTH / VEC * VEC : 0;
+  Array<Vec, OUTPUTS> sums = {};
+  CK_NO_UNROLL
+  for (int left = 0; left < IN_STRIPS; left += VEC) add_taps<HEIGHT, VEC>(shared, top, left, weights, sums);
+  if constexpr (IN_STRIPS < WIDTH)
+    add_taps<HEIGHT, WIDTH - IN_STRIPS, WITHOUT_ZEROS>(shared, top, IN_STRIPS, weights, sums);
   return sums;
 }
 
@@ -239,8 +261,9 @@ CK_DEVICE void run(const Params& params) {
     for (Index piece = 0; piece < (ONE_PIECE ? 1 : Index(params.piece_count)); ++piece) {
       const Coordinates first_tap = ONE_PIECE ? Coordinates{} : corner_of(params.pieces, piece, TAP_ROWS, TAP_COLUMNS);
       if (piece > 0) sync_block();
+      const OwnWeights weights = load_weights(params, first_tap);  // which arrive while the halo does
       load_halo(params, at, first_tap, shared);
-      load_weights(params, first_tap, shared);
+      share_weights(weights, shared);
       sync_block();
       const auto sums = correlate_piece(shared);
       CK_UNROLL

@@ -9,7 +9,7 @@ from ckcupy.ops.base import Argument, DeviceOperation
 from ckcupy.ops.checks import one_of
 from ckcupy.ops.filter.edges import edge_fields
 from ckcupy.ops.filter.lowering import make_filter_call
-from ckcupy.ops.filter.passes import IMAGE, THREADS, VEC, WEIGHTS, Pass, Tile, passes
+from ckcupy.ops.filter.passes import IMAGE, MAX_PIECE, THREADS, VEC, WEIGHTS, Pass, Tile, passes
 from ckcupy.ops.filter.problem import FilterProblem
 from ckcupy.ops.filter.windows import dense_window
 from ckcupy.ops.plan import PlanBuilder
@@ -24,7 +24,8 @@ from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
-MOST_BLOCKS = 3  # on a compute unit, for which the compiler leaves registers
+# By the longest side of the window, the blocks on a compute unit for which the compiler leaves registers, in float32.
+MOST_BLOCKS = {5: 5, 17: 4, MAX_PIECE: 3}
 
 
 @register
@@ -82,11 +83,12 @@ def _launch(problem: FilterProblem, step: Pass, tile: Tile, chip: Chip) -> Launc
     epilogue = step.epilogue.strided(vector, [vectors, *(side.axis for side in sides[1:])])
     host_weights = [value for each in step.correlations if isinstance(each.weights, tuple) for value in each.weights]
     divisor = math.prod(each.divisor for each in step.correlations)
+    blocks = next(count for side, count in MOST_BLOCKS.items() if max(w.piece, h.piece) <= side)
     program = Program(
         entry="filter",
         file="filter/filter.hip",
         threads=THREADS,
-        blocks_per_unit=max(1, min(MOST_BLOCKS * 4 // step.acc_dtype.itemsize, chip.shared_bytes // shared_bytes)),
+        blocks_per_unit=max(1, min(blocks * 4 // step.acc_dtype.itemsize, chip.shared_bytes // shared_bytes)),
         headers=["reduce/ops.h", "reduce/epilogue.h"],
         has_short_offsets=have_short_offsets([x, step.weights, *step.epilogue.tensors]),
         code=[step.epilogue.formula.definition("Formula")],

@@ -13,7 +13,7 @@ from ckcupy.ops.scan.lowering import make_scan_call
 from ckcupy.ops.scan.problem import ScanProblem
 from ckcupy.ops.strided import Access, Axis, Grid
 from ckcupy.ops.thread_map import ReduceDims, ThreadMap, VectorizedDims
-from ckcupy.runtime.chips import LINE_BYTES, Chip
+from ckcupy.runtime.chips import LINE_BYTES, REGISTER_FILE, WORD, Chip
 from ckcupy.runtime.dtypes import F64, is_float
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
@@ -21,10 +21,11 @@ from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 
-MAX_BATCH, MAX_THREAD_BYTES = 8, 128  # a thread's vectors in one tile, and the bytes of their running totals
+MAX_BATCH = 8  # a thread's vectors in one tile
+ROW_BYTES, COLUMN_BYTES = 128, 64  # of a thread's running totals, if the lines are contiguous and if they are not
 ENOUGH_BLOCKS = 4  # for each compute unit
-SPLIT_BLOCKS = 32  # for each compute unit; with so many, all units finish at nearly the same time
-FULL_UNIT = 512  # threads
+SPLIT_BLOCKS = 128  # for each compute unit; with so many, all units finish at nearly the same time
+OTHER_REGISTERS = 44  # that a thread needs beside its running totals and its carries, if the totals have four bytes
 # These three are estimates, and not fitted.
 TILE_CYCLES, LAUNCH_CYCLES, UNIT_BYTES_PER_CYCLE = 2000, 4000, 18
 RESULT, CARRIES, POSITIONS = 1, 2, 3  # the places of their strides in each axis, after the input's
@@ -82,7 +83,8 @@ class DeviceScan(DeviceOperation[ScanProblem]):
 
     def _thread_map(self, problem: ScanProblem, chip: Chip) -> ThreadMap:
         dims = _dims(problem, problem.writes[0])
-        most = min(MAX_BATCH, max(1, MAX_THREAD_BYTES // (dims.vector.length * dims.unvectorized.state_bytes)))
+        thread_bytes = ROW_BYTES if dims.is_rowwise else COLUMN_BYTES
+        most = min(MAX_BATCH, max(1, thread_bytes // (dims.vector.length * dims.unvectorized.state_bytes)))
         batch = min(most, next_power_of_two(dims.reduced_items))
         least_lines = max(1, self.threads // next_power_of_two(ceil_div(dims.reduced_items, batch)))
         lines = least_lines if dims.is_rowwise else max(least_lines, self._neighbouring_lines(dims, chip))
@@ -114,11 +116,13 @@ def _launch(problem: ScanProblem, thread_map: ThreadMap, carries: Tensor) -> Lau
     carried = Access.of(carries, CARRIES, dims.kept_vector, [*dims.kept, Axis(2, dims.unvectorized.reduced[0].strides)])
     grid = Grid.of(thread_map.tiles * thread_map.splits, threads, dims.kept_items + threads, 2 * problem.x.shape[-1])
     shared_bytes = threads * op.term.itemsize * (thread_map.batch if dims.is_rowwise else dims.vector.length)
+    totals = thread_map.batch * dims.vector.length + dims.kept_vector.length
+    registers = (OTHER_REGISTERS + totals) * op.term.itemsize // WORD
     program = Program(
         entry="scan",
         file="scan/scan.hip",
         threads=threads,
-        blocks_per_unit=FULL_UNIT // threads,
+        blocks_per_unit=max(1, REGISTER_FILE // (registers * threads)),
         headers=["reduce/io.h"],
         code=[problem.term.definition("TermFormula")],
         definitions={
