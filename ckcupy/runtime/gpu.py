@@ -1,6 +1,7 @@
 """Runs kernels on an AMD or NVIDIA card, through CuPy. Importing this module imports CuPy."""
 
 import contextlib
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -42,6 +43,8 @@ class Gpu(Target):
         self._binary_kind = properties["gcnArchName"].decode() if runtime.is_hip else name  # with AMD's feature flags
         self.can_capture = not runtime.is_hip or _hip_can_capture()
         self._kernels = {}
+        if self._is_alone:  # no array can be on another device, and every call reads several addresses
+            self.address = operator.attrgetter("data.ptr")  # type: ignore[method-assign,assignment]
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -96,8 +99,7 @@ class Gpu(Target):
         memory = array.data
         return memory.ptr if memory.device_id == self._device or not array.size else -1
 
-    def empty(self, shape: Shape, dtype: DType) -> Array:
-        return cupy.ndarray(shape, dtype)
+    empty = staticmethod(cupy.ndarray)
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         self.keep_for_graph(array := cupy.ndarray(shape, dtype))
