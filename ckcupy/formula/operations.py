@@ -95,7 +95,9 @@ OPERATIONS: dict[str, Operation] = {
     **{name: Operation(Rule.DOUBLE, f"math::{name}<{{quick}}>({{0}})", 8) for name in _GATES},
     "gelu": Operation(Rule.DOUBLE, "math::gelu({0})", 50),
     "fast_exp": Operation(Rule.REAL, "fast_exp({0})", 2),  # for `ck.fuse`, where NumPy would round to 16 bits
-    "divide_by_shared": Operation(Rule.DOUBLE, "math::divide_by_shared({0}, {1})", 6),  # for `ck.fuse`, in 16 bits
+    "divide_by_shared": Operation(Rule.DOUBLE, "math::divide_by_shared({0}, {1})", 5),  # for `ck.fuse`, in float16
+    "divide_by_any_shared": Operation(Rule.DOUBLE, "math::divide_by_any_shared({0}, {1})", 6),  # the same in bfloat16
+    "reciprocal_sqrt": Operation(Rule.REAL, "math::reciprocal_sqrt({0})", 5),  # for `ck.fuse`
     "sqrt_of_normal": Operation(Rule.REAL, "sqrt_of_normal({0})", 5),  # for `ck.cdist`, in float32
     "wrap_index": Operation(Rule.NUMBER, "wrap_index({0}, {1})", 3),  # for `ck.fuse`, from kernels/core/gather.h
 }

@@ -1,6 +1,6 @@
 """One call of a fused function: its arrays as kernels can use them, its key, and what it returns."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,10 +62,13 @@ class FusedCall:
             key += map(is_read_only, self.arrays)
         return tuple(key)
 
-    def trace(self) -> FunctionTrace:
+    def trace(self, earlier: Iterable[FunctionTrace] = ()) -> FunctionTrace:
+        """`earlier` are traces with this call's key that are not valid for it."""
+        only_reads = any(not x.written and x.scalars.evaluate(self.arguments.scalars) is not None for x in earlier)
         self.arrays = [self._checked(number, x) for number, x in enumerate(self.arrays)]
         self.addresses = list(map(self.target.address, self.arrays))
-        return trace(self.function, self.args, self.kwargs, self.arrays, self.arguments.scalars, self.target)
+        call = self.function, self.args, self.kwargs, self.arrays, self.arguments.scalars
+        return trace(*call, self.target, is_read_only_call=only_reads)
 
     def scalars_for(self, traced: FunctionTrace) -> list[Any] | None:
         """Returns the values of a trace's scalars in this call, or None if the trace is not valid for it."""

@@ -1,6 +1,7 @@
 """Turns a kernel's expressions into the steps of a formula, each of which is computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ckcupy.formula.operations import OPERATIONS
@@ -11,6 +12,9 @@ from ckcupy.fusion.graph import Elementwise, Operand, Parameter, Reduction, Resu
 from ckcupy.fusion.inline import Expression, Step
 from ckcupy.fusion.kernels import Kernel
 from ckcupy.runtime.dtypes import I64, U64, DType, is_float
+
+Repeats = Mapping[Expression, Expression]  # for a value that repeats another, that other
+NO_REPEATS: Repeats = MappingProxyType({})
 
 
 class Formula(NamedTuple):
@@ -26,13 +30,13 @@ class Formula(NamedTuple):
         return Trace(self.types, self.steps, self.results[0], ValueType(dtype))
 
 
-def formula_of(kernel: Kernel, results: Sequence[Expression], first: Sequence[Operand] = ()) -> Formula:
+def formula_of(kernel: Kernel, results: Sequence[Expression], first: Sequence[Operand], repeats: Repeats) -> Formula:
     """Returns the formula of some of a kernel's expressions. Its inputs start with `first`."""
     inputs, steps = dict.fromkeys(first), dict[Step, None]()
     waiting = [(x, False) for x in reversed(results)]
     while waiting:
         x, is_ready = waiting.pop()
-        x = _resolved(kernel, x)
+        x = _resolved(kernel, x, repeats)
         if type(x) is not Step:
             inputs |= {} if type(x) is Constant else {x: None}  # type: ignore[dict-item]
         elif is_ready:
@@ -47,7 +51,7 @@ def formula_of(kernel: Kernel, results: Sequence[Expression], first: Sequence[Op
         values[x] = writer.add("astype", [number], x.dtype) if is_converted and type(x) is View else number
 
     def value_of(x: Expression) -> Reference:
-        x = _resolved(kernel, x)
+        x = _resolved(kernel, x, repeats)
         return x if type(x) is Constant else values[x]
 
     for step in steps:
@@ -57,13 +61,13 @@ def formula_of(kernel: Kernel, results: Sequence[Expression], first: Sequence[Op
     return Formula(list(inputs), types, tuple(writer.steps), tuple(map(value_of, results)))
 
 
-def _resolved(kernel: Kernel, x: Expression) -> Expression:
-    """Replaces a view of a member that is a formula by that formula."""
+def _resolved(kernel: Kernel, x: Expression, repeats: Repeats) -> Expression:
+    """Replaces a view of a member that is a formula by that formula, and a repeated value by its first occurrence."""
     while (
         type(x) is View and x.node in kernel.members and not isinstance(kernel.graph.nodes[x.node], Reduction | Result)
     ):
         x = kernel.members[x.node].expression  # type: ignore[assignment]
-    return x
+    return repeats.get(x, x)
 
 
 def _type_of(kernel: Kernel, x: Operand) -> ValueType:

@@ -102,7 +102,7 @@ def _run(call: FusedCall) -> Any:
         if (scalars := call.scalars_for(traced)) is not None:
             break
     else:
-        traced = call.trace()
+        traced = call.trace(earlier for earlier, _ in _traces.get(key, ()))
         program, scalars = program_for(traced.graph, call.target), traced.scalars.values
         if key is not None and key == call.key():  # the function may change what it reads
             _remember(key, traced, program)

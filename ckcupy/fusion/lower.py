@@ -1,7 +1,7 @@
 """The fifth step: describes each kernel as a problem of one of the package's operations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ckcupy.formula.codegen import TypedFormula, identity, specialise
@@ -9,8 +9,9 @@ from ckcupy.formula.index import Index
 from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Trace
 from ckcupy.fusion.buffers import Buffers, Place
-from ckcupy.fusion.formulas import Formula, formula_of
+from ckcupy.fusion.formulas import NO_REPEATS, Formula, Repeats, formula_of
 from ckcupy.fusion.graph import RANGE, Operand, Parameter, Pointer, RecordedFormula, Result, View
+from ckcupy.fusion.inline import Expression
 from ckcupy.fusion.kernels import Kernel
 from ckcupy.fusion.layout import Layout
 from ckcupy.fusion.operations.chain import Chain, ChainReduction
@@ -92,18 +93,17 @@ class _Lowering:
         kernel, members = self._kernel, self._kernel.members
         counted = Layout.packed(tuple(n if axis in (kernel.axes or ()) else 1 for axis, n in enumerate(kernel.shape)))
         positions = View(RANGE, I64, counted.broadcast_to(kernel.shape))
-        terms: list[Any] = [members[number].expression for number in self._reductions]
+        repeats = self._repeated_reductions()
+        distinct = {number: node for number, node in self._reductions.items() if members[number].view not in repeats}
+        terms: list[Any] = [members[number].expression for number in distinct]
         places = [
-            positions if x.reduce_op.has_index else term
-            for x, term in zip(self._reductions.values(), terms, strict=True)
+            positions if x.reduce_op.has_index else term for x, term in zip(distinct.values(), terms, strict=True)
         ]
-        formula = self._formula(
-            [*terms, *places, *self._outputs], [members[number].view for number in self._reductions]
-        )
+        formula = self._formula([*terms, *places, *self._outputs], [members[n].view for n in distinct], repeats)
         count = len(terms)
         reductions = (
             ChainReduction(node.reduce_op, members[number].level, formula.results[n], formula.results[count + n])
-            for n, (number, node) in enumerate(self._reductions.items())
+            for n, (number, node) in enumerate(distinct.items())
         )
         operands = formula.inputs[count:]
         chain = Chain(
@@ -114,7 +114,7 @@ class _Lowering:
             outputs_of_row=tuple(members[number].is_of_row for number in kernel.outputs),
         )
         inputs, outputs = (tuple(map(self._operand, group)) for group in (operands, self._outputs))
-        divisors = tuple(node.divisor for node in self._reductions.values())
+        divisors = tuple(node.divisor for node in distinct.values())
         return RowsProblem(kernel.shape, kernel.axes or (), inputs, outputs, chain, divisors)
 
     def call(self, result: Result) -> Problem:
@@ -160,6 +160,17 @@ class _Lowering:
     def _gathers(self) -> bool:
         return any(type(x) is Pointer for x in self._kernel.loads)
 
+    def _repeated_reductions(self) -> Repeats:
+        """Maps a reduction to an earlier one that differs only in how it is rounded, as the mean in a variance may."""
+        firsts: dict[Hashable, View] = {}
+        repeats: dict[Expression, Expression] = {}
+        for number, node in self._reductions.items():
+            member = self._kernel.members[number]
+            first = firsts.setdefault((node.reduce_op, node.divisor, member.expression, member.level), member.view)
+            if first != member.view and is_float(first.dtype) and is_float(node.dtype):
+                repeats[member.view] = first
+        return repeats
+
     def _after(self, reduction: int) -> Epilogue:
         """Returns the epilogue that gives the kernel's one output from a reduction's result."""
         reduce_op, (output,) = self._reductions[reduction].reduce_op, self._outputs
@@ -170,14 +181,14 @@ class _Lowering:
             _typed(formula, output.dtype), tuple(map(self._operand, formula.inputs[1:])), self._operand(output)
         )
 
-    def _formula(self, results: Sequence[Any], first: Sequence[Operand] = ()) -> Formula:
+    def _formula(self, results: Sequence[Any], first: Sequence[Operand] = (), repeats: Repeats = NO_REPEATS) -> Formula:
         """Returns a formula with at least one array among its operands, since a kernel takes its shape from them."""
-        formula = formula_of(self._kernel, results, first)
+        formula = formula_of(self._kernel, results, first, repeats)
         is_anchored = self._kernel.result or (first and len(results) == 1)
         if is_anchored or any(type(x) is View and x.node not in self._kernel.members for x in formula.inputs):
             return formula
         zeros = View(RANGE, I64, Layout((), ()).broadcast_to(self._kernel.shape))
-        return formula_of(self._kernel, results, [*first, zeros])
+        return formula_of(self._kernel, results, [*first, zeros], repeats)
 
     def _untyped(self, formula: Formula, dtype: DType) -> UntypedFormula:
         trace = formula.trace(dtype)

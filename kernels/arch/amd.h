@@ -150,6 +150,7 @@ CK_DEVICE float larger_or_nan(float x, float y) { return x > y || x != x ? x : y
 CK_DEVICE float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 CK_DEVICE float sqrt_of_normal(float x) { return __builtin_amdgcn_sqrtf(x); }
+CK_DEVICE float fast_rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
 CK_DEVICE float fast_max(float x, float y) { return __builtin_fmaxf(x, y); }
 
 // Compilers that have the first builtin wrap the second in scaling for subnormal results.

@@ -36,6 +36,7 @@
 //   fast_max                                 The maximum of two floats. If one is NaN, it may be either.
 //   fast_reciprocal                          Errs by at most one unit in the last place, for arguments from 1 up.
 //   sqrt_of_normal                           Errs as little, for finite arguments from 2^-100 up, and has no branch.
+//   fast_rsqrt                               Errs by at most two such units, and takes a subnormal for zero.
 //   fast_exp2                                Errs by a few such units, and flushes subnormals.
 //   fast_tanh                                An approximate tanh, for 16-bit results.
 //   fast_gate                                An approximate x * sigmoid(2 t), for 16-bit and 8-bit results.

@@ -211,6 +211,7 @@ inline float larger_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 inline float smaller_or_nan(float x, float y) { return x < y || x != x ? x : y; }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float sqrt_of_normal(float x) { return __builtin_sqrtf(x); }
+inline float fast_rsqrt(float x) { return 1 / __builtin_sqrtf(__builtin_fabsf(x) < 0x1p-126f ? 0 * x : x); }
 inline float fast_max(float x, float y) { return x > y || y != y ? x : y; }
 inline float fast_exp2(float x) { return __builtin_exp2f(x); }
 inline float fast_tanh(float x) { return __builtin_tanhf(x); }

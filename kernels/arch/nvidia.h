@@ -153,10 +153,14 @@ CK_DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
-CK_DEVICE float sqrt_of_normal(float x) {
+CK_DEVICE float fast_rsqrt(float x) {
   float reciprocal;
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
-  const float root = x * reciprocal;
+  return reciprocal;
+}
+
+CK_DEVICE float sqrt_of_normal(float x) {
+  const float reciprocal = fast_rsqrt(x), root = x * reciprocal;
   return fmaf(fmaf(-root, root, x), 0.5f * reciprocal, root);
 }
 

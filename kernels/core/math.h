@@ -52,14 +52,25 @@ CK_DEVICE T sign(T x) {
   return x > T(0) ? T(1) : x == T(0) ? T(0) : x != x ? x : T(-1);
 }
 
+// Returns x to the power -0.5, which is positive even at -0.
+CK_DEVICE double reciprocal_sqrt(double x) { return fabs(1 / sqrt(x)); }
+CK_DEVICE float reciprocal_sqrt(float x) {
+  const bool is_tiny = x < 0x1p-126f;
+  return fabs(fast_rsqrt(is_tiny ? x * 0x1p24f : x)) * (is_tiny ? 0x1p12f : 1);
+}
+
 // Divides by a value that many elements share, so that the compiler takes its reciprocal once. A step of Newton's
-// method makes the quotient exact wherever it can be, unless it is tiny. A subnormal divisor has no reciprocal, so it
-// is scaled.
+// method makes the quotient exact wherever it can be, unless it is tiny. The divisor must not be a subnormal float.
 CK_DEVICE float divide_by_shared(float x, float divisor) {
-  const float scale = fabs(divisor) < 0x1p-100f ? 0x1p64f : 1, y = divisor * scale, reciprocal = 1 / y;
-  const float first = (x *= scale) * reciprocal;
-  const float second = CK_LIBM(fmaf)(CK_LIBM(fmaf)(-first, y, x), reciprocal, first);
+  const float reciprocal = 1 / divisor, first = x * reciprocal;
+  const float second = CK_LIBM(fmaf)(CK_LIBM(fmaf)(-first, divisor, x), reciprocal, first);
   return fabs(second) > 0 ? second : first;  // which has the right infinities and zeros
+}
+
+// The same for any divisor. A subnormal one has no reciprocal, so it is scaled.
+CK_DEVICE float divide_by_any_shared(float x, float divisor) {
+  const float scale = fabs(divisor) < 0x1p-100f ? 0x1p64f : 1;
+  return divide_by_shared(x * scale, divisor * scale);
 }
 
 // The remainder with the dividend's sign.

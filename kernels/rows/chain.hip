@@ -133,12 +133,12 @@ class Held {
     return states;
   }
 
+  // Only the stores are conditional, so that the vectors can share work, such as the reciprocal of a row's divisor.
   CK_DEVICE void finish(const Statistics& known) {
     CK_UNROLL
     for (int held = 0; HAS_LAST_PASS && held < HELD; ++held) {
-      if (item(held) >= row.end) continue;
       vectors[held].compute<STAGES>(params, place(held), known);
-      vectors[held].store(params, place(held));
+      if (item(held) < row.end) vectors[held].store(params, place(held));
     }
   }
 

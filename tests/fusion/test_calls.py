@@ -25,7 +25,7 @@ def ones(*shape):
 def traces(monkeypatch):
     """A list that grows whenever a function is traced."""
     made, trace = [], call.trace
-    monkeypatch.setattr(call, "trace", lambda *args: made.append(None) or trace(*args))
+    monkeypatch.setattr(call, "trace", lambda *args, **options: made.append(None) or trace(*args, **options))
     fused._traces.clear()
     return made
 
@@ -424,3 +424,23 @@ def test_a_warm_call_that_writes_sees_a_new_overlap(either):
     for _ in range(2):
         assert_equal(write_then_read(x, y), [0] * 4)
     assert_equal(write_then_read(x, x), [6] * 4)
+
+
+def test_a_view_that_moves_through_another_argument_is_not_traced_at_each_place(either, traces):
+    scores = ck.fuse(lambda query, cache: (cache * query).sum(1))
+    cache = place(values := ar(8, 16, dtype="f4"))
+    for row in range(8):
+        assert_equal(scores(cache[row], cache), values @ values[row])
+    assert len(traces) == 2
+
+
+def test_a_function_that_only_sometimes_writes_still_sees_overlaps(either):
+    @ck.fuse
+    def add(to, source, in_place):
+        return np.add(to, source, out=to if in_place > 0 else None)
+
+    x = place(values := ar(32, dtype="f4"))
+    for in_place, start in (0, 4), (0, 8), (0, 12), (1, 4), (1, 8):
+        result = add(x[start : start + 16], x[:16], in_place)
+        assert_equal(result, add.__wrapped__(values[start : start + 16], values[:16], in_place))
+    assert_equal(x, values)

@@ -260,3 +260,14 @@ def test_views_compose_as_numpys_do():
             composed += 1
         assert view.overlaps(other) == bool(np.intersect1d(read(view), read(other)).size)
     assert composed > 30
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_mean_and_a_variance_share_their_first_stage(either, dtype):
+    def statistics(x):
+        return x.mean(1), x.var(1), x.std(1, ddof=1)
+
+    x = normal(300, 72, dtype=dtype) + np.dtype(dtype).type(200)
+    (kernel,) = ck.explain(ck.fuse(statistics), ck.asarray(x)).kernels
+    assert kernel.problem.lower().count("mean") == 3
+    check(statistics, x)

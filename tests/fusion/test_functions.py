@@ -227,3 +227,15 @@ def test_dividing_by_a_rows_statistic_rounds_once_at_the_edges_of_the_range(eith
 def test_the_variance_of_many_short_rows_far_from_zero(either):
     x = np.random.default_rng(0).standard_normal((300, 72)).astype("f4") + np.float32(1000)
     check(lambda x: (x.var(1), x.std(1, ddof=1), x.T.var(0)), x)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("exponent", [-0.5, -1.5])
+def test_reciprocal_roots_over_the_whole_range(either, exponent, dtype):
+    info = np.finfo(dtype)
+    special = [0, -0.0, -1, np.inf, np.nan, info.smallest_subnormal, info.tiny / 3, info.max]
+    x = np.array([*special, *np.geomspace(1e-24, 1e24, 200)], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.array([np.power(each, exponent) for each in x.astype(np.longdouble)]).astype(dtype)
+    result = ck.asnumpy(ck.fuse(lambda x: x**exponent)(ck.asarray(x)))
+    np.testing.assert_allclose(result, expected, rtol=5 * info.eps, atol=info.smallest_subnormal)

@@ -13,6 +13,8 @@ from ckcupy.runtime.dtypes import BF16, F16, F32, DType
 from ckcupy.runtime.program import cpp, template
 from ckcupy.runtime.tensors import WIDEST_ACCESS, next_power_of_two, round_up
 
+_SHARED_DIVISIONS = {F16: "divide_by_shared", BF16: "divide_by_any_shared"}  # no float16 is subnormal in float32
+
 
 class ChainReduction(NamedTuple):
     reduce_op: ReduceOp
@@ -78,9 +80,9 @@ def _with_shared_divisors(chain: Chain) -> Iterator[Step]:
     """Yields the steps, where a 16-bit division by a row's value or a constant uses one reciprocal for each row."""
     are_of_row = _are_of_row(chain)
     for number, step in enumerate(chain.steps, len(chain.types)):
-        is_division = step.operation == "divide" and step.dtype in (F16, BF16) and not are_of_row[number]
+        is_division = step.operation == "divide" and step.dtype in _SHARED_DIVISIONS and not are_of_row[number]
         is_shared = is_division and (not isinstance(divisor := step.arguments[1], int) or are_of_row[divisor])
-        yield step._replace(operation="divide_by_shared") if is_shared else step
+        yield step._replace(operation=_SHARED_DIVISIONS[step.dtype]) if is_shared else step
 
 
 class _ChainWriter:

@@ -23,6 +23,7 @@ METHODS = "direct", "registers", "shifted"
 PATCH_BYTES = 64  # of one array, in a transposing patch
 MAX_LOADED_VALUES = 96  # that a thread holds of a stencil's views
 ANY_TRIPS = 2**22  # so that one block takes a row of any length
+MERGING_CYCLES = 3  # of a compute unit, for each thread (H200, 16,384 bodies: 431 us with 128 threads, 573 with 512)
 FEW_THREADS = 128  # in a block, with which a thread may have all the registers that it can address
 
 
@@ -117,6 +118,14 @@ class DeviceRows(RowOperation[RowsProblem]):
     def make_argument(function: Callable[..., Any], *args: Any) -> Argument[RowsProblem]:
         """Returns the argument for a function that `ck.fuse` makes into one chain. Its results are `call.outs`."""
         return argument_of(RowsProblem, function, args)
+
+    def estimate(self, problem: RowsProblem, chip: Chip) -> float:
+        """A sum over pairs reads from the caches, so no wait for memory hides its threads' merging of their states."""
+        cycles = super().estimate(problem, chip)
+        if not problem.is_pairwise:
+            return cycles
+        thread_map = self._thread_map(problem, chip)
+        return cycles + thread_map.tiles * thread_map.splits * self.threads * MERGING_CYCLES / chip.compute_units
 
     def unsupported_reason(self, problem: RowsProblem, chip: Chip) -> str | None:
         if self.method != "block" and any(x.stage for x in problem.chain.reductions):

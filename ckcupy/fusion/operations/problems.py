@@ -127,11 +127,7 @@ class ElementwiseProblem(_SeveralOutputs):
     @cached_property
     def transposed_input(self) -> int | None:
         """Returns the number of a full-size input that is contiguous along another axis than the first output."""
-        whole = (
-            n
-            for n, x in enumerate(self.inputs)
-            if isinstance(x, Tensor) and x.dtype != INDEX and x.distinct_bytes == x.size * x.dtype.itemsize
-        )
+        whole = (n for n, x in enumerate(self.inputs) if isinstance(x, Tensor) and x.dtype != INDEX and _is_whole(x))
         return next((n for n in whole if Sides([self.outputs[0], self.inputs[n]], 1).is_transposing), None)
 
 
@@ -177,11 +173,20 @@ class RowsProblem(_SeveralOutputs, RowProblem):
         )
 
     @property
+    def is_pairwise(self) -> bool:
+        """Tells whether all its arrays are broadcast, as in a sum over pairs of points."""
+        return not any(map(_is_whole, (*self.elementwise_reads, *self.outputs)))
+
+    @property
     def held_bytes(self) -> int:
-        code = chain_code(self.chain, self.position_type)
-        whole = [x for x in self.elementwise_reads if x.distinct_bytes == x.size * x.dtype.itemsize]
+        code, whole = chain_code(self.chain, self.position_type), list(filter(_is_whole, self.elementwise_reads))
         along_rows = [x for x in self.elementwise_reads if x.dtype != INDEX and any(x.strides[n] for n in self.axes)]
         loaded = sum(x.dtype.itemsize for x in whole or along_rows)  # a sum over pairs has no array of its whole shape
         states = 0 if self.dims.is_rowwise else code.state_bytes // 2
         values = max(code.carried_bytes, loaded) // (HELD_FACTOR if self.dims.is_rowwise else 1)
         return max(F32.itemsize, values, states) * (1 + len(self.chain.steps) // STEPS_PER_REGISTER)
+
+
+def _is_whole(x: Tensor) -> bool:
+    """Tells whether an array is broadcast along no axis."""
+    return x.distinct_bytes == x.size * x.dtype.itemsize

@@ -33,8 +33,11 @@ Apply = Callable[["Recorder", str, Sequence[Any], dict[str, Any]], Any]
 _POWERS: dict[float, Callable[[Any], Any]] = {
     0.5: np.sqrt,
     1.5: lambda x: x * np.sqrt(x),
-    **{-exponent: lambda x, exponent=exponent: 1 / x**exponent for exponent in (0.5, 1.5, 2, 3)},
+    -0.5: lambda x: x.tape.record("reciprocal_sqrt", x),
     -1: lambda x: 1 / x,
+    -1.5: lambda x: (x**-0.5) ** 3,
+    -2: lambda x: 1 / x**2,
+    -3: lambda x: 1 / x**3,
 }
 
 
