@@ -4,6 +4,7 @@
     python gpt2.py "The capital of France is"
 
 A layer is seven kernels. Its biases, its activation and its residual additions are the epilogues of its products.
+Five of the kernels are one fused function, which costs the host far less than five calls do.
 """
 
 import argparse
@@ -13,31 +14,31 @@ from typing import Any
 import numpy as np
 
 import ckcupy as ck
-from ckcupy.epilogues import bias, bias_add
+from ckcupy.epilogues import bias
 
 MODEL, HEAD_SIZE = "openai-community/gpt2", 64
 
 
-@ck.epilogue
-def bias_gelu(acc: Any, shift: Any) -> Any:
-    return ck.activations.fast_gelu(acc + shift)
+@ck.fuse
+def attend_and_feed_forward(x: Any, q: Any, k: Any, v: Any, lengths: Any, *weights: Any) -> Any:
+    mix, mix_bias, gain, shift, up, up_bias, down, down_bias = weights
+    attended = ck.attention(q, k, v, causal=True, key_lengths=lengths).swapaxes(1, 2).reshape(x.shape)
+    x = attended @ mix + mix_bias + x
+    hidden = ck.activations.fast_gelu(ck.layer_norm(x, gain, shift) @ up + up_bias)
+    return hidden @ down + down_bias + x
 
 
 class Layer:
     def __init__(self, weights: Mapping[str, Any], prefix: str, cache: Any) -> None:
         names = "ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"
-        self.norm, self.qkv, self.mix, self.second_norm, self.up, self.down = (pair(weights, prefix + x) for x in names)
-        self.cache = cache
+        self.norm, self.qkv, *others = (pair(weights, prefix + x) for x in names)
+        self.other_weights, self.cache = sum(others, ()), cache
         self.q, self.k, self.v = cache.reshape(*cache.shape[:2], 3, -1, HEAD_SIZE).transpose(2, 0, 3, 1, 4)
 
     def __call__(self, x: Any, new: slice, lengths: Any) -> Any:
         """`x` holds the `new` positions, whose queries, keys and values go straight into the cache."""
         ck.matmul(ck.layer_norm(x, *self.norm), self.qkv[0], self.cache[:, new], epilogue=bias(self.qkv[1]))
-        attended = ck.attention(self.q[:, :, new], self.k, self.v, causal=True, key_lengths=lengths)
-        attended = attended.swapaxes(1, 2).reshape(x.shape)  # a view, as the result lies as q does
-        x = ck.matmul(attended, self.mix[0], epilogue=bias_add(self.mix[1], x))
-        hidden = ck.matmul(ck.layer_norm(x, *self.second_norm), self.up[0], epilogue=bias_gelu(self.up[1]))
-        return ck.matmul(hidden, self.down[0], epilogue=bias_add(self.down[1], x))
+        return attend_and_feed_forward(x, self.q[:, :, new], self.k, self.v, lengths, *self.other_weights)
 
 
 class GPT2:

@@ -13,6 +13,12 @@ import ckcupy as ck
 
 
 @ck.epilogue
+def score(product: Any, square: Any) -> Any:
+    """This is a point's squared distance from a centre, less the point's own square, which changes no order."""
+    return square - 2 * product
+
+
+@ck.epilogue
 def mean_or_old(total: Any, size: Any, old: Any) -> Any:
     """A centre that has no points stays where it was."""
     return np.where(size > 0, total / size.astype(total.dtype), old)
@@ -21,11 +27,14 @@ def mean_or_old(total: Any, size: Any, old: Any) -> Any:
 def kmeans(x: Any, centres: Any, rounds: int) -> tuple[Any, Any]:
     """Returns the centres after so many rounds, and the label that the last round gave each point."""
     ones = np.ones_like(x, np.int32, shape=(len(x), 1))
+    origin = ck.mean(centres, axis=0)
+    x, centres = x - origin, centres - origin  # so that the scores cancel little; `ck.nearest` would do it each round
     for _ in range(rounds):
-        _, labels = ck.nearest(x, centres, metric="sqeuclidean")
+        squares = ck.reduce(centres, "sum", 1, pre=np.square)
+        _, labels = ck.matmul_reduce(x, centres.T, "min", pre=score(squares), return_indices=True)
         sizes = ck.segment_sum(ones, labels, len(centres))
         centres = ck.segment_sum(x, labels, len(centres), epilogue=mean_or_old(sizes, centres))
-    return centres, labels
+    return centres + origin, labels
 
 
 def main() -> None:
