@@ -94,6 +94,8 @@ class Program:
             now = self._run([*self._lines, line])
         except (ValueError, TypeError, IndexError, OverflowError, Warning):
             return
+        if "+= {z}[" in form and np.ndim(self._now[x]) != np.ndim(self._now[z]):
+            return  # such selections broadcast only for some data, so they cannot be traced
         if all(_is_exact(np.asarray(now[name])) for name in names) and not _is_undefined(form, self._now, x, y, dtype):
             self._lines, self._names, self._now = [*self._lines, line], names, now
 

@@ -27,6 +27,7 @@ MASKS = [
     "x[labels > 2] = y[0]; y[labels > 2, 1:3] = x[:1, :2]",
     "x[:, y[0] > 0] = 2; c[1:, c[0] > 0] = c[0, 0, 0]",
     "c[..., x[:5, :6] > 0] = 1; x[labels > 2, ...] *= 2",
+    "m = y[:0] > 0; x[m] += y[:0][m]; x[y[:, :0] > 0] = 3",
     "m = np.eye(6, 20, dtype=bool); x[m] = y[m]",
     "x[:0][x[:0] > 0] = y[:0][x[:0] > 0]",
     "a = x[x > 0]; return a.sum(), a.mean(), a.std(ddof=1), np.min(a), (-a).max(), (a > 0).all(), (a < 0).any()",
@@ -55,6 +56,7 @@ INDICES = [
     "a, b = x * 2, y.T + 1; np.fill_diagonal(a, np.inf); np.fill_diagonal(b, x[0, :6]); return 1 / a, b",
 ]
 REFUSED = {
+    "m = x.sum() > 0; x[m] += x.sum()[m]": "only the device knows",
     "return x[x > 0]": "size of the result in line 2",
     "return len(x[x > 0])": "indexes by a mask",
     "y[x > 0] = x[y > 0]": "indexes by a mask",

@@ -64,9 +64,10 @@ def _select(tape: Recorder, x: Any, key: Any) -> tuple[TracedSelection, int]:
     before, mask, after = parts[:axis], tape.as_array(parts[axis]).copy("K"), parts[axis + 1 :]
     if not all(isinstance(part, slice) for part in before) or not all(map(is_basic, after)) or not _is_mask(mask):
         TracedSelection(x, mask).refuse()
-    if mask.shape != x.shape[axis : axis + mask.ndim]:
+    lengths = x.shape[axis : axis + mask.ndim]  # in NumPy, an empty axis of a mask matches any length
+    if len(lengths) < mask.ndim or any(own not in (0, other) for own, other in zip(mask.shape, lengths, strict=True)):
         raise IndexError(f"a mask of shape {mask.shape} does not match an array of shape {x.shape} at axis {axis}")
-    view = x[view_key([*before, *[slice(None)] * mask.ndim, *after])]
+    view = x[view_key([*before, *map(slice, mask.shape), *after])]
     return TracedSelection(np.moveaxis(view, range(axis, axis + mask.ndim), range(mask.ndim)), mask), axis
 
 
