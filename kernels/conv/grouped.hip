@@ -13,6 +13,7 @@
 //   HALO_PIXELS, PIXEL_BYTES, FILTER_BYTES     the room for a tile, and the pitches of a pixel and of a filter
 //   IMAGE_VEC, FILTER_VEC, RESULT_VEC, K_VEC   the channels that move together: in global memory, and into a fragment
 //   IMAGE_CHANNELS_FIRST, RESULT_CHANNELS_FIRST   whether neighbouring lanes take neighbouring pixels, and not channels
+#include "conv/copy_vectors.h"
 #include "core/window.h"
 #include "reduce/ops.h"
 #include "reduce/epilogue.h"
@@ -48,27 +49,17 @@ struct Tile {
   u32 first_group, image, row, column;
 };
 
-// Stores a vector in as few pieces as the pitch's alignment allows.
-template <int PITCH, int N>
-CK_DEVICE void store_in_line(char* to, const Array<Element, N>& vec) {
-  using Piece = Bits<min<int>(PITCH & -PITCH, min<int>(sizeof vec, WIDEST_ACCESS))>;
-  const auto pieces = bit_cast<Array<Piece, sizeof vec / sizeof(Piece)>>(vec);
-  CK_UNROLL
-  for (int i = 0; i < sizeof vec / sizeof(Piece); ++i) store_shared(to + i * sizeof(Piece), pieces[i]);
-}
-
 // K runs over the filter's rows, then its columns, then the channels. Zeros fill the last step.
 CK_DEVICE void load_filters(const Params& params, Shared& shared, u32 first_group) {
   constexpr u32 VECS = STEPS * Mma::K / FILTER_VEC;
-#pragma unroll 4
-  for (u32 item = thread_index(); item < GROUPS * FILTERS * VECS; item += THREADS) {
-    const u32 filter = item / VECS, k = item % VECS * FILTER_VEC, tap = k / CHANNELS;
-    const Array<u32, 5> at = {k % CHANNELS / FILTER_VEC, tap % TAP_COLUMNS, tap / TAP_COLUMNS, filter % FILTERS,
-                              first_group + filter / FILTERS};
-    Array<Element, FILTER_VEC> vec = {};
-    if (k < K && at[4] < u32(params.groups)) vec = Filter::read<FILTER_VEC>(params.filter, params.filter.offset(at));
-    store_in_line<FILTER_BYTES>(shared.filters[filter] + k * sizeof(Element), vec);
-  }
+  copy_vectors<Filter, Element, FILTER_VEC, FILTER_BYTES>(
+      params.filter, GROUPS * FILTERS * VECS, [&](u32 item) -> Move {
+        const u32 filter = item / VECS, k = item % VECS * FILTER_VEC, tap = k / CHANNELS;
+        const Array<u32, 5> at = {k % CHANNELS / FILTER_VEC, tap % TAP_COLUMNS, tap / TAP_COLUMNS, filter % FILTERS,
+                                  first_group + filter / FILTERS};
+        return {k < K && at[4] < u32(params.groups), params.filter.offset(at),
+                shared.filters[filter] + k * sizeof(Element)};
+      });
 }
 
 CK_DEVICE void tabulate_terms(const Params& params, Shared& shared) {
@@ -79,34 +70,23 @@ CK_DEVICE void tabulate_terms(const Params& params, Shared& shared) {
   }
 }
 
-// Loads the pixels under a tile's windows, with zeros for the padding. A thread has several loads in flight.
+// Loads the pixels under a tile's windows, with zeros for the padding.
 CK_DEVICE void load_halo(const Params& params, Shared& shared, const Tile& tile) {
-  constexpr u32 VECS = GROUPS * CHANNELS / IMAGE_VEC, ITEMS = HALO_PIXELS * VECS, IN_FLIGHT = 4;
+  constexpr u32 VECS = GROUPS * CHANNELS / IMAGE_VEC;
   const int top = params.h.start(int(tile.row)), left = params.w.start(int(tile.column));
   const u32 first_vec = tile.first_group * CHANNELS / IMAGE_VEC, vecs = params.groups * CHANNELS / IMAGE_VEC;
-  const auto pixel_of = [](u32 item) { return IMAGE_CHANNELS_FIRST ? item % HALO_PIXELS : item / VECS; };
-  const auto vec_of = [](u32 item) { return IMAGE_CHANNELS_FIRST ? item / HALO_PIXELS : item % VECS; };
-  const u32 end = IMAGE_CHANNELS_FIRST ? ITEMS : u32(params.halo_pixels) * VECS;
-  CK_NO_UNROLL
-  for (u32 first = thread_index(); first < end; first += IN_FLIGHT * THREADS) {
-    Array<Image::Packed<IMAGE_VEC>, IN_FLIGHT> loaded = {};
-    CK_UNROLL
-    for (u32 i = 0, item = first; i < IN_FLIGHT; ++i, item += THREADS) {
-      const auto place = params.halo_columns.split(pixel_of(item));
-      const int row = top + place.quotient, column = left + place.remainder;
-      const Array<u32, 2> at = {first_vec + vec_of(item), tile.image};
-      const bool is_needed = item < end && pixel_of(item) < u32(params.halo_pixels) && at[0] < vecs;
-      if (is_needed && params.h.contains(row) && params.w.contains(column)) {
-        const Offset offset = params.image.offset(at) + row * Offset(params.h.step) + column * Offset(params.w.step);
-        loaded[i] = Image::read_bits<IMAGE_VEC>(params.image, offset);
-      }
-    }
-    CK_UNROLL
-    for (u32 i = 0, item = first; i < IN_FLIGHT; ++i, item += THREADS) {
-      const auto vec = convert_all<Element>(bit_cast<Array<Image::Stored, IMAGE_VEC>>(loaded[i]));
-      if (item < end) store_in_line<PIXEL_BYTES>(shared.halo[pixel_of(item)] + vec_of(item) * sizeof vec, vec);
-    }
-  }
+  const u32 items = (IMAGE_CHANNELS_FIRST ? HALO_PIXELS : u32(params.halo_pixels)) * VECS;
+  copy_vectors<Image, Element, IMAGE_VEC, PIXEL_BYTES>(params.image, items, [&](u32 item) -> Move {
+    const u32 pixel = IMAGE_CHANNELS_FIRST ? item % HALO_PIXELS : item / VECS;
+    const u32 vec = IMAGE_CHANNELS_FIRST ? item / HALO_PIXELS : item % VECS;
+    const auto place = params.halo_columns.split(pixel);
+    const int row = top + place.quotient, column = left + place.remainder;
+    const Array<u32, 2> at = {first_vec + vec, tile.image};
+    const bool is_needed = pixel < u32(params.halo_pixels) && at[0] < vecs;
+    const Offset offset = params.image.offset(at) + row * Offset(params.h.step) + column * Offset(params.w.step);
+    return {is_needed && params.h.contains(row) && params.w.contains(column), offset,
+            shared.halo[pixel] + vec * IMAGE_VEC * sizeof(Element)};
+  });
 }
 
 using Terms = Bits<K_VEC * sizeof(Element)>;
@@ -132,7 +112,8 @@ class WaveProduct {
     const u32 last_pixel = params.tile_rows * params.tile_columns.value - 1;
     CK_UNROLL
     for (int i = 0; i < Accumulators::MMAS_M * PIECES; ++i) {
-      const u32 pixel = first_pixel + i / PIECES * Mma::M + Mma::A::row(lane_index(), i % PIECES * K_VEC);
+      const u32 own = USES_LDMATRIX ? lane_index() % Mma::M : Mma::A::row(lane_index(), i % PIECES * K_VEC);
+      const u32 pixel = first_pixel + i / PIECES * Mma::M + own;
       const auto place = params.tile_columns.split(min(pixel, last_pixel));
       const u32 row = place.quotient * u32(params.h.stride), column = place.remainder * u32(params.w.stride);
       windows[i] = (row * u32(params.halo_columns.value) + column) * PIXEL_BYTES + slice * WAVE_GROUPS * GROUP_BYTES;
@@ -153,7 +134,28 @@ class WaveProduct {
   }
 
  private:
-  static constexpr int PIECES = Mma::A::COUNT / K_VEC, GROUP_BYTES = CHANNELS * sizeof(Element);
+  // If no step spans two taps, ldmatrix reads a whole fragment, and each lane points to half of one pixel's step.
+  static constexpr bool USES_LDMATRIX =
+      Mma::A::USES_LDMATRIX && Mma::A::COUNT * sizeof(Element) == WIDEST_ACCESS && CHANNELS % Mma::K == 0;
+  static constexpr int PIECES = USES_LDMATRIX ? 1 : Mma::A::COUNT / K_VEC, GROUP_BYTES = CHANNELS * sizeof(Element);
+
+  template <int TERMS>
+  CK_DEVICE auto read_pixels(int step, int group, int m) const {
+    const char* const halo = reinterpret_cast<const char*>(shared.halo) + group * GROUP_BYTES;
+    const auto offset_of = [&](u32 k) { return shared.term_offsets[(step * Mma::K + k) / K_VEC]; };
+    if constexpr (USES_LDMATRIX) {
+      return ldmatrix<false>(halo + windows[m] + offset_of(lane_index() / Mma::M * (Mma::K / 2)));
+    } else {
+      return gather<Mma::A, TERMS>([&](int piece, u32, u32 k) {
+        const int offset = offset_of(k);
+        const bool is_past_k = TERMS < Mma::K && offset == PAST_K;
+        Terms terms = load_shared<Terms>(halo + (windows[m * PIECES + piece] + (is_past_k ? 0 : offset)));
+        CK_UNROLL
+        for (auto& word : terms.words) word = is_past_k ? 0 : word;
+        return terms;
+      });
+    }
+  }
 
   template <int TERMS>
   CK_DEVICE void multiply(int step) {
@@ -162,17 +164,7 @@ class WaveProduct {
       Fragments<Mma::A, Accumulators::MMAS_M> a;
       Fragments<Mma::B, Accumulators::MMAS_N> b;
       CK_UNROLL
-      for (int m = 0; m < Accumulators::MMAS_M; ++m) {
-        a.items[m] = gather<Mma::A, TERMS>([&](int piece, u32, u32 k) {
-          const int offset = shared.term_offsets[(step * Mma::K + k) / K_VEC];
-          const bool is_past_k = TERMS < Mma::K && offset == PAST_K;
-          const u32 at = windows[m * PIECES + piece] + (is_past_k ? 0 : offset);
-          Terms terms = load_shared<Terms>(reinterpret_cast<const char*>(shared.halo) + at + group * GROUP_BYTES);
-          CK_UNROLL
-          for (auto& word : terms.words) word = is_past_k ? 0 : word;
-          return terms;
-        });
-      }
+      for (int m = 0; m < Accumulators::MMAS_M; ++m) a.items[m] = read_pixels<TERMS>(step, group, m);
       CK_UNROLL
       for (int n = 0; n < Accumulators::MMAS_N; ++n) {
         b.items[n] = gather<Mma::B, TERMS>([&](int, u32 row, u32 k) {
@@ -239,6 +231,7 @@ CK_DEVICE void run(const Params& params) {
     const Tile tile = {block.remainder * GROUPS, at[2], at[1] * u32(params.tile_rows),
                        at[0] * u32(params.tile_columns.value)};
     load_halo(reloaded(params), shared, tile);
+    wait_for_vectors();
     sync_block();
     CK_NO_UNROLL
     for (u32 item = wave; item / SLICES * Accumulators::M < pixels; item += WAVES) {

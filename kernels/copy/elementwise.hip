@@ -6,7 +6,8 @@
 //
 // Python supplies THREADS, Index, RANK, ROWS, COLUMNS, the patch accessors Outputs and Inputs, and Formula, which
 // returns a Tuple if there are several results. The first patch of each row starts LEAD elements before the row does,
-// which aligns the patches of a view such as x[:, 1:].
+// which aligns the patches of a view such as x[:, 1:]. If ALTERNATES, the blocks run backwards when the result lies
+// after the input. Each step of a stencil between two buffers then starts with what the last one left in L2.
 #include "copy/patch.h"
 
 namespace ck {
@@ -42,7 +43,7 @@ CK_DEVICE void copy_patch(const Params& params, const Item& at, List<Out...>, Li
 template <class... Out, class... In>
 CK_DEVICE void copy_edge(const Params& params, const Item& at, int rows, int lead, int columns, List<Out...>,
                          List<In...>) {
-  constexpr int IN_FLIGHT = min(ROWS * COLUMNS, sizeof...(In) <= 4 ? 8 : 2);
+  constexpr int IN_FLIGHT = min(ROWS * COLUMNS, sizeof...(In) <= 4 ? 8 : sizeof...(In) <= 8 ? 4 : 2);
   const auto& inputs = params.inputs;
   const auto& outputs = params.outputs;
   const auto offset = [&](auto accessor, const auto& tensor, u32 i) {
@@ -68,7 +69,10 @@ CK_DEVICE void copy_edge(const Params& params, const Item& at, int rows, int lea
 
 CK_DEVICE void run(const Params& params) {
   grid_dependency_wait();
-  for_each_block<Index>((params.items + THREADS - 1) / THREADS, [&](Index block) {
+  const i64 blocks = (params.items + THREADS - 1) / THREADS;
+  for_each_block<Index>(blocks, [&](Index block) {
+    if constexpr (ALTERNATES)
+      block = params.outputs[0].data > params.inputs[0].data ? Index(blocks) - 1 - block : block;
     const Index item = block * THREADS + thread_index();
     if (item >= Index(params.items)) return;
     const Item at = params.axes.locate(item);

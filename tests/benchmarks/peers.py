@@ -70,7 +70,8 @@ def in_every_mode(function, sets, *, autotunes=True):
 def contenders(problem, *, compiled=False):
     """Returns ckcupy, PyTorch and the float64 answer to a problem. That is rounded for f16, where it may be tiny."""
     sets = rotation(lambda: problem.arrays(lambda x: normal(x.shape, x.dtype, x.scale)))
-    with torch_module().backends.cudnn.flags(enabled=False):  # whose float64 gradients take minutes at large strides
+    # cuDNN's float64 gradients take minutes at large strides. Without it, a large filter's im2col matrix does not fit.
+    with torch_module().backends.cudnn.flags(enabled="correlate" in problem.name):
         expected = as_float64(on_torch(problem.in_torch, [list(map(as_float64, sets[0]))]).calls[0]())
     if problem.run(*sets[0]).dtype == F16:
         expected = as_float64(expected.astype(F16))

@@ -85,3 +85,9 @@ def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
     ck.DeviceReduce(method="multiblock_two_call").build(problem, steps := PlanBuilder(target.chip))
     Plan(target, problem, steps)
     assert sorted(met) == [0, 1]
+
+
+@pytest.mark.parametrize(("rows", "is_copied"), [(24, True), (32, False)])
+def test_a_thin_operand_whose_lines_end_inside_a_sector_is_repacked(rows, is_copied):
+    launches = planned_launches(named_chip("sm_90"), ck.matmul, empty(860, rows).T, empty(860, 13032))
+    assert launches[0].program.entry.startswith("permute") == is_copied

@@ -94,10 +94,12 @@ SAME = ((1, 1), (1, 1))
 SMALL_GROUPS = {
     "four channels": ((2, 19, 17, 80), (80, 3, 3, 4), Convolution(padding=SAME, groups=20), "f2"),
     "strided": ((2, 21, 18, 48), (96, 3, 3, 8), Convolution((2, 2), SAME, groups=6), "f2"),
+    "sixteen channels": ((2, 15, 18, 80), (80, 3, 3, 16), Convolution((2, 2), SAME, groups=5), "f2"),
     "odd and dilated": ((1, 9, 40, 15), (35, 2, 4, 3), Convolution((1, 3), ((0, 3), (2, 1)), (3, 2), 5), "f2"),
     "one group": ((3, 7, 7, 32), (24, 5, 5, 32), Convolution(padding=((2, 2), (2, 2))), "f2"),
     "one filter": ((2, 8, 9, 12), (3, 3, 3, 4), Convolution(padding=SAME, groups=3), "f4"),
     "int8": ((2, 8, 9, 48), (48, 3, 3, 16), Convolution(padding=SAME, groups=3), "i1"),
+    "int8, whole steps": ((2, 8, 9, 64), (48, 3, 3, 32), Convolution(padding=SAME, groups=2), "i1"),
     "float64": ((2, 8, 9, 8), (12, 1, 3, 2), Convolution(groups=4), "f8"),
 }
 
@@ -115,7 +117,8 @@ def test_small_groups(target, operation, layout, case):
 @pytest.mark.parametrize("chip", ["gfx908", "gfx950", "gfx906", "gfx1030", "gfx1100", "gfx1201", "sm_75", "sm_61"])
 def test_small_groups_on_each_kind_of_instruction(chip):
     with ck.emulate(chip):
-        check_conv(*SMALL_GROUPS["four channels"], instance=ck.DeviceConv2dFwd(method="direct"))
+        for case in "four channels", "sixteen channels":
+            check_conv(*SMALL_GROUPS[case], instance=ck.DeviceConv2dFwd(method="direct"))
 
 
 def test_a_nan_stays_in_its_own_group(target):

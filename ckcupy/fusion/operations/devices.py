@@ -91,7 +91,8 @@ class DeviceElementwise(DeviceOperation[ElementwiseProblem]):
             inputs = [
                 accesses[len(outputs) + index].part(index, value, tiling) for index, value in enumerate(formula.inputs)
             ]
-        plan.launch(patch_launch("fused_formula", self.threads, tiling, formula.code, outputs, inputs))
+        parts = tiling, formula.code, outputs, inputs
+        plan.launch(patch_launch("fused_formula", self.threads, *parts, alternates=self.method == "shifted"))
 
     def _tiling(self, sides: Sides) -> Tiling:
         return sides.in_vectors() if self.method == "direct" else sides.in_patches(PATCH_BYTES)

@@ -20,10 +20,12 @@ def patch_launch(
     outputs: Sequence[Part],
     inputs: Sequence[Part],
     shared_bytes: int = 0,
+    *,
+    alternates: bool = False,
 ) -> Launch:
     """Returns a launch in which each item is a thread's patch or, if it has shared memory, a block's tile.
 
-    `formula` is the C++ that defines `Formula`.
+    `formula` is the C++ that defines `Formula`. kernels/copy/elementwise.hip explains `alternates`.
     """
     items = count(tiling.axes)
     grid = Grid.of(items if shared_bytes else ceil_div(items, threads), threads, items)
@@ -41,6 +43,7 @@ def patch_launch(
             "SHARED_BYTES": shared_bytes,
             "Index": grid.index_type,
             "RANK": len(tiling.axes),
+            "ALTERNATES": alternates,
             "ROWS": tiling.down.length,
             "COLUMNS": tiling.across.length,
             "LEAD": tiling.lead,

@@ -15,7 +15,7 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles, repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile, WorkerLoad
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH
-from ckcupy.runtime.chips import SECTOR_BYTES, Chip
+from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
 from ckcupy.runtime.dtypes import F32, F64
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
@@ -240,6 +240,8 @@ def _candidates(problem: GemmProblem, element_bytes: int) -> list[GemmProblem]:
         forms.append(form)
         for side in sorted(range(2), key=lambda side: problem.ab[side].distinct_bytes):
             if _may_gain_from_repacking(form, side) and (aligned := _repacked(form, side, element_bytes)):
+                if _is_thin_and_ragged(form.ab[side]):
+                    forms.pop()
                 forms.append(form := aligned)
     return forms
 
@@ -255,6 +257,15 @@ def _may_gain_from_repacking(problem: GemmProblem, side: int) -> bool:
     operand, is_reused = problem.ab[side], (problem.n, problem.m)[side] >= LEAST_REUSE
     is_plain = operand.row_rank == 1 and not operand.is_in_workspace
     return is_plain and is_reused and not problem.is_small and operand.line_alignment < SECTOR_BYTES
+
+
+def _is_thin_and_ragged(operand: Operand) -> bool:
+    """Tells whether an operand of 16 bits has such short lines, which end inside a sector, that it is always repacked.
+
+    The cost model underrates how slowly all the SMs load those (H200, 24 x 13032 x 860: 16 us, and 11 repacked).
+    """
+    is_thin = not operand.is_row_major and operand.dtype.itemsize == 2 and 2 * operand.rows < LINE_BYTES
+    return is_thin and operand.is_ragged
 
 
 @functools.lru_cache(32)
