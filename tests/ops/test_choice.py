@@ -87,7 +87,8 @@ def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
     assert sorted(met) == [0, 1]
 
 
-@pytest.mark.parametrize(("rows", "is_copied"), [(24, True), (32, False)])
-def test_a_thin_operand_whose_lines_end_inside_a_sector_is_repacked(rows, is_copied):
-    launches = planned_launches(named_chip("sm_90"), ck.matmul, empty(860, rows).T, empty(860, 13032))
-    assert launches[0].program.entry.startswith("permute") == is_copied
+@pytest.mark.parametrize(("rows", "k", "is_copied"), [(24, 860, True), (32, 860, False), (24, 144, False)])
+def test_a_thin_operand_whose_lines_end_inside_a_sector_is_repacked_if_k_is_long(rows, k, is_copied):
+    for a, b in (empty(k, rows).T, empty(k, 13032)), (empty(36848, k), empty(k, rows)):
+        entries = [x.program.entry for x in planned_launches(named_chip("sm_90"), ck.matmul, a, b)]
+        assert entries == ["permute_direct"] * is_copied + ["gemm_pingpong"]

@@ -24,6 +24,7 @@ from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 LEAST_REUSE = 1024  # rows of the other operand, from which an operand may be worth repacking
+LONG_K = 512  # from which a thin operand's slow loads outweigh the launch of a copy
 MAX_ACCUMULATORS, MAX_DOUBLE_ACCUMULATORS = 208, 64  # in one thread's registers
 TYPES_BY_BYTES = {1: "int8 in int32", 2: "float16 or bfloat16 in float32", 4: "float32 alone", 8: "float64 alone"}
 BYTES_BY_K = {16: 8, 32: 2, 64: 2, 128: 1}  # the size of A's and B's elements, by the K of a tile
@@ -260,12 +261,12 @@ def _may_gain_from_repacking(problem: GemmProblem, side: int) -> bool:
 
 
 def _is_thin_and_ragged(operand: Operand) -> bool:
-    """Tells whether an operand of 16 bits has such short lines, which end inside a sector, that it is always repacked.
+    """Tells whether an operand of 16 bits has many short lines that end inside a sector, and so is always repacked.
 
     The cost model underrates how slowly all the SMs load those (H200, 24 x 13032 x 860: 16 us, and 11 repacked).
     """
     is_thin = not operand.is_row_major and operand.dtype.itemsize == 2 and 2 * operand.rows < LINE_BYTES
-    return is_thin and operand.is_ragged
+    return is_thin and operand.is_ragged and operand.columns >= LONG_K
 
 
 @functools.lru_cache(32)
