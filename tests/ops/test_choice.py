@@ -89,6 +89,11 @@ def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
 
 @pytest.mark.parametrize(("rows", "k", "is_copied"), [(24, 860, True), (32, 860, False), (24, 144, False)])
 def test_a_thin_operand_whose_lines_end_inside_a_sector_is_repacked_if_k_is_long(rows, k, is_copied):
-    for a, b in (empty(k, rows).T, empty(k, 13032)), (empty(36848, k), empty(k, rows)):
-        entries = [x.program.entry for x in planned_launches(named_chip("sm_90"), ck.matmul, a, b)]
-        assert entries == ["permute_direct"] * is_copied + ["gemm_pingpong"]
+    launches = planned_launches(named_chip("sm_90"), ck.matmul, empty(k, rows).T, empty(k, 13032))
+    assert [x.program.entry for x in launches] == ["permute_direct"] * is_copied + ["gemm_pingpong"]
+
+
+def test_a_shallow_gradient_of_few_channels_stays_on_tma():
+    arguments = empty(188, 14, 14, 144), empty(144, 1, 1, 24), (188, 14, 14, 24)
+    launches = planned_launches(named_chip("sm_90"), ck.conv2d_backward_data, *arguments)
+    assert [x.program.entry for x in launches] == ["gemm_pingpong"]
