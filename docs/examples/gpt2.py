@@ -1,6 +1,6 @@
 """Continues a text with GPT-2 small, in float16, with a cache of keys and values.
 
-    pip install huggingface_hub safetensors tokenizers
+    pip install huggingface_hub safetensors "tokenizers>=1"
     python gpt2.py "The capital of France is"
 
 A layer is seven kernels. Its biases, its activation and its residual additions are the epilogues of its products.
@@ -83,7 +83,8 @@ def main() -> None:
     parser.add_argument("text")
     parser.add_argument("--steps", type=int, default=32, help="the number of tokens to add (default: 32)")
     options = parser.parse_args()
-    weights, tokenizer = load_file(hf_hub_download(MODEL, "model.safetensors")), Tokenizer.from_pretrained(MODEL)
+    weights = load_file(hf_hub_download(MODEL, "model.safetensors"))
+    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
     prompt, capacity = tokenizer.encode(options.text).ids, len(weights["wpe.weight"])
     if not 0 < len(prompt) <= capacity - options.steps:
         parser.error(f"the text has {len(prompt)} tokens; it needs at least 1, and at most {capacity} with the steps")
