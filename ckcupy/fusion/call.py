@@ -63,12 +63,15 @@ class FusedCall:
         return tuple(key)
 
     def trace(self, earlier: Iterable[FunctionTrace] = ()) -> FunctionTrace:
-        """`earlier` are traces with this call's key that are not valid for it."""
+        """Traces the call. `earlier` holds the traces that have this call's key, but are not valid for it.
+
+        If one of those fails only by how the arrays overlap, and writes to none, then this call only reads too.
+        """
         only_reads = any(not x.written and x.scalars.evaluate(self.arguments.scalars) is not None for x in earlier)
         self.arrays = [self._checked(number, x) for number, x in enumerate(self.arrays)]
         self.addresses = list(map(self.target.address, self.arrays))
-        call = self.function, self.args, self.kwargs, self.arrays, self.arguments.scalars
-        return trace(*call, self.target, is_read_only_call=only_reads)
+        scalars = self.arguments.scalars
+        return trace(self.function, self.args, self.kwargs, self.arrays, scalars, self.target, only_reads=only_reads)
 
     def scalars_for(self, traced: FunctionTrace) -> list[Any] | None:
         """Returns the values of a trace's scalars in this call, or None if the trace is not valid for it."""

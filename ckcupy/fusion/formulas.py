@@ -1,7 +1,6 @@
 """Turns a kernel's expressions into the steps of a formula, each of which is computed once."""
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import NamedTuple
 
 from ckcupy.formula.operations import OPERATIONS
@@ -13,8 +12,7 @@ from ckcupy.fusion.inline import Expression, Step
 from ckcupy.fusion.kernels import Kernel
 from ckcupy.runtime.dtypes import I64, U64, DType, is_float
 
-Repeats = Mapping[Expression, Expression]  # for a value that repeats another, that other
-NO_REPEATS: Repeats = MappingProxyType({})
+Repeats = Mapping[Expression, Expression]  # maps a value to an equal one that the kernel computes in its place
 
 
 class Formula(NamedTuple):

@@ -9,7 +9,7 @@ from ckcupy.formula.index import Index
 from ckcupy.formula.promotion import ValueType
 from ckcupy.formula.trace import Trace
 from ckcupy.fusion.buffers import Buffers, Place
-from ckcupy.fusion.formulas import NO_REPEATS, Formula, Repeats, formula_of
+from ckcupy.fusion.formulas import Formula, Repeats, formula_of
 from ckcupy.fusion.graph import RANGE, Operand, Parameter, Pointer, RecordedFormula, Result, View
 from ckcupy.fusion.inline import Expression
 from ckcupy.fusion.kernels import Kernel
@@ -27,7 +27,7 @@ from ckcupy.ops.reduce.problem import ReduceProblem
 from ckcupy.ops.reduce_ops import real_type
 from ckcupy.ops.strided import AddressOf
 from ckcupy.runtime.dtypes import F32, I64, INDEX, U64, DType, is_float, promote
-from ckcupy.runtime.records import replace
+from ckcupy.runtime.records import cached_property, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Scalar, Tensor
 
 
@@ -93,13 +93,12 @@ class _Lowering:
         kernel, members = self._kernel, self._kernel.members
         counted = Layout.packed(tuple(n if axis in (kernel.axes or ()) else 1 for axis, n in enumerate(kernel.shape)))
         positions = View(RANGE, I64, counted.broadcast_to(kernel.shape))
-        repeats = self._repeated_reductions()
-        distinct = {number: node for number, node in self._reductions.items() if members[number].view not in repeats}
+        distinct = {n: node for n, node in self._reductions.items() if members[n].view not in self._repeats}
         terms: list[Any] = [members[number].expression for number in distinct]
         places = [
             positions if x.reduce_op.has_index else term for x, term in zip(distinct.values(), terms, strict=True)
         ]
-        formula = self._formula([*terms, *places, *self._outputs], [members[n].view for n in distinct], repeats)
+        formula = self._formula([*terms, *places, *self._outputs], [members[n].view for n in distinct])
         count = len(terms)
         reductions = (
             ChainReduction(node.reduce_op, members[number].level, formula.results[n], formula.results[count + n])
@@ -160,7 +159,8 @@ class _Lowering:
     def _gathers(self) -> bool:
         return any(type(x) is Pointer for x in self._kernel.loads)
 
-    def _repeated_reductions(self) -> Repeats:
+    @cached_property
+    def _repeats(self) -> Repeats:
         """Maps a reduction to an earlier one that differs only in how it is rounded, as the mean in a variance may."""
         firsts: dict[Hashable, View] = {}
         repeats: dict[Expression, Expression] = {}
@@ -181,14 +181,14 @@ class _Lowering:
             _typed(formula, output.dtype), tuple(map(self._operand, formula.inputs[1:])), self._operand(output)
         )
 
-    def _formula(self, results: Sequence[Any], first: Sequence[Operand] = (), repeats: Repeats = NO_REPEATS) -> Formula:
+    def _formula(self, results: Sequence[Any], first: Sequence[Operand] = ()) -> Formula:
         """Returns a formula with at least one array among its operands, since a kernel takes its shape from them."""
-        formula = formula_of(self._kernel, results, first, repeats)
+        formula = formula_of(self._kernel, results, first, self._repeats)
         is_anchored = self._kernel.result or (first and len(results) == 1)
         if is_anchored or any(type(x) is View and x.node not in self._kernel.members for x in formula.inputs):
             return formula
         zeros = View(RANGE, I64, Layout((), ()).broadcast_to(self._kernel.shape))
-        return formula_of(self._kernel, results, [*first, zeros], repeats)
+        return formula_of(self._kernel, results, [*first, zeros], self._repeats)
 
     def _untyped(self, formula: Formula, dtype: DType) -> UntypedFormula:
         trace = formula.trace(dtype)

@@ -55,17 +55,17 @@ def trace(
     scalars: Sequence[Any],
     target: Target,
     *,
-    is_read_only_call: bool = False,
+    only_reads: bool = False,
 ) -> FunctionTrace:
     """Traces a call, given the arrays and the scalars among its arguments, in the order of `Arguments`.
 
     Args:
-        is_read_only_call: Whether the call is known to write to no argument. Its arrays then count as separate, so
+        only_reads: Whether the call is known to write to no argument. Its arrays then count as separate, so
             that the trace is valid however they overlap.
     """
     tape = Recorder(target, len(arrays), scalars, dispatch.apply)
     addresses, spans = list(map(target.address, arrays)), list(map(_span, arrays))
-    overlaps = [] if is_read_only_call else overlaps_of(addresses, spans)
+    overlaps = [] if only_reads else overlaps_of(addresses, spans)
     stand_ins = _stand_ins(tape, arrays, addresses, overlaps)
     next_array, next_scalar = iter(stand_ins).__next__, iter(range(len(scalars))).__next__
 

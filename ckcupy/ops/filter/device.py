@@ -24,7 +24,7 @@ from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
-# By the longest side of the window, the blocks on a compute unit for which the compiler leaves registers, in float32.
+# The compiler leaves registers for so many float32 blocks on a compute unit, if the window's sides are at most the key.
 MOST_BLOCKS = {5: 5, 17: 4, MAX_PIECE: 3}
 
 

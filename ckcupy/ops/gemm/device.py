@@ -25,7 +25,7 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.target import Array
 
 HOPPER_SPLIT_MARGIN = 1.05  # the model is least sure of these, and they take a workspace and a second launch
-BF16X6_SPLIT_MARGIN = 1.01  # with six products in each step, those errors count for less
+BF16X6_SPLIT_MARGIN = 1.01  # split float32 has six products in each step, so the fix-up's cost matters less
 AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
 
 

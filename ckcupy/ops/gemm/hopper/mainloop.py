@@ -265,7 +265,8 @@ def _is_thin_and_ragged(operand: Operand) -> bool:
 
     The cost model underrates how slowly all the SMs load those (H200, 24 x 13032 x 860: 16 us, and 11 repacked).
     """
-    is_thin = not operand.is_row_major and operand.dtype.itemsize == 2 and 2 * operand.rows < LINE_BYTES
+    size = operand.dtype.itemsize
+    is_thin = not operand.is_row_major and size == 2 and operand.rows * size < LINE_BYTES
     return is_thin and operand.is_ragged and operand.columns >= LONG_K
 
 
