@@ -28,6 +28,7 @@ METHODS = "block", "cluster", "two_pass"
 COMMON = "block", 256, 1  # the method, threads and trips that small problems keep to
 MAX_CLUSTER = 8
 MAX_HELD_VECTORS = 32
+MAX_DOUBLING_THREADS = 512  # of a block whose threads have the registers to hold twice as much
 NARROW_HELD = 16  # vectors of under 16 bytes (H200, softmax of 2^24 halves in rows of 77: 27 us, against 35 with 8)
 SPARE_ROOM = 4  # a small problem may hold this many times its vectors, so that nearby lengths share a kernel
 BLOCKS_PER_UNIT, MAX_SPLITS = 8, 1024  # of two passes
@@ -45,6 +46,11 @@ class RowProblem(Problem):
     @abstractmethod
     def held_bytes(self) -> int:
         """Returns the bytes of registers that a thread needs for each element that it holds."""
+
+    @property
+    def has_costly_statistics(self) -> bool:
+        """Tells whether a thread's share of merging the statistics takes so long that threads should be few."""
+        return False
 
     @property
     def is_small(self) -> bool:
@@ -163,7 +169,9 @@ class RowOperation(DeviceOperation[P]):
         dims = problem.dims
         is_narrow = dims.is_rowwise and not dims.is_peeled and dims.vector_bytes < WIDEST_ACCESS
         limit = NARROW_HELD if is_narrow and dims.reduced_items <= NARROW_HELD * self.threads else MAX_HELD_VECTORS
-        return max(1, min(self.held * WORD // problem.held_bytes // dims.vector.length, limit))
+        has_registers = self.method == "block" and self.trips == 1 and self.threads <= MAX_DOUBLING_THREADS
+        words = self.held * (2 if problem.has_costly_statistics and has_registers else 1)
+        return max(1, min(words * WORD // problem.held_bytes // dims.vector.length, limit))
 
     def _row_threads(self, dims: VectorizedDims, fewest: int) -> int:
         """Returns the threads that share a row, given the fewest that can hold it."""

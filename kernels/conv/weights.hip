@@ -1,21 +1,22 @@
 // The gradient of the weights, for groups so small that a matrix instruction would be almost empty. A thread takes one
-// vector of channels at TAPS rows of one column of the filter, and sums its split of the strips of outputs. A second
-// kernel adds the splits. No thread waits for another.
+// vector of channels at TAPS rows of one column of the filter, and sums its split of the strips of outputs. Those lie
+// side by side, so most of a strip's pixels are in the L1 cache from the strip before. A second kernel adds the splits.
+// No thread waits for another.
 //
 // Python supplies what conv/strip.h lists, and THREADS, Acc, and the accessors Gradient and Sums. The weights have
-// CHANNEL_RANK axes of channels and WINDOW_RANK of taps.
+// RANK axes. The WINDOW_RANK axes of the taps start at TAP_AXIS, and the others are those of channels.
 #include "conv/strip.h"
 
 namespace ck {
 
-constexpr int RANK = CHANNEL_RANK + WINDOW_RANK, IMAGE_AXIS = WINDOW_RANK;
+constexpr int TAP_AXIS = 1, IMAGE_AXIS = WINDOW_RANK;
 using Accumulators = Array<Array<Acc, VEC>, TAPS>;
 
 struct Params {
   Axes<2> threads;  // weights and splits
   Axes<RANK> weights;
   Axes<WINDOW_RANK + 1> strips;  // along the spatial axes, and then the images
-  i64 items, splits, strip_count, rows;
+  i64 items, split_strips, strip_count, rows;
   WindowDim dims[WINDOW_RANK];
   i64 image_step, gradient_steps[WINDOW_RANK + 1], split_step, tap_row_step;
   Strided<RANK> image, gradient, sums;  // the first two have no strides along the taps
@@ -31,7 +32,7 @@ CK_DEVICE void add_strip(const Params& params, const Array<Index, RANK>& weight,
   CK_UNROLL
   for (int axis = 0; axis < WINDOW_RANK; ++axis) {
     const WindowDim& dim = params.dims[axis];
-    const Place tap = weight[CHANNEL_RANK + axis] * (axis == AXIS_H ? TAPS : 1);
+    const Place tap = weight[TAP_AXIS + axis] * (axis == AXIS_H ? TAPS : 1);
     places[axis] = dim.start(Place(output[axis])) + tap * Place(dim.dilation);
     column_exists &= axis == AXIS_H || dim.contains(places[axis]);
     pixel += places[axis] * dim.step, gradient += output[axis] * params.gradient_steps[axis];
@@ -63,10 +64,10 @@ CK_DEVICE void run(const Params& params) {
     const Index split = thread[1];
     const auto weight = params.weights.locate(thread[0]);
     Accumulators acc = {};
+    const Index begin = split * Index(params.split_strips);
+    const Index end = min(begin + Index(params.split_strips), Index(params.strip_count));
     CK_NO_UNROLL
-    for (Index strip = split; strip < Index(params.strip_count); strip += Index(params.splits)) {
-      add_strip(params, weight, strip, acc);
-    }
+    for (Index strip = begin; strip < end; ++strip) add_strip(params, weight, strip, acc);
     const Offset first = params.sums.offset(weight) + split * params.split_step;
     CK_UNROLL
     for (int tap = 0; tap < TAPS; ++tap) Sums::write(params.sums, Offset(first + tap * params.tap_row_step), acc[tap]);

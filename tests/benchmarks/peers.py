@@ -53,6 +53,22 @@ def on_torch(function, sets, *, compiled=False, options=None):
     return on_cupy(call, [[_to_torch(torch, x) for x in inputs] for inputs in sets])
 
 
+def as_graph(contender):
+    """Returns a PyTorch contender whose one call is captured as a CUDA graph, and replayed."""
+    if not contender:
+        return None
+    torch, [call] = torch_module(), contender.calls
+    call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = call()
+
+    def replay(_owner_of_inputs):
+        graph.replay()
+        return result
+
+    return Contender([functools.partial(replay, call)])
+
+
 def in_modes(function, sets, *names):
     return {name: on_torch(function, sets, **MODES[name]) for name in names}
 
@@ -70,8 +86,7 @@ def in_every_mode(function, sets, *, autotunes=True):
 def contenders(problem, *, compiled=False):
     """Returns ckcupy, PyTorch and the float64 answer to a problem. That is rounded for f16, where it may be tiny."""
     sets = rotation(lambda: problem.arrays(lambda x: normal(x.shape, x.dtype, x.scale)))
-    # cuDNN's float64 gradients take minutes at large strides. Without it, a large filter's im2col matrix does not fit.
-    with torch_module().backends.cudnn.flags(enabled="correlate" in problem.name):
+    with torch_module().backends.cudnn.flags(enabled=problem.checks_with_cudnn):
         expected = as_float64(on_torch(problem.in_torch, [list(map(as_float64, sets[0]))]).calls[0]())
     if problem.run(*sets[0]).dtype == F16:
         expected = as_float64(expected.astype(F16))

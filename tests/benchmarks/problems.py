@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     operands: list[Operand]
     call: Callable
     in_torch: Callable
+    checks_with_cudnn: bool = False  # whose float64 gradients take minutes, but which needs no im2col matrix
 
     def arrays(self, make):
         return tuple(make(x).transpose(x.order or tuple(range(len(x.shape)))) for x in self.operands)
@@ -130,7 +131,11 @@ def correlation(dtype, shape, taps, mode):
 
     operands = [Operand(shape, dtype), Operand((taps,) * len(shape), dtype, taps ** (-len(shape) / 2))]
     name = f"{dtype} correlate {shape}, {taps} taps, {mode}"
-    return Problem(name, operands, lambda *arrays: (ck.ndimage.correlate, arrays, {"mode": mode}), in_torch)
+
+    def call(*arrays):
+        return ck.ndimage.correlate, arrays, {"mode": mode}
+
+    return Problem(name, operands, call, in_torch, checks_with_cudnn=True)
 
 
 def reduction(dtype, name, shape, axis):

@@ -9,7 +9,16 @@ import ckcupy as ck
 from tests import gpt2
 from tests.benchmarks import filter_peers, fused_peers, torch_gpt2
 from tests.benchmarks.data import example, normal
-from tests.benchmarks.peers import HAS_TORCH, MODES, as_float64, in_every_mode, on_cupy, on_torch, torch_module
+from tests.benchmarks.peers import (
+    HAS_TORCH,
+    MODES,
+    as_float64,
+    as_graph,
+    in_every_mode,
+    on_cupy,
+    on_torch,
+    torch_module,
+)
 from tests.benchmarks.racing import GraphContender, ProgramContender
 from tests.benchmarks.search_peers import nearest_in_cupy, nearest_in_torch, rbf_in_cupy, rbf_in_torch
 
@@ -102,7 +111,7 @@ def test_rbf(race, written):
 def test_edges(race):
     functions = (functools.partial(x, sigma=2.0) for x in (example("edges"), filter_peers.edges_in_cupy))
     sets, weights = [(normal((4096, 4096), "f4"),)], (filter_peers.bell(2.0), filter_peers.sobel_pair())
-    race_program(race, sets, *functions, filter_peers.edges_in_torch, bar=5, autotunes=False, weights=weights)
+    race_program(race, sets, *functions, filter_peers.edges_in_torch, bar=5, weights=weights)
 
 
 def own_copy(*arrays):
@@ -133,7 +142,7 @@ def test_training(race):
 
 
 def test_heat(race):
-    """PyTorch compiles one step, and calls it for each."""
+    """PyTorch compiles one step, and calls it for each. Those calls are also replayed as one graph."""
     heat, u, rate, steps = example("heat"), normal((4096, 4096), "f4"), 0.2, 50
 
     def in_torch(mode):
@@ -146,6 +155,7 @@ def test_heat(race):
         "ckcupy": on_cupy(lambda u: heat(u, rate, steps), own_copy(u)),
         "CuPy": on_cupy(lambda u: fused_peers.heat_in_cupy(u, rate, steps), own_copy(u)),
         **{name: in_torch(mode) for name, mode in MODES.items()},
+        **{f"{name}, as a graph": as_graph(in_torch(mode)) for name, mode in MODES.items() if mode},
     }
     race_by_the_clock(race, contenders, expected=heat.__wrapped__(as_float64(u), rate, steps), bar=1.2)
 

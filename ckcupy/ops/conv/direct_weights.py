@@ -3,7 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from ckcupy.ops.conv.depthwise import MAX_TAPS, MAX_VECTOR_BYTES, RESIDENT_THREADS, THREADS, outputs_in_thread
+from ckcupy.ops.conv.depthwise import (
+    MAX_TAPS,
+    MAX_VECTOR_BYTES,
+    NEAR_VECTORS,
+    RESIDENT_THREADS,
+    THREADS,
+    outputs_in_thread,
+)
 from ckcupy.ops.conv.weight_gradient import WeightGemm
 from ckcupy.ops.costs import Costs
 from ckcupy.ops.gemm.planner import Declined, GemmPlan
@@ -16,17 +23,17 @@ from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.program import Program
-from ckcupy.runtime.records import cached_property, record
+from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, largest_divisor
 
 IMAGE, GRADIENT, SUMS = range(3)  # their places among each axis's strides
 MAX_GROUP_WEIGHTS = 1024  # at one tap
-LEAST_STRIPS = 4  # that a thread adds up, so that the partial sums are far fewer than the inputs
+LEAST_STRIPS = 2  # that a thread adds up, so that the partial sums are fewer than the inputs
 
 
 @dataclass(frozen=True)
 class DirectWeightsCosts(Costs):
-    launch: float = 30000.0  # of both kernels
+    launch: float = 13000.0  # of both kernels
     multiply_add: float = 1 / 30  # for each one that a compute unit does, if it loads whole vectors
     narrow_load: float = 1 / 24  # added to that for each load of one element
     byte: float = 1 / 18  # for each byte that a compute unit moves
@@ -82,29 +89,41 @@ class _Threads:
         (images, *planes, rows, columns), h = self._images.outputs, self._images.window_dims[-2]
         self.outputs, self.taps = outputs_in_thread(h), largest_divisor(h.taps, MAX_TAPS)
         self.strips = [columns, ceil_div(rows, self.outputs), *planes, images]
+        order = (0, 3, 1, 2) if self._images.columns == 1 else (0, 1, 2, 3)  # so that a thread's vector is contiguous
+        self._split = Tensor.packed_in_order(
+            "the workspace", "partial weights", gemm.acc_dtype, (1, *gemm.e.shape), order
+        )
+        self._tap_row_step = self._images.taps[-1] * self._images.columns * self._split.strides[-1]
         self._vector, self._weights = self._weight_axes()
         wanted = chip.compute_units * RESIDENT_THREADS // count(self._weights)  # so that all blocks run at once
-        self._splits = max(1, min(wanted, math.prod(self.strips) // LEAST_STRIPS))
-        self.sums = Tensor.packed("the workspace", "partial weights", gemm.acc_dtype, (self._splits, *gemm.e.shape))
+        self._split_strips = max(LEAST_STRIPS, ceil_div(math.prod(self.strips), max(1, wanted)))
+        self._splits = ceil_div(math.prod(self.strips), self._split_strips)
+        self.sums = replace(self._split, shape=(self._splits, *gemm.e.shape))
 
     def _weight_axes(self) -> tuple[Axis, list[Axis]]:
-        """Returns a thread's vector, and the axes of the threads' weights: first the taps, and then the channels."""
+        """Returns a thread's vector, and the axes of the threads' weights, innermost first.
+
+        Neighbouring threads take one cache line of a pixel's channels, then the taps, and then the other channels.
+        """
         gemm, images, dy = self._gemm, self._images, self._dy
-        channels = Axis(images.columns, (images.strides[-1], 0, 1))
-        filters = Axis(gemm.m, (0, dy.strides[1], gemm.n))
-        groups = Axis(gemm.batch_count, (images.strides[0], dy.strides[0], gemm.m * gemm.n))
+        _, group_step, filter_step, channel_step = self._split.strides
+        channels = Axis(images.columns, (images.strides[-1], 0, channel_step))
+        filters = Axis(gemm.m, (0, dy.strides[1], filter_step))
+        groups = Axis(gemm.batch_count, (images.strides[0], dy.strides[0], group_step))
         first, *others = joined([channels, filters, groups], 3)
         widest = min(WIDEST_ACCESS // images.dtype.itemsize, MAX_VECTOR_BYTES // gemm.acc_dtype.itemsize)
-        vector, first = first.split(math.gcd(first.length, widest) if max(map(abs, first.strides[:SUMS])) == 1 else 1)
-        taps = images.taps[::-1]
-        columns, rows, *planes = (Axis(n, (0, 0, images.columns * math.prod(taps[:i]))) for i, n in enumerate(taps))
-        return vector, [columns, rows.split(self.taps)[1], *planes, first, *others]
+        is_contiguous = max(map(abs, first.strides[:SUMS])) == 1
+        vector, first = first.split(math.gcd(first.length, widest) if is_contiguous else 1)
+        near, far = first.split(largest_divisor(first.length, NEAR_VECTORS) if is_contiguous else 1)
+        taps, tap_step = images.taps[::-1], images.columns * channel_step
+        columns, rows, *planes = (Axis(n, (0, 0, tap_step * math.prod(taps[:i]))) for i, n in enumerate(taps))
+        return vector, [near, columns, rows.split(self.taps)[1], *planes, far, *others]
 
     @property
     def accesses(self) -> list[Access]:
         """Returns how the images, the gradient and the sums are addressed: along the weights, and then elsewhere."""
         images, dy = self._images, self._dy
-        elsewhere = images.strides[1:-1], dy.strides[2:], (self._gemm.e.size, images.columns)
+        elsewhere = images.strides[1:-1], dy.strides[2:], (self._gemm.e.size, self._tap_row_step)
         return [
             Access.of(x, number, self._vector, [*self._weights, *(Axis(2, (step,) * 3) for step in steps)])
             for number, (x, steps) in enumerate(zip((images, dy, self.sums), elsewhere, strict=True))
@@ -112,9 +131,8 @@ class _Threads:
 
     def launch(self) -> Launch:
         gemm, images, dy, dims = self._gemm, self._images, self._dy, self._images.window_dims
-        taps, channels = self._weights[: len(dims)], self._weights[len(dims) :]
         items, strips = count(self._weights) * self._splits, math.prod(self.strips)
-        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self._splits, *(x.reach for x in dims))
+        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self._split_strips, *(x.reach for x in dims))
         tensors = images, dy, self.sums
         accessors = [access.accessor(0, x.dtype) for access, x in zip(self.accesses, tensors, strict=True)]
         program = Program(
@@ -133,25 +151,25 @@ class _Threads:
                 "STRIDE": dims[-2].stride if self.outputs > 1 else 1,
                 "TAPS": self.taps,
                 "WINDOW_RANK": len(dims),
-                "CHANNEL_RANK": len(channels),
+                "RANK": len(self._weights),
                 **dict(zip(("Image", "Gradient", "Sums"), accessors, strict=True)),
             },
         )
-        image, gradient, sums = (Access.of(x, i, self._vector, [*channels, *taps]) for i, x in enumerate(tensors))
+        image, gradient, sums = (Access.of(x, i, self._vector, self._weights) for i, x in enumerate(tensors))
         size, pixel_bytes, outputs = images.dtype.itemsize, dy.strides[2] * dy.dtype.itemsize, images.outputs[::-1]
         parameters: Struct = {
             "threads": divisors([count(self._weights), items]),
-            "weights": divisors(axis.length for axis in (*channels, *taps)),
+            "weights": divisors(axis.length for axis in self._weights),
             "strips": divisors(self.strips),
             "items": items,
-            "splits": self._splits,
+            "split_strips": self._split_strips,
             "strip_count": strips,
             "rows": dims[-2].outputs,
             "dims": dim_fields(dims, (stride * size for stride in images.pixel_strides)),
             "image_step": images.strides[1] * size,
             "gradient_steps": [pixel_bytes * math.prod(outputs[:axis]) for axis in range(len(outputs))],
             "split_step": gemm.e.size * gemm.acc_dtype.itemsize,
-            "tap_row_step": dims[-1].taps * images.columns * gemm.acc_dtype.itemsize,
+            "tap_row_step": self._tap_row_step * gemm.acc_dtype.itemsize,
             "image": image.fields(),
             "gradient": gradient.fields(),
             "sums": sums.fields(),

@@ -103,10 +103,9 @@ def _launch(layout: GroupedLayout) -> Launch:
 
 
 def _image_access(layout: GroupedLayout) -> Access:
-    """Returns vectors of channels, which may span groups. The strides of rows and columns come last."""
-    images = layout.gemm.a
+    """Returns vectors of channels. The strides of rows and columns come last."""
+    images, vector = layout.gemm.a, layout.image_vector
     _, *outer, channel = images.strides
-    vector = math.gcd(math.gcd(layout.groups, layout.block_groups) * layout.channels, WIDEST_ACCESS // layout.size)
     return Access(images, vector, channel, (vector * channel, *outer))
 
 

@@ -32,6 +32,8 @@ class GroupedCosts(Costs):
     halo_byte: float = 0.03
     result: float = 0.06
     channels_first: float = 2.0  # the factor on the last two, if channels are not contiguous
+    least_vector: float = 0.45  # for each vector of the halo, however short it is
+    least_tile: float = 1000.0
     memory_byte: float = 0.06
 
 
@@ -81,9 +83,10 @@ class GroupedLayout:
         self.h, self.w = self._sides()
 
     def _sides(self) -> tuple[Side, Side]:
-        """Returns square tiles, whose halo is the smallest, or wide ones if the pixels of a row are contiguous."""
+        """Returns square tiles, whose halo is the smallest, or wide ones if rows are contiguous or few."""
         h, w = self.gemm.a.window_dims
         columns = CHANNELS_FIRST_COLUMNS if any(self.is_channels_first) else math.isqrt(self.halo_pixels)
+        columns = max(columns, self.halo_pixels // Side(h, h.outputs).halo)
         across = Side.within(w, min(columns, self.halo_pixels // Side(h, 1).halo))
         return Side.within(h, self.halo_pixels // across.halo), across
 
@@ -110,6 +113,11 @@ class GroupedLayout:
     @property
     def group_blocks(self) -> int:
         return ceil_div(self.groups, self.block_groups)
+
+    @property
+    def image_vector(self) -> int:
+        """Returns the channels that a thread copies to the halo at once. They may span groups."""
+        return math.gcd(math.gcd(self.groups, self.block_groups) * self.channels, WIDEST_ACCESS // self.size)
 
     @property
     def occupancy(self) -> int:
@@ -140,10 +148,12 @@ class GroupedLayout:
         step = max(step, 2 * columns * mma.m * mma.n * mma.k / mma.rate) * (2 if isinstance(mma, MultiplyAdd) else 1)
         loading, storing = (costs.channels_first if x else 1 for x in self.is_channels_first)
         group = pixels // (2 * mma.m) * self.steps * step + costs.result * storing * pixels * self.filters
-        group += costs.halo_byte * loading * self.h.halo * self.w.halo * self.channels * self.size
+        element = max(costs.halo_byte * loading * self.size, costs.least_vector / self.image_vector)
+        group += element * self.h.halo * self.w.halo * self.channels
+        tile = max(costs.least_tile, self.block_groups * group)
         rounds = ceil_div(self.tiles * self.group_blocks, self.chip.compute_units)
         memory = gemm.distinct_bytes / self.chip.compute_units * costs.memory_byte
-        return costs.launch + soft_maximum(rounds * self.block_groups * group, memory, power=3)
+        return costs.launch + soft_maximum(rounds * tile, memory, power=3)
 
 
 def _is_channels_first(images: Tensor) -> bool:

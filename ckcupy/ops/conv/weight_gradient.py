@@ -13,7 +13,7 @@ from ckcupy.ops.conv.implicit_gemm import (
 )
 from ckcupy.ops.conv.operands import LEAST_PANEL_ROWS, Im2colOperand, TransposedIm2colOperand
 from ckcupy.ops.conv.problem import WeightGradientProblem
-from ckcupy.ops.copy.problem import lower_copy
+from ckcupy.ops.copy.problem import CopyProblem, lower_copy
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.operand import Operand
@@ -173,11 +173,11 @@ def _into_workspace(
 ) -> Decomposition:
     """Returns a GEMM into the workspace, of which `weights` is a view.
 
-    A reduction of one term for each weight then applies the epilogue, and lays the weights out as the result has them.
+    A copy then applies the epilogue, and lays the weights out as the result has them.
     """
     sums, acc_dtype = _sums(problem, (problem.dy.shape[0], problem.dy.shape[-1], patches.rows)), problem.acc_dtype
-    finishing = ReduceProblem.sum_of_last_axes(weights.with_new_axis(weights.ndim), 1, acc_dtype, epilogue)
-    return Decomposition([partial(_gemm, problem, patches, Epilogue.plain(acc_dtype, Matrix.of(sums)))], [finishing])
+    gemm = partial(_gemm, problem, patches, Epilogue.plain(acc_dtype, Matrix.of(sums)))
+    return Decomposition([gemm], copies_out=[CopyProblem(weights, epilogue)])
 
 
 def _sums(problem: WeightGradientProblem, shape: Shape) -> Tensor:

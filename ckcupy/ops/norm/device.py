@@ -37,7 +37,8 @@ class DeviceSoftmax(_Norm):
         method: How a row is read. "block" and "cluster" (sm_90 and later) read it once, into the registers of a block
             or of a cluster. "two_pass" reads it twice, and so takes a row of any length.
         threads: The number of threads in a block.
-        held: The largest number of float32 values that a thread keeps in registers.
+        held: The largest number of float32 values that a thread keeps in registers. It keeps half as many of
+            float64, or as many if its block reads a contiguous row once.
         trips: The largest number of times that a thread fills those registers for one row. With more than one, the row
             is read a second time, from the caches.
     """

@@ -60,6 +60,11 @@ class NormProblem(RowProblem):
         return self.real.itemsize
 
     @property
+    def has_costly_statistics(self) -> bool:
+        """Holding twice as much takes a fifth off the time in float64 (H200, rows of 3,000 to 12,000)."""
+        return self.real.itemsize == 8 and self.dims.is_rowwise and self.dims.vector.length > 1
+
+    @property
     def statistic(self) -> str:
         """Returns the C++ type of the row's statistic, from kernels/norm/statistics.h."""
         if self.op in SOFTMAXES:

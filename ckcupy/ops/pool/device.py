@@ -22,6 +22,7 @@ from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div, largest_divisor
 
 MAX_BATCH = 9  # taps whose reads start together
+MAX_BATCH_BYTES = 176  # that those reads may bring; more would spill registers
 MAX_SCATTERED_VECTOR = 4  # channels that a thread takes when it cannot read them at once
 FULL_UNIT = 1024  # threads
 
@@ -74,8 +75,7 @@ class DevicePoolFwd(DeviceOperation[PoolProblem]):
         image, items = _image(problem, vector, axes), count(axes)
         epilogue = problem.epilogue.strided(vector, axes)
         grid = Grid.of(ceil_div(items, self.threads), self.threads, items, math.prod(dim.reach for dim in dims))
-        batch_columns = largest_divisor(w.taps, MAX_BATCH)
-        batch_rows = largest_divisor(h.taps, MAX_BATCH // batch_columns)
+        batch_rows, batch_columns = _batch(problem)
         program = Program(
             entry="pool",
             file="pool/pool.hip",
@@ -115,7 +115,9 @@ class DevicePoolFwd(DeviceOperation[PoolProblem]):
         axes = _axes(problem)
         widest = math.gcd(axes[-1].length, self.vector, WIDEST_ACCESS // problem.x.dtype.itemsize)
         width = _image(problem, axes[-1].split(widest)[0], axes[:-1]).width
-        return width if width > 1 else largest_divisor(axes[-1].length, min(self.vector, MAX_SCATTERED_VECTOR))
+        channel_bytes = math.prod(_batch(problem)) * problem.x.dtype.itemsize
+        most = min(self.vector, MAX_SCATTERED_VECTOR, MAX_BATCH_BYTES // channel_bytes)
+        return width if width > 1 else largest_divisor(axes[-1].length, most)
 
 
 @register
@@ -130,6 +132,13 @@ class DevicePool2dFwd(DevicePoolFwd):
     def make_argument(x: Array, out: Any, window: Any, **options: Any) -> Argument[PoolProblem]:
         """Returns the argument for `op="max"` or `op="avg"`, with the keywords of that 2-D pooling function."""
         return DevicePoolFwd.make_argument(x, out, window, **{"layout": "NHWC", **options})
+
+
+def _batch(problem: PoolProblem) -> tuple[int, int]:
+    """Returns the rows and the columns of the part of a window whose reads start together."""
+    h, w = problem.window_dims[-2:]
+    columns = largest_divisor(w.taps, MAX_BATCH)
+    return largest_divisor(h.taps, MAX_BATCH // columns), columns
 
 
 def _axes(problem: PoolProblem) -> list[Axis]:

@@ -19,10 +19,11 @@ from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.records import replace
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
+from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_of_two
 
 MAX_BATCH = 8  # a thread's vectors in one tile
 ROW_BYTES, COLUMN_BYTES = 128, 64  # of a thread's running totals, if the lines are contiguous and if they are not
+LEAST_TILES = 16  # of a line of narrow vectors, for it to have more than one wave
 ENOUGH_BLOCKS = 4  # for each compute unit
 SPLIT_BLOCKS = 128  # for each compute unit; with so many, all units finish at nearly the same time
 OTHER_REGISTERS = 44  # that a thread needs beside its running totals and its carries, if the totals have four bytes
@@ -87,7 +88,8 @@ class DeviceScan(DeviceOperation[ScanProblem]):
         most = min(MAX_BATCH, max(1, thread_bytes // (dims.vector.length * dims.unvectorized.state_bytes)))
         batch = min(most, next_power_of_two(dims.reduced_items))
         least_lines = max(1, self.threads // next_power_of_two(ceil_div(dims.reduced_items, batch)))
-        lines = least_lines if dims.is_rowwise else max(least_lines, self._neighbouring_lines(dims, chip))
+        wanted = self._contiguous_lines(dims, batch, chip) if dims.is_rowwise else self._neighbouring_lines(dims, chip)
+        lines = max(least_lines, wanted)
         whole = ThreadMap(dims, self.threads, lines, 1, batch)
         return (
             whole.split(ceil_div(SPLIT_BLOCKS * chip.compute_units, whole.tiles))
@@ -95,10 +97,25 @@ class DeviceScan(DeviceOperation[ScanProblem]):
             else whole
         )
 
+    def _contiguous_lines(self, dims: VectorizedDims, batch: int, chip: Chip) -> int:
+        """Returns the contiguous lines that a block takes, which are several if their vectors are narrow.
+
+        Fewer threads on each line then exchange fewer totals, and leave less of its last tile empty.
+        """
+        if dims.vector_bytes >= WIDEST_ACCESS:
+            return 1
+        threads = max(chip.lanes, next_power_of_two(ceil_div(dims.reduced_items, LEAST_TILES * batch)))
+        return min(max(1, self.threads // threads), _most_lines(dims, chip))
+
     def _neighbouring_lines(self, dims: VectorizedDims, chip: Chip) -> int:
         """Returns the vectors of lines that a block takes: at least a cache line, and more if blocks remain many."""
-        plenty = next_power_of_two(dims.kept_items // (2 * ENOUGH_BLOCKS * chip.compute_units) or 1)
-        return min(self.threads, next_power_of_two(dims.kept_items), max(LINE_BYTES // dims.vector_bytes, plenty))
+        wanted = max(LINE_BYTES // dims.vector_bytes, _most_lines(dims, chip))
+        return min(self.threads, next_power_of_two(dims.kept_items), wanted)
+
+
+def _most_lines(dims: VectorizedDims, chip: Chip) -> int:
+    """Returns the most lines that a block may take, if there are to be enough blocks."""
+    return next_power_of_two(dims.kept_items // (2 * ENOUGH_BLOCKS * chip.compute_units) or 1)
 
 
 def _dims(problem: ScanProblem, carries: Tensor) -> VectorizedDims:
