@@ -30,7 +30,7 @@ def kmeans(x: Any, centres: Any, rounds: int) -> tuple[Any, Any]:
     origin = ck.mean(centres, axis=0)
     x, centres = x - origin, centres - origin  # so that the scores cancel little; `ck.nearest` would do it each round
     for _ in range(rounds):
-        squares = ck.reduce(centres, "sum", 1, pre=np.square)
+        squares = ck.reduce(centres, "sum", 1, pre=np.square, dtype=np.promote_types(x.dtype, np.float32))
         _, labels = ck.matmul_reduce(x, centres.T, "min", pre=score(squares), return_indices=True)
         sizes = ck.segment_sum(ones, labels, len(centres))
         centres = ck.segment_sum(x, labels, len(centres), epilogue=mean_or_old(sizes, centres))

@@ -29,6 +29,13 @@ def test_kmeans(either):
     assert_equal(found[1], labels)
 
 
+def test_kmeans_of_halves_whose_squares_are_too_large_for_that_type(either):
+    start = np.array([[300, 0], [0, 300], [-300, 0], [0, -300]], "f2")
+    labels = np.arange(200) % 4
+    x = start[labels] + sample((200, 2), "f2")
+    assert_equal(example("kmeans")["kmeans"](ck.asarray(x), ck.asarray(start), 1)[1], labels)
+
+
 def test_neighbours(either):
     queries, points, labels = sample((40, 8), "f4"), sample((300, 8), "f4"), np.arange(300) % 3
     votes = labels[np.argsort(squared_distances(queries, points))[:, :7]]

@@ -219,6 +219,19 @@ def test_an_infinity_reaches_only_the_weights_that_meet_it(hopper, method):
     assert_equal(dw, expected)
 
 
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("rows", [(), (2,)], ids=["signal", "two rows"])
+def test_small_groups_of_few_rows_take_wide_tiles(either, rows, is_first):
+    options = {
+        "groups": 4,
+        "padding": 1,
+        "stride": 2,
+        "is_first": is_first,
+        "instance": ck.DeviceConvFwd(method="direct"),
+    }
+    check("forward", (2, *rows, 601, 20), (12, *[3] * len(rows), 3, 5), **options)
+
+
 def test_a_long_signal(either):
     x, w = (np.arange(70000, dtype="f4") % 7)[None, :, None], np.array([1, 2, 3], "f4")[None, :, None]
     assert_equal(ck.conv(place(x), place(w)).ravel(), np.resize([8, 14, 20, 26, 32, 17, 9], 69998))

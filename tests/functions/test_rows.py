@@ -97,6 +97,12 @@ def test_unaligned_rows_move_in_vectors(emulator, length, part):
     assert launch.program.definitions[part]
 
 
+@pytest.mark.parametrize("op", ["log_softmax", "layer_norm"])
+def test_a_block_holds_as_many_doubles_as_floats(either, op):
+    kind = ck.DeviceSoftmax if op == "log_softmax" else ck.DeviceNormalization
+    check_rows(op, sample((3, 4001), "f8"), (1,), instance=kind(method="block", threads=128, held=32))
+
+
 def test_a_long_row_is_read_once_on_hopper(hopper):
     assert "cluster" in ck.explain(ck.softmax, hopper.empty((512, 131072), "f2")).instance
 

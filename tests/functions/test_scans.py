@@ -72,3 +72,8 @@ def test_bad_arguments_are_named(emulator):
         ck.cumsum(ar(2, 3), (0, 1))
     with pytest.raises(ValueError, match=r"out has shape \(2, 3\), but the result has shape \(6,\)"):
         ck.cumsum(ar(2, 3), out=ar(2, 3))
+
+
+def test_many_unaligned_lines_share_blocks(either):
+    x = sample((2500, 601), "i1").astype("f4")
+    assert_equal(ck.cumsum(place(x), 1), x.cumsum(1, "f8"))
