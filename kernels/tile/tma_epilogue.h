@@ -24,9 +24,22 @@
 //   UNROLL                whether the formula is short enough to be compiled for each epilogue tile
 #pragma once
 #include "tile/epilogue.h"
+#include "tile/lane_store.h"
 #include "tile/tma_pipeline.h"
 
 namespace ck {
+
+// The layout of an epilogue tile in shared memory. TMA's swizzle permutes the 16-byte chunks of each line.
+template <class Result, int COLUMNS_>
+struct EpiBuffer {
+  static constexpr int COLUMNS = COLUMNS_;
+
+  static CK_DEVICE u32 offset(u32 row, u32 column) {
+    constexpr u32 LINE_BYTES = COLUMNS * sizeof(Result), LINE_CHUNKS = LINE_BYTES / WIDEST_ACCESS, SWIZZLE_BYTES = 128;
+    const u32 line = row * LINE_BYTES;
+    return line + (column * u32(sizeof(Result)) ^ line / SWIZZLE_BYTES % LINE_CHUNKS * WIDEST_ACCESS);
+  }
+};
 
 template <class Epilogue, class Mma, class Config>
 class TmaEpilogue {
@@ -35,7 +48,7 @@ class TmaEpilogue {
   using Position = typename Epilogue::Position;
 
   static constexpr int EPI_M = Mma::M, EPI_N = Config::EPI_N, BUFFERS = Config::BUFFERS;
-  static constexpr int LINE_BYTES = EPI_N * sizeof(Result), EPI_BYTES = EPI_M * LINE_BYTES;
+  static constexpr int EPI_BYTES = EPI_M * EPI_N * sizeof(Result);
   static constexpr int EPI_ROWS = Config::TILE_M / EPI_M, EPI_TILES = EPI_ROWS * (Config::TILE_N / EPI_N);
   static constexpr int OWN_EPI_TILES = EPI_TILES / Config::WARPGROUPS_PER_TILE;
   static constexpr int ROUND = Config::CONCURRENT_TILES * EPI_TILES;
@@ -150,6 +163,9 @@ class TmaEpilogue {
   template <class T>
   using Fragment = Array<T, 2 * PAIRS>;
 
+  using Buffer = EpiBuffer<Result, EPI_N>;
+  using Lanes = LaneStore<Epilogue, Buffer, WAVE_ROWS, Config::STORE_VEC, Config::STORE_DOWN>;
+
   struct EpiTile {
     Position in_tile, corner;
     char* buffer;
@@ -188,7 +204,7 @@ class TmaEpilogue {
   CK_DEVICE void apply(const EpiTile& epi, const Fragment<Acc>& acc, List<Inputs...>) const {
     write_buffer(epi.buffer, apply_formula<Result>(typename Epilogue::Formula{}, acc, read_input<Inputs>(epi)...));
     if (Config::TMA_STORE || Config::TMA_LOAD) fence_proxy_async();  // first, or it would wait for the lanes' stores
-    if (!Config::TMA_STORE) store_with_lanes(epi.buffer, epi.corner);
+    if constexpr (!Config::TMA_STORE) Lanes(epilogue, epi.buffer, epi.corner, first_wave_row()).store();
   }
 
   // The auxiliary inputs.
@@ -261,23 +277,17 @@ class TmaEpilogue {
     return bit_cast<Fragment<T>>(pairs);
   }
 
-  // The buffers. TMA's swizzle permutes the 16-byte chunks of each line.
-
-  static CK_DEVICE u32 buffer_offset(u32 row, u32 column) {
-    constexpr u32 LINE_CHUNKS = LINE_BYTES / WIDEST_ACCESS, SWIZZLE_BYTES = 128;
-    const u32 line = row * LINE_BYTES;
-    return line + (column * u32(sizeof(Result)) ^ line / SWIZZLE_BYTES % LINE_CHUNKS * WIDEST_ACCESS);
-  }
+  // The buffers.
 
   static CK_DEVICE u32 pair_offset(int pair) {
-    const u32 from_first = buffer_offset(Mma::acc_row(0, 2 * pair), Mma::acc_column(0, 2 * pair));
-    return add_swizzled(buffer_offset(pair_row(0), pair_column(0)), from_first);
+    const u32 from_first = Buffer::offset(Mma::acc_row(0, 2 * pair), Mma::acc_column(0, 2 * pair));
+    return add_swizzled(Buffer::offset(pair_row(0), pair_column(0)), from_first);
   }
 
   // ldmatrix and stmatrix move four pairs of 16-bit elements at once. This returns the line that a lane points to.
   static CK_DEVICE u32 matrix_line(int quad) {
     const u32 lane = lane_index();
-    return add_swizzled(buffer_offset(first_wave_row() + lane % 16, lane / 16 * 8), buffer_offset(0, quad * 16));
+    return add_swizzled(Buffer::offset(first_wave_row() + lane % 16, lane / 16 * 8), Buffer::offset(0, quad * 16));
   }
 
   template <class T>
@@ -301,40 +311,6 @@ class TmaEpilogue {
       const auto pairs = bit_cast<Array<Pair<Result>, PAIRS>>(results);
       CK_UNROLL
       for (int i = 0; i < PAIRS; ++i) store_shared(buffer + pair_offset(i), pairs[i]);
-    }
-  }
-
-  // If TMA cannot address the result, each wave stores its own rows of the buffer. Its lanes form a grid, whose first
-  // axis is the one along which the result is contiguous. A lane reads several vectors before it stores them.
-  CK_DEVICE void store_with_lanes(const char* buffer, Position corner) const {
-    using Vector = Array<Result, Config::STORE_VEC>;
-    constexpr int VEC = Config::STORE_VEC, ROW_VECTORS = EPI_N / VEC;
-    constexpr int ACROSS = min(ROW_VECTORS, Config::STORE_DOWN ? LANES / WAVE_ROWS : LANES), DOWN = LANES / ACROSS;
-    constexpr int OWN_COLUMNS = ROW_VECTORS / ACROSS, OWN = OWN_COLUMNS * ((WAVE_ROWS - 1) / DOWN + 1);
-    constexpr int IN_FLIGHT = min<int>(OWN, min<int>(8, 32 / sizeof(Vector)));
-    const u32 lane = lane_index(), down = Config::STORE_DOWN ? lane % DOWN : lane / ACROSS;
-    const u32 row = first_wave_row() + down % WAVE_ROWS,
-              column = (Config::STORE_DOWN ? lane / DOWN : lane % ACROSS) * VEC;
-    const Position first = {corner.batch, u32(corner.row) + row, u32(corner.column) + column};
-    const int rows = down < WAVE_ROWS ? epilogue.extent.rows - first.row : 0,
-              columns = epilogue.extent.columns - first.column;
-    const auto row_of = [](u32 i) { return i / OWN_COLUMNS * DOWN; };
-    const auto column_of = [](u32 i) { return i % OWN_COLUMNS * ACROSS * VEC; };
-    Result* const to = epilogue.result_at(first);
-    sync_wave();
-    CK_NO_UNROLL
-    for (u32 batch = 0; batch < OWN / IN_FLIGHT; ++batch) {
-      Vector vectors[IN_FLIGHT];
-      CK_UNROLL
-      for (u32 j = 0, i = batch * IN_FLIGHT; j < IN_FLIGHT; ++j, ++i) {
-        vectors[j] = load_shared<Vector>(buffer + buffer_offset(row + row_of(i), column + column_of(i)));
-      }
-      CK_UNROLL
-      for (u32 j = 0, i = batch * IN_FLIGHT; j < IN_FLIGHT; ++j, ++i) {
-        Result* const line = OWN == OWN_COLUMNS ? to : epilogue.result_below(first, to, row_of(i));
-        Result* const at = line + column_of(i) * epilogue.views[0].column_stride;
-        if (int(row_of(i)) < rows && int(column_of(i)) < columns) store_global(at, vectors[j]);
-      }
     }
   }
 
