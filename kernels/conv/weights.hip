@@ -11,6 +11,7 @@ namespace ck {
 
 constexpr int TAP_AXIS = 1, IMAGE_AXIS = WINDOW_RANK;
 using Accumulators = Array<Array<Acc, VEC>, TAPS>;
+using StripGradients = Array<Gradient::Packed<VEC>, OUTPUTS>;
 
 struct Params {
   Axes<2> threads;  // weights and splits
@@ -21,6 +22,28 @@ struct Params {
   i64 image_step, gradient_steps[WINDOW_RANK + 1], split_step, tap_row_step;
   Strided<RANK> image, gradient, sums;  // the first two have no strides along the taps
 };
+
+CK_DEVICE void add_row(const StripInputs& inputs, const StripGradients& gradients, int row, Accumulators& acc) {
+  CK_UNROLL
+  for (int tap = 0; tap < TAPS; ++tap) {
+    add_products(acc[tap], unpack<Acc, Image>(inputs[row * STRIDE + tap]), unpack<Acc, Gradient>(gradients[row]));
+  }
+}
+
+// With no branch between the rows, they share the conversions of their pixels. A larger stride would spill.
+CK_DEVICE void add_whole_strip(const StripInputs& inputs, const StripGradients& gradients, Accumulators& acc) {
+  CK_UNROLL
+  for (int row = 0; row < OUTPUTS; ++row) add_row(inputs, gradients, row, acc);
+}
+
+// Leaves out the rows past the gradient's last, as zero times an infinite pixel would not be zero.
+CK_DEVICE void add_first_rows(const StripInputs& inputs, const StripGradients& gradients, Index rows,
+                              Accumulators& acc) {
+  CK_UNROLL
+  for (int row = 0; row < OUTPUTS; ++row) {
+    if (Index(row) < rows) add_row(inputs, gradients, row, acc);
+  }
+}
 
 CK_DEVICE void add_strip(const Params& params, const Array<Index, RANK>& weight, Index strip, Accumulators& acc) {
   auto output = params.strips.locate(strip);
@@ -40,19 +63,13 @@ CK_DEVICE void add_strip(const Params& params, const Array<Index, RANK>& weight,
 
   const StripInputs inputs = load_inputs(params.image, params.dims[AXIS_H], pixel, places[AXIS_H], column_exists);
   const Index rows = Index(params.rows) - output[AXIS_H];
-  Array<Gradient::Packed<VEC>, OUTPUTS> gradients = {};
+  StripGradients gradients = {};
   CK_UNROLL
   for (int row = 0; row < OUTPUTS; ++row, gradient += Distance(params.gradient_steps[AXIS_H])) {
     if (Index(row) < rows) gradients[row] = Gradient::read_bits<VEC>(params.gradient, Offset(gradient));
   }
-  CK_UNROLL
-  for (int row = 0; row < OUTPUTS; ++row) {
-    if (Index(row) >= rows) continue;  // as zero times an infinite pixel would not be zero
-    CK_UNROLL
-    for (int tap = 0; tap < TAPS; ++tap) {
-      add_products(acc[tap], unpack<Acc, Image>(inputs[row * STRIDE + tap]), unpack<Acc, Gradient>(gradients[row]));
-    }
-  }
+  if (STRIDE == 1 && rows >= OUTPUTS) return add_whole_strip(inputs, gradients, acc);
+  add_first_rows(inputs, gradients, rows, acc);
 }
 
 CK_DEVICE void run(const Params& params) {

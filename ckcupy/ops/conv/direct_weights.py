@@ -33,8 +33,9 @@ LEAST_STRIPS = 2  # that a thread adds up, so that the partial sums are fewer th
 
 @dataclass(frozen=True)
 class DirectWeightsCosts(Costs):
-    launch: float = 13000.0  # of both kernels
-    multiply_add: float = 1 / 30  # for each one that a compute unit does, if it loads whole vectors
+    launch: float = 11000.0  # of both kernels
+    strip: float = 900.0  # for which a thread waits on each strip's loads
+    multiply_add: float = 1 / 50  # for each one that a compute unit does, if it loads whole vectors
     narrow_load: float = 1 / 24  # added to that for each load of one element
     byte: float = 1 / 18  # for each byte that a compute unit moves
 
@@ -61,7 +62,7 @@ class DirectWeightsPlan(GemmPlan):
         narrow_loads = sum(x.step != 0 and x.width == 1 for x in threads.accesses[:SUMS]) / threads.taps
         multiplying = gemm.work * (costs.multiply_add + costs.narrow_load * narrow_loads)
         busiest = max(multiplying, gemm.distinct_bytes * costs.byte) / self.chip.compute_units
-        return costs.launch + busiest + copying_cycles(gemm, self.chip)
+        return costs.launch + costs.strip * threads.split_strips + busiest + copying_cycles(gemm, self.chip)
 
     def build(self, plan: PlanBuilder) -> None:
         super().build(plan)
@@ -81,6 +82,7 @@ class _Threads:
     Attributes:
         outputs, taps: The rows of outputs in a strip, and the rows of the filter that one thread takes.
         strips: The lengths of the axes that number the strips, innermost first.
+        split_strips: The number of strips that one thread adds up.
         sums: The partial sums. Its axes are (split, group, filter, tap and channel).
     """
 
@@ -96,8 +98,8 @@ class _Threads:
         self._tap_row_step = self._images.taps[-1] * self._images.columns * self._split.strides[-1]
         self._vector, self._weights = self._weight_axes()
         wanted = chip.compute_units * RESIDENT_THREADS // count(self._weights)  # so that all blocks run at once
-        self._split_strips = max(LEAST_STRIPS, ceil_div(math.prod(self.strips), max(1, wanted)))
-        self._splits = ceil_div(math.prod(self.strips), self._split_strips)
+        self.split_strips = max(LEAST_STRIPS, ceil_div(math.prod(self.strips), max(1, wanted)))
+        self._splits = ceil_div(math.prod(self.strips), self.split_strips)
         self.sums = replace(self._split, shape=(self._splits, *gemm.e.shape))
 
     def _weight_axes(self) -> tuple[Axis, list[Axis]]:
@@ -132,7 +134,7 @@ class _Threads:
     def launch(self) -> Launch:
         gemm, images, dy, dims = self._gemm, self._images, self._dy, self._images.window_dims
         items, strips = count(self._weights) * self._splits, math.prod(self.strips)
-        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self._split_strips, *(x.reach for x in dims))
+        grid = Grid.of(ceil_div(items, THREADS), THREADS, items, strips + self.split_strips, *(x.reach for x in dims))
         tensors = images, dy, self.sums
         accessors = [access.accessor(0, x.dtype) for access, x in zip(self.accesses, tensors, strict=True)]
         program = Program(
@@ -162,7 +164,7 @@ class _Threads:
             "weights": divisors(axis.length for axis in self._weights),
             "strips": divisors(self.strips),
             "items": items,
-            "split_strips": self._split_strips,
+            "split_strips": self.split_strips,
             "strip_count": strips,
             "rows": dims[-2].outputs,
             "dims": dim_fields(dims, (stride * size for stride in images.pixel_strides)),
