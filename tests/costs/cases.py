@@ -91,6 +91,16 @@ def _draw_matmul(draw):
     return fits and (dtype, m, n, k, layout, batch, draw.choice(["none", "none", *epilogues]))
 
 
+def _draw_thin_matmul(draw):
+    """Draws a product with one short side, which streams its large operand from memory through few tiles."""
+    dtype, thin = draw.choice(["f2"] * 4 + ["f4", "f8"]), 7 + _length(draw, 200)
+    long, k = (500 + _length(draw, 40) * draw.randrange(250, 500) for _ in range(2))
+    multiple = draw.choice([1, 8, 8])
+    m, n, k = (x + -x % multiple for x in (*draw.sample([thin, long], 2), k))
+    layout = draw.choice(["mk,kn", "mk,nk", "mk,kn", "mk,nk", "km,kn", "km,nk"])
+    return long * k <= MOST_ELEMENTS and m * n * k >= LEAST_MULTIPLY_ADDS and (dtype, m, n, k, layout, 1, "none")
+
+
 def _draw_round_matmul(draw):
     dtype = draw.choice(["f2"] * 9 + ["f4", "f8", "i1"])
     m, n, k = (draw.choice([2, 2, 3, 5, 7]) * 2 ** draw.randrange(4, 14) for _ in range(3))
@@ -146,6 +156,7 @@ def _draw_permute(draw):
 
 KINDS = {  # each has its family, its draw, and the number of cases that are timed
     "matmul": ("matmul", _draw_matmul, 400),
+    "thin_matmul": ("matmul", _draw_thin_matmul, 200),
     "round_matmul": ("matmul", _draw_round_matmul, 100),
     "conv2d": ("conv2d", _draw_conv2d, 160),
     "layer": ("conv2d", _draw_layer, 80),

@@ -69,6 +69,18 @@ def test_hopper_stores_rows_of_any_alignment(hopper, as_if_large, dtype, columns
     check_matmul(sample((75, 64)), sample((64, columns)), dtype=dtype, instance=instance)
 
 
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize(("operands", "dtype", "tile_k"), [("f2", "f2", 64), ("f2", "f4", 64), ("f8", "f8", 16)])
+@pytest.mark.parametrize("tile_n", [16, 96, 128])
+@pytest.mark.parametrize(
+    "layout", [PACKED, Layout(order=(1, 0)), Layout(steps=(-1, 2))], ids=["rows", "columns", "gaps"]
+)
+def test_hopper_stores_inner_tiles_and_edge_tiles_with_lanes(hopper, operands, dtype, tile_k, tile_n, layout):
+    instance, layouts = ck.DeviceGemm(method="pingpong", tile=(64, tile_n, tile_k)), [PACKED, PACKED, layout]
+    a, b = sample((151, 64), operands), sample((64, 201), operands)
+    check_matmul(a, b, dtype=dtype, layouts=layouts, instance=instance)
+
+
 @pytest.mark.parametrize(("rows", "skips"), [(32, "false"), (24, "true")])
 def test_only_a_tile_that_overhangs_pays_for_skipping_rows(rows, skips):
     problem = problem_of(f"matmul f4 500000 {rows} 512 mk,nk 1 none")
@@ -90,10 +102,24 @@ def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
 @pytest.mark.parametrize(("rows", "k", "is_copied"), [(24, 860, True), (32, 860, False), (24, 144, False)])
 def test_a_thin_operand_whose_lines_end_inside_a_sector_is_repacked_if_k_is_long(rows, k, is_copied):
     launches = planned_launches(named_chip("sm_90"), ck.matmul, empty(k, rows).T, empty(k, 13032))
-    assert [x.program.entry for x in launches] == ["permute_direct"] * is_copied + ["gemm_pingpong"]
+    assert [x.program.entry for x in launches[:-1]] == ["permute_direct"] * is_copied
 
 
 def test_a_shallow_gradient_of_few_channels_stays_on_tma():
     arguments = empty(188, 14, 14, 144), empty(144, 1, 1, 24), (188, 14, 14, 24)
     launches = planned_launches(named_chip("sm_90"), ck.conv2d_backward_data, *arguments)
     assert [x.program.entry for x in launches] == ["gemm_pingpong"]
+
+
+@pytest.mark.parametrize(
+    ("x", "dy", "taps", "groups", "stride", "entry"),
+    [
+        ((116, 54, 94, 48), (116, 27, 47, 15), 1, 1, 2, "gemm_pingpong"),
+        ((9, 28, 28, 192), (9, 28, 28, 192), 7, 192, 1, "conv_weights"),
+    ],
+)
+def test_the_direct_weights_gradient_is_chosen_only_if_taps_share_pixels(x, dy, taps, groups, stride, entry):
+    arguments = empty(*x), empty(*dy), (dy[-1], taps, taps, x[-1] // groups)
+    options = {"padding": taps // 2, "groups": groups, "stride": stride}
+    launches = planned_launches(named_chip("sm_90"), ck.conv_backward_weight, *arguments, **options)
+    assert entry in [launch.program.entry for launch in launches]

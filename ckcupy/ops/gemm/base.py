@@ -22,6 +22,8 @@ METHODS = "pingpong", "cooperative", "mma", "fma", "direct", "mma_bf16x6", "wgmm
 PORTABLE_METHODS = "mma", "fma", "mma_bf16x6"
 DEFAULT_TILES = {"pingpong": (128, 128, 64), "cooperative": (128, 128, 64), "mma_bf16x6": (64, 64, 32)}
 MAX_STAGES = 16
+# The short lines of so small a tile load slowly. Where memory binds, the model overrates it.
+SMALL_TILE, SMALL_TILE_MARGIN = 16, 1.25
 
 Self = TypeVar("Self", bound="GemmOperation[Any]")
 
@@ -70,6 +72,7 @@ class GemmOperation(DeviceOperation[P]):
                 self.waves = positive_pair("waves", waves or (2, 2))
                 kind = PortableSplitMainloop if splits_floats else PortableMainloop
                 self.mainloop = kind(self.tile, self.stages, self.waves, self.method != "fma")
+                self.margin = SMALL_TILE_MARGIN if max(self.tile[:2]) <= SMALL_TILE else 1.0
             elif splits_floats:
                 refuse_parameters(self.method, waves=waves, cluster=cluster)
                 self.mainloop = HopperSplitMainloop(self.tile, self.stages, 1, False)

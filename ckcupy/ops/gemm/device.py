@@ -26,6 +26,7 @@ from ckcupy.runtime.target import Array
 
 HOPPER_SPLIT_MARGIN = 1.05  # the model is least sure of these, and they take a workspace and a second launch
 BF16X6_SPLIT_MARGIN = 1.01  # split float32 has six products in each step, so the fix-up's cost matters less
+TMA_CYCLES = 400  # that the Hopper kernel must save on a small problem, so that a growing one keeps to one kernel
 AUTOMATIC = 0xFFFFFFFF  # Composable Kernel's word for no num_sk_blocks
 
 
@@ -68,11 +69,13 @@ class _Gemm(GemmOperation[GemmProblem]):
         return self.least_tiled_cycles(problem.generic, chip, is_split=self.split_k is not None)
 
     def penalty(self, problem: GemmProblem) -> float:
-        """On a small problem, this charges for an uncommon instance, and for repacking an operand for TMA."""
+        """On a small problem, this charges for an uncommon instance, and for TMA, especially if rows are unaligned."""
         if not problem.is_small:
             return 0
-        repacks = isinstance(self.mainloop, HopperMainloop) and problem.has_unaligned_operand
-        return UNCOMMON_CYCLES * (repacks + (self.name.partition("_")[2] not in COMMON))
+        uncommon = 0 if self.name.partition("_")[2] in COMMON else UNCOMMON_CYCLES
+        if not isinstance(self.mainloop, HopperMainloop):
+            return uncommon
+        return uncommon + (UNCOMMON_CYCLES if problem.has_unaligned_rows else TMA_CYCLES)
 
     def notes(self, problem: GemmProblem, chip: Chip) -> list[str]:
         mirroring = ["the lower triangle is copied to the upper one"] if problem.is_symmetric else []

@@ -20,13 +20,14 @@ _HOPPER_DOUBLE = """
 # Multicast halves what L2 delivers, which matters most with few tiles, and rows that start inside a sector.
 _HOPPER_SMALL_CLUSTERS = """
     cooperative_128x64x64_stages8_cluster4  pingpong_64x192x64_stages6_cluster2  pingpong_64x128x64_stages8_cluster2
+    pingpong_64x64x64_stages13_cluster2
 """
 _HOPPER_STREAM_K = """
     cooperative_128x128x16_stages6_cluster1  cooperative_128x64x16_stages8_cluster1
     cooperative_128x128x64_stages6_cluster2  cooperative_128x128x64_stages6_cluster1
     cooperative_128x64x64_stages8_cluster4  cooperative_128x64x64_stages8_cluster1
     pingpong_64x128x64_stages8_cluster2  pingpong_64x128x64_stages8_cluster1  pingpong_64x64x64_stages13_cluster1
-    pingpong_128x128x128_stages6_cluster1
+    pingpong_128x32x64_stages10_cluster1  pingpong_128x128x128_stages6_cluster1
 """
 _HOPPER_CONV = """
     pingpong_256x64x32_stages8_cluster2  pingpong_128x32x64_stages10_cluster1  pingpong_128x192x32_stages8_cluster1
@@ -44,14 +45,17 @@ _BF16X6 = """
     mma_bf16x6_128x32x32_stages2_waves4x1
 """
 _CDNA4_BF16X6 = "mma_bf16x6_128x128x32_stages2_waves2x2"
-_BF16X6_STREAM_K = "mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2"
+_BF16X6_STREAM_K = """
+    mma_bf16x6_64x64x32_stages2_waves2x2  mma_bf16x6_32x32x32_stages2_waves2x2  mma_bf16x6_128x32x32_stages2_waves4x1
+    mma_bf16x6_32x128x32_stages2_waves1x4
+"""
 _NVIDIA = """
     mma_128x128x64_stages3_waves2x2  mma_128x128x32_stages4_waves2x2  mma_128x64x16_stages3_waves2x2
     mma_64x64x16_stages3_waves2x2  fma_128x128x32_stages3_waves2x4  fma_128x64x16_stages4_waves2x2
 """
 _NVIDIA_STREAM_K = """
     mma_128x128x32_stages2_waves2x2  mma_128x64x16_stages3_waves2x2  mma_64x64x16_stages4_waves2x2
-    fma_128x64x16_stages4_waves2x2
+    mma_64x64x64_stages4_waves2x2  fma_128x64x16_stages4_waves2x2
 """
 _CDNA4 = "mma_256x256x64_stages2_waves2x4  mma_256x256x128_stages2_waves2x4"
 _CDNA3 = "mma_256x256x64_stages1_waves2x4  mma_256x256x32_stages2_waves2x4"  # ROCm 5.0's compiler spills them

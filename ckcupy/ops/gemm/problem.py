@@ -127,8 +127,8 @@ class GemmProblem(Problem):
         return self.work <= SMALL_WORK and self.distinct_bytes <= SMALL_BYTES
 
     @cached_property
-    def has_unaligned_operand(self) -> bool:
-        return not all(x.in_memory_order.has_aligned_rows(WIDEST_ACCESS) for x in self.ab)
+    def has_unaligned_rows(self) -> bool:
+        return not all(x.in_memory_order.has_aligned_rows(WIDEST_ACCESS) for x in (*self.ab, self.e))
 
     @cached_property
     def generic(self) -> "GemmProblem":

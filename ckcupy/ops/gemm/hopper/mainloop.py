@@ -15,7 +15,7 @@ from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.gemm.repack import copying_cycles, repacked
 from ckcupy.ops.gemm.schedule import Schedule, Tile, WorkerLoad
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH
-from ckcupy.runtime.chips import LINE_BYTES, SECTOR_BYTES, Chip
+from ckcupy.runtime.chips import SECTOR_BYTES, Chip
 from ckcupy.runtime.dtypes import F32, F64
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Struct
@@ -24,7 +24,6 @@ from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import WIDEST_ACCESS, ceil_div
 
 LEAST_REUSE = 1024  # rows of the other operand, from which an operand may be worth repacking
-LONG_K = 512  # from which a thin operand's slow loads outweigh the launch of a copy
 MAX_ACCUMULATORS, MAX_DOUBLE_ACCUMULATORS = 208, 64  # in one thread's registers
 TYPES_BY_BYTES = {1: "int8 in int32", 2: "float16 or bfloat16 in float32", 4: "float32 alone", 8: "float64 alone"}
 BYTES_BY_K = {16: 8, 32: 2, 64: 2, 128: 1}  # the size of A's and B's elements, by the K of a tile
@@ -241,8 +240,6 @@ def _candidates(problem: GemmProblem, element_bytes: int) -> list[GemmProblem]:
         forms.append(form)
         for side in sorted(range(2), key=lambda side: problem.ab[side].distinct_bytes):
             if _may_gain_from_repacking(form, side) and (aligned := _repacked(form, side, element_bytes)):
-                if _is_thin_and_ragged(form.ab[side]):
-                    forms.pop()
                 forms.append(form := aligned)
     return forms
 
@@ -258,16 +255,6 @@ def _may_gain_from_repacking(problem: GemmProblem, side: int) -> bool:
     operand, is_reused = problem.ab[side], (problem.n, problem.m)[side] >= LEAST_REUSE
     is_plain = operand.row_rank == 1 and not operand.is_in_workspace
     return is_plain and is_reused and not problem.is_small and operand.line_alignment < SECTOR_BYTES
-
-
-def _is_thin_and_ragged(operand: Operand) -> bool:
-    """Tells whether an operand of 16 bits has many short lines that end inside a sector, and so is always repacked.
-
-    The cost model underrates how slowly all the SMs load those (H200, 24 x 13032 x 860: 16 us, and 11 repacked).
-    """
-    size = operand.dtype.itemsize
-    is_thin = not operand.is_row_major and size == 2 and operand.rows * size < LINE_BYTES
-    return is_thin and operand.is_ragged and operand.columns >= LONG_K
 
 
 @functools.lru_cache(32)
