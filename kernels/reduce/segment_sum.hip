@@ -3,21 +3,6 @@
 
 namespace ck {
 
-// Returns the number of rows whose labels are less than this one.
-CK_DEVICE u32 rows_before(const Params& params, i32 label) {
-  u32 least = 0, most = params.row_count;
-  CK_NO_UNROLL
-  while (least < most) {
-    const u32 middle = (least + most) / 2;
-    if (params.label(middle) < label) {
-      least = middle + 1;
-    } else {
-      most = middle;
-    }
-  }
-  return least;
-}
-
 // At each level, this adds the nodes at the range's two ends that fill no node of the level above.
 CK_DEVICE Sums sum_of_rows(const Params& params, u32 begin, u32 end, Index vector) {
   Sums sums = {};
@@ -35,7 +20,7 @@ CK_DEVICE Sums sum_of_rows(const Params& params, u32 begin, u32 end, Index vecto
 CK_DEVICE void run(const Params& params) {
   grid_dependency_wait();
   visit_own_item(params, [&](u32 label, Index vector) {
-    const Sums sums = sum_of_rows(params, rows_before(params, label), rows_before(params, label + 1), vector);
+    const Sums sums = sum_of_rows(params, params.start(label), params.start(label + 1), vector);
     Outputs::put(params.outputs, appended(params.columns.locate(vector), Index(label)), sums, 1);
   });
 }

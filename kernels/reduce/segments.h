@@ -20,10 +20,12 @@ struct Params {
   i64 level;  // the level that this launch makes
   Strided<RANK + 1> x;
   const i32 *labels, *rows;  // in the order of the labels
+  const u32* starts;         // of each label's rows in that order, and then the end of the last
   Sums* nodes;               // of level 1, then level 2, and so on
   Outputs::Params outputs;
 
   CK_DEVICE i32 label(u32 place) const { return load_global<i32>(labels + place); }
+  CK_DEVICE u32 start(u32 label) const { return load_global<u32>(starts + label); }
 
   CK_DEVICE Sums* node(u32 level, u32 number, Index vector) const {
     for (u32 below = u32(row_count) / FAN_IN; level > 1; --level, below /= FAN_IN) number += below;

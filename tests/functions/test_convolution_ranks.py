@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from ckcupy.ops.conv import implicit_gemm, planner, weight_gradient
+from ckcupy.ops.conv import decomposition, implicit_gemm, planner, two_passes, weight_gradient
 from ckcupy.runtime.dtypes import BF16
 from tests.support import PACKED, Placed, ar, assert_equal, check_call, examples, forget_shapes, layouts, place, sample
 
@@ -140,6 +140,26 @@ def test_volumes_that_are_depthwise_or_tiled_by_windows(either, direction, is_fi
     direct = (ck.DeviceConvFwd if direction == "forward" else ck.DeviceConvBwdData)(method="direct")
     check(direction, (2, 5, 9, 6, 8), (8, 3, 3, 2, 1), is_first=is_first, padding=1, groups=8, instance=direct)
     check(direction, (2, 5, 9, 13, 3), (40, 2, 4, 4, 3), is_first=is_first, fused=True, stride=(2, 4, 4))
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize(
+    ("taps", "options"),
+    [
+        ((3, 3, 3), {"stride": 2, "padding": 1}),
+        ((4, 2, 3), {"stride": (3, 1, 2), "padding": ((2, 1), (0, 3), (1, 1)), "dilation": (1, 2, 1), "groups": 2}),
+        ((3, 1, 1), {"padding": (1, 0, 0)}),
+    ],
+)
+def test_the_gradient_of_a_volume_of_few_channels_in_two_passes(target, monkeypatch, taps, options, is_first):
+    ways = {True: decomposition._in_two_passes, False: decomposition.decompositions}
+    monkeypatch.setattr(planner, "decompositions", lambda problem: ways[problem.is_backward](problem))
+    monkeypatch.setattr(two_passes, "MAX_WORKSPACE_GROWTH", math.inf)
+    forget_shapes()
+    w_shape = 48, *taps, 6 // options.get("groups", 1)
+    check("data", (2, 10, 7, 9, 6), w_shape, fused=True, is_first=is_first, **options)
+    forget_shapes()
 
 
 def test_a_volume_of_few_channels_folded(either, monkeypatch):

@@ -72,7 +72,7 @@ def test_few_channels_folded(target, monkeypatch, stride):
     "options", [Convolution((2, 2), ((3, 3), (3, 2))), Convolution((1, 3), dilation=(2, 1), groups=2)]
 )
 def test_few_channels_across_then_down(target, monkeypatch, options):
-    monkeypatch.setattr(planner, "decompositions", decomposition._along_w_then_h)
+    monkeypatch.setattr(planner, "decompositions", decomposition._in_two_passes)
     check_conv((2, 19, 20, 2), (256, 5, 4, 2 // options.groups), options, backward=True, fused=True)
 
 

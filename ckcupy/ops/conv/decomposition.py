@@ -8,23 +8,18 @@ from ckcupy.ops.conv.channels_last import with_aligned_inputs, with_channels_las
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand, Im2colOperand
 from ckcupy.ops.conv.patches import has_patches, patch_convolution, patch_gradient
-from ckcupy.ops.conv.phases import Phase, Pixels, holes, phases
+from ckcupy.ops.conv.phases import FIRST_SPATIAL, FIRST_TAPS, Phase, Pixels, holes, phases
 from ckcupy.ops.conv.problem import ConvProblem
-from ckcupy.ops.copy.problem import lower_copy
+from ckcupy.ops.conv.two_passes import TwoPasses
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.gemm.matrix import Matrix
 from ckcupy.ops.gemm.problem import GemmProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.windows import WindowDim, WindowDims
+from ckcupy.ops.windows import WindowDims
 from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.records import cached_property, record, replace
-from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, round_up
-
-FIRST_SPATIAL, FIRST_TAPS = 2, 1  # among the axes of images, and among those of taps
-ROW, COLUMN, TAP_COLUMN = 2, 3, 2  # the same, if there are two spatial axes
-MAX_THIN_COLUMNS = 64
-MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
+from ckcupy.runtime.tensors import Tensor
 
 
 @record
@@ -55,7 +50,7 @@ def decompositions(problem: ConvProblem) -> list[Decomposition]:
         return [implicit, *_by_patches(problem)]
     problem, copies_out = with_channels_last_result(problem)
     by_phases = _by_phases(problem)
-    found = [*_by_patches(problem), by_phases, *([] if by_phases.reductions else _along_w_then_h(problem))]
+    found = [*_by_patches(problem), by_phases, *([] if by_phases.reductions else _in_two_passes(problem))]
     return [replace(x, copies_out=copies_out) for x in found]
 
 
@@ -102,48 +97,17 @@ def _fills(problem: ConvProblem, reached: list[list[Pixels]], missed: list[list[
     return [sum_of_nothing(part, problem.acc_dtype) for part in parts]
 
 
-def _along_w_then_h(problem: ConvProblem) -> list[Decomposition]:
-    """Returns a gradient with few channels in two passes, if that may pay: by phases, N would be too small.
-
-    The filter's rows become more output channels of a convolution along W alone. Its accumulators go to the workspace,
-    from which a reduction along H adds those of each result's taps.
-    """
-    if len(problem.window_dims) > 2:
-        return []
-    (groups, tap_rows, _, channels, image_channels), (h, w) = problem.taps.shape, problem.window_dims
-    rows = phases(h)
-    top = min((row.dim.taps - 1) * row.dim.dilation - row.dim.before for row in rows)
-    height = max(row.dim.outputs - row.dim.before for row in rows) - top
-    pitch = round_up(tap_rows * channels, WIDEST_ACCESS // problem.acc_dtype.itemsize)
-    shape = groups, problem.images.shape[1], height, w.length, pitch
-    partials = Tensor.packed("the workspace", "sums along W", problem.acc_dtype, shape)
-    copied = [x for x in problem.writes if x.is_in_workspace]
-    copied += [] if Matrix.of(problem.images).has_aligned_rows(WIDEST_ACCESS) else [problem.images]
-    workspace_bytes = sum(x.distinct_bytes for x in (partials, *copied))
-    if tap_rows == 1 or pitch > MAX_THIN_COLUMNS or workspace_bytes > MAX_WORKSPACE_GROWTH * problem.bytes:
+def _in_two_passes(problem: ConvProblem) -> list[Decomposition]:
+    """Returns a gradient with few channels in two passes, if that may pay: by phases, N would be too small."""
+    passes = TwoPasses(problem)
+    if not passes.may_pay:
         return []
 
-    def along_w(column: Phase) -> ImplicitGemm:
-        """Returns the GEMM along W, with one filter for each channel of the workspace, padding included."""
-        taps = column.taps(problem.taps, TAP_COLUMN).permuted((0, 2, 1, 3, 4))
-        filter_shape = groups, 1, taps.shape[1], pitch, image_channels
-        filters = Tensor.packed(taps.name, "filters along W", problem.ab_dtype, filter_shape)
-        by_group, _, *within_group = filters.split(3, tap_rows, channels).strides
-        copy = lower_copy(taps, replace(filters, shape=taps.shape, strides=(by_group, *within_group)))
-        window_dims = WindowDim(problem.images.shape[ROW], 1, 1, 1, -top, 0, height), column.dim
-        epilogue = Epilogue.plain(problem.acc_dtype, column.pixels(partials, COLUMN))
-        return replace(_gemm(problem, filters, window_dims, epilogue), copies=(copy,))
+    def gemm(column: Phase) -> ImplicitGemm:
+        filters, copy = passes.filters(column)
+        return replace(_gemm(problem, filters, passes.window_dims(column), passes.to_sums(column)), copies=(copy,))
 
-    def along_h(row: Phase) -> ReduceProblem:
-        terms = partials.sliced(ROW, -row.dim.before - top, row.dim.outputs).split(4, tap_rows, channels)
-        terms = row.taps(terms, 4).permuted((0, 1, 2, 3, 5, 4))
-        diagonal = terms.strides[-1] + row.dim.dilation * partials.strides[ROW]
-        terms = replace(terms, strides=(*terms.strides[:-1], diagonal))
-        return ReduceProblem.sum_of_last_axes(
-            terms, 1, problem.acc_dtype, problem.epilogue.map(partial(row.pixels, axis=ROW))
-        )
-
-    return [Decomposition([partial(along_w, column) for column in phases(w)], list(map(along_h, rows)))]
+    return [Decomposition([partial(gemm, column) for column in phases(problem.window_dims[-1])], passes.reductions())]
 
 
 def _gemm(problem: ConvProblem, taps: Tensor, dims: WindowDims, epilogue: Epilogue) -> ImplicitGemm:

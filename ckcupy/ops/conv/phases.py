@@ -11,6 +11,8 @@ from typing import NamedTuple
 from ckcupy.ops.windows import WindowDim
 from ckcupy.runtime.tensors import Tensor, ceil_div
 
+FIRST_SPATIAL, FIRST_TAPS = 2, 1  # among the axes of images, and among those of taps
+
 
 class Pixels(NamedTuple):
     """This selects groups of `width` neighbouring pixels, which lie `period` apart."""

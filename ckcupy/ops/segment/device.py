@@ -12,14 +12,14 @@ from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.ops.segment.lowering import make_segment_sum_call
 from ckcupy.ops.segment.problem import SegmentSumProblem
-from ckcupy.ops.segment.sorting import Sorted, sort_by_label
+from ckcupy.ops.segment.sorting import Sorted, find_starts, sort_by_label
 from ckcupy.ops.strided import Access, Grid, axes_of, count, divisors, merged, vector_length
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import ceil_div
+from ckcupy.runtime.tensors import Tensor, ceil_div
 
 FAN_IN = 32
 MAX_VECTOR_BYTES = 32  # of a thread's sums
@@ -58,12 +58,15 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
         levels = list(itertools.takewhile(bool, (rows // FAN_IN**level for level in itertools.count(1))))
         segments = problem.writes[0].shape[0]
         order = sort_by_label(problem.labels, segments, plan)
+        starts = find_starts(order, rows, segments, plan)
         plan.workspace(NODES, (sum(levels) or 1, columns), problem.reduce_op.term)
         for level, nodes in enumerate(levels, 1):
-            plan.launch(self._launch("segment_tree", problem, order, nodes, level))
-        plan.launch(self._launch("segment_sum", problem, order, segments, 0))
+            plan.launch(self._launch("segment_tree", problem, order, starts, nodes, level))
+        plan.launch(self._launch("segment_sum", problem, order, starts, segments, 0))
 
-    def _launch(self, kernel: str, problem: SegmentSumProblem, order: Sorted, sums: int, level: int) -> Launch:
+    def _launch(
+        self, kernel: str, problem: SegmentSumProblem, order: Sorted, starts: Tensor, sums: int, level: int
+    ) -> Launch:
         x, tensors = problem.x, (problem.x, *problem.epilogue.tensors)
         down, *across = axes_of((max(x.shape[0], problem.writes[0].shape[0]), *x.shape[1:]), tensors)
         inner, *outer = merged(across, 0, len(tensors))
@@ -98,6 +101,7 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
             "level": level,
             "x": rows.fields(),
             **{name: Address.of(each) for name, each in order._asdict().items()},
+            "starts": Address.of(starts),
             "nodes": Address(NODES),
             "outputs": epilogue.fields,
         }

@@ -1,4 +1,4 @@
-"""Sorts rows by their labels, with the passes of kernels/select/radix.hip."""
+"""Sorts rows by their labels, with the passes of kernels/select/radix.hip, and finds each label's rows."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ckcupy.runtime.tensors import Tensor, ceil_div
 
 MAX_DIGIT_BITS = 11
 LEAST_CHUNK_ROWS = 1024
+SEARCH_THREADS = 128
 
 
 class Sorted(NamedTuple):
@@ -36,6 +37,22 @@ def sort_by_label(labels: Tensor, segments: int, plan: PlanBuilder) -> Sorted:
             _add_pass(current, following, segments, number * bits, 2**bits, plan)
         current = following
     return current
+
+
+def find_starts(order: Sorted, rows: int, segments: int, plan: PlanBuilder) -> Tensor:
+    """Adds the launch that finds the first row of each label in that order, and the end of the last label's rows."""
+    starts = plan.workspace("the starts of labels", (segments + 1,), I32)
+    program = Program(
+        "label_starts", "select/starts.hip", SEARCH_THREADS, {"THREADS": SEARCH_THREADS}, ["core/memory.h"]
+    )
+    parameters: Struct = {
+        "labels": Address.of(order.labels),
+        "row_count": rows,
+        "start_count": starts.size,
+        "starts": Address.of(starts),
+    }
+    plan.launch(Launch(program, ceil_div(starts.size, SEARCH_THREADS), 0, parameters))
+    return starts
 
 
 def _add_pass(source: Sorted, to: Sorted, segments: int, shift: int, digits: int, plan: PlanBuilder) -> None:
