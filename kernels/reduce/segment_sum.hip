@@ -20,8 +20,12 @@ CK_DEVICE Sums sum_of_rows(const Params& params, u32 begin, u32 end, Index vecto
 CK_DEVICE void run(const Params& params) {
   grid_dependency_wait();
   visit_own_item(params, [&](u32 label, Index vector) {
-    const Sums sums = sum_of_rows(params, params.start(label), params.start(label + 1), vector);
-    Outputs::put(params.outputs, appended(params.columns.locate(vector), Index(label)), sums, 1);
+    const u32 begin = params.start(label), end = params.start(label + 1);
+    CK_NO_UNROLL
+    for (; vector < Index(params.vectors); vector += params.items.lengths[0].value) {
+      const Sums sums = sum_of_rows(params, begin, end, vector);
+      Outputs::put(params.outputs, appended(params.columns.locate(vector), Index(label)), sums, 1);
+    }
   });
 }
 

@@ -1,7 +1,7 @@
 // What the kernels of a segmented sum share. An earlier launch has sorted the rows by their labels, so a label's rows
 // are a range of that order. Above the rows stands a tree: a node of each level is the sum of FAN_IN nodes of the level
 // below, and exists if all its rows have one label. Any range is then the sum of a few nodes of each level, however
-// long it is. A thread adds one vector of columns.
+// long it is. A thread adds one vector of columns. In the last kernel it may take several in turn.
 //
 // Python supplies THREADS, FAN_IN, VEC, RANK, Index, ReduceOp (a Sum), the accessor Rows, and Outputs.
 #pragma once
@@ -15,8 +15,8 @@ constexpr int BATCH = 8;  // loads in flight
 
 struct Params {
   Axes<RANK> columns;
-  Axes<2> items;  // a row's vectors, then the nodes or the labels
-  i64 item_count, row_count;
+  Axes<2> items;  // a row's threads, then the nodes or the labels
+  i64 item_count, row_count, vectors;
   i64 level;  // the level that this launch makes
   Strided<RANK + 1> x;
   const i32 *labels, *rows;  // in the order of the labels
@@ -29,7 +29,7 @@ struct Params {
 
   CK_DEVICE Sums* node(u32 level, u32 number, Index vector) const {
     for (u32 below = u32(row_count) / FAN_IN; level > 1; --level, below /= FAN_IN) number += below;
-    return nodes + number * items.lengths[0].value + vector;
+    return nodes + number * vectors + vector;
   }
 };
 
@@ -58,7 +58,7 @@ CK_DEVICE Sums sum_of(u32 begin, u32 end, Load load) {
 CK_DEVICE Sums sum_of_nodes(const Params& params, u32 level, u32 begin, u32 end, Index vector) {
   if (level > 0) {
     const Sums* const first = params.node(level, 0, vector);
-    return sum_of(begin, end, [&](u32 n) { return load_global<Sums>(first + n * params.items.lengths[0].value); });
+    return sum_of(begin, end, [&](u32 n) { return load_global<Sums>(first + n * params.vectors); });
   }
   const i64 column = params.x.offset(params.columns.locate(vector));
   return sum_of(begin, end, [&](u32 place) {
@@ -66,7 +66,7 @@ CK_DEVICE Sums sum_of_nodes(const Params& params, u32 level, u32 begin, u32 end,
   });
 }
 
-// Calls visit(number, vector) for this thread's item, whose number is a node's or a label.
+// Calls visit(number, first_vector) for this thread's item, whose number is a node's or a label.
 template <class Visit>
 CK_DEVICE void visit_own_item(const Params& params, Visit visit) {
   for_each_block<Index>((params.item_count + THREADS - 1) / THREADS, [&](Index block) {

@@ -13,8 +13,9 @@ constexpr u32 NO_DIGIT = ~0u;
 struct Params {
   Strided<1> labels;
   const i32* rows;  // in the order that the last pass has left, or null in the first pass
-  i64 row_count, chunk_rows, segments, shift, digits;
+  i64 row_count, chunk_rows, segments, shift, mask, digits;
   i32 *counts, *sorted_labels, *sorted_rows;
+  u32* starts;  // of each digit's rows, or null if they are not wanted
 
   CK_DEVICE i32* count_of(u32 digit) const { return counts + (i64(digit) * block_count() + block_index()); }
 };
@@ -27,7 +28,7 @@ struct Item {
 CK_DEVICE Item load_item(const Params& params, u32 place, u32 end) {
   const u32 inside = min(place, end - 1);
   const u64 given = Labels::read<1>(params.labels, inside * params.labels.strides[0])[0];
-  const u32 label = min<u64>(given, params.segments), digit = label >> params.shift & (params.digits - 1);
+  const u32 label = min<u64>(given, params.segments), digit = label >> params.shift & params.mask;
   return {label, PLACES && params.rows ? load_global<u32>(params.rows + inside) : inside,
           place < end ? digit : NO_DIGIT};
 }
@@ -57,7 +58,9 @@ CK_DEVICE void run(const Params& params) {
   grid_dependency_wait();
   for (u32 digit = lane_index(); digit < digits; digit += LANES) {
     const i32* const own = params.count_of(digit);
-    store_shared(counters + digit, PLACES && own > params.counts ? load_global<u32>(own - 1) : 0u);
+    const u32 start = PLACES && own > params.counts ? load_global<u32>(own - 1) : 0u;
+    store_shared(counters + digit, start);
+    if (PLACES && params.starts && block_index() == 0) store_global(params.starts + digit, start);
   }
   sync_block();
   CK_NO_UNROLL

@@ -65,3 +65,12 @@ def test_a_nan_stays_in_its_segment_and_the_epilogue_sees_every_one(either):
 def test_bad_arguments_are_named(emulator, labels, count, error, message):
     with pytest.raises(error, match=message):
         ck.segment_sum(ar(3, 2), labels, count)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((5, 9001), 300), ((700, 3), 2047), ((700, 3), 2048), ((1500, 3), 256)])
+def test_wide_rows_and_labels_of_one_digit_or_two(either, shape, count):
+    x, labels = sample(shape, "i1").astype("f4"), np.arange(shape[0]) * 37 % (count + 2)
+    labels[-1] = count - 1
+    expected = np.zeros((count + 2, shape[1]))
+    np.add.at(expected, labels, x)
+    assert_equal(ck.segment_sum(place(x), place(labels), count), expected[:count])

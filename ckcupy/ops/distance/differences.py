@@ -13,7 +13,8 @@ from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 
 THREADS = 256
 ITEMS = 4  # vectors of the result that a thread looks at
-LANE_VECTORS = 2  # of a point, that each of a pair's lanes should have
+LEAST_LANE_VECTORS, MOST_LANE_VECTORS = 2, 16  # of a point, that each of a pair's lanes should have
+LINE_LANES = 8  # whose vectors fill a cache line; further lanes add only shuffles
 
 
 def close_pairs_launch(problem: DistanceProblem, x: Points, y: Points, epilogue: Epilogue) -> Launch:
@@ -52,7 +53,9 @@ def neighbours_launch(
 ) -> Launch:
     """Returns the launch that writes each x's distances from those of y's points whose numbers `neighbours` has."""
     shared, differences = _differences(problem, x, y)
-    lanes = min(chip.lanes, next_power_of_two(_along_points(x, y)[1].length // LANE_VECTORS or 1))
+    vectors = _along_points(x, y)[1].length
+    wanted = max(min(vectors // LEAST_LANE_VECTORS, LINE_LANES), vectors // MOST_LANE_VECTORS, 1)
+    lanes = min(chip.lanes, next_power_of_two(wanted))
     threads, axes = lanes * distances.size, axes_of(distances.shape, [neighbours, distances])[::-1]
     read, written = (
         Access.of(each, i, axes[0]._replace(length=1), axes) for i, each in enumerate((neighbours, distances))

@@ -1,4 +1,4 @@
-"""The k best of a product's rows, for a k that registers cannot hold. A few rows at a time go to the workspace."""
+"""The k best of a product's rows, if k is too large for registers or near a row's length. They pass through memory."""
 
 import math
 from typing import Any
@@ -11,6 +11,7 @@ from ckcupy.ops.topk.problem import TopKProblem
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Tensor
 
+SHORT_ROW = 8  # times k
 PRODUCT_BYTES = 2**28  # that the workspace holds, unless the least part of the product needs more
 
 
@@ -22,8 +23,9 @@ class Unfused:
         return None if self.problem.is_top_k else "it only finds the k best"
 
     def estimate(self) -> float:
-        """Returns more than any fused kernel takes."""
-        return 1e6 + self.problem.work
+        """Returns more than any fused kernel takes, unless rows are so short that many of their terms are kept."""
+        problem = self.problem
+        return 0 if problem.is_top_k and problem.shape[-1] <= SHORT_ROW * problem.k else 1e6 + problem.work
 
     def notes(self) -> list[str]:
         return ["the product is written to a workspace, a few rows at a time"]

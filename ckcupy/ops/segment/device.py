@@ -12,17 +12,19 @@ from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.ops.segment.lowering import make_segment_sum_call
 from ckcupy.ops.segment.problem import SegmentSumProblem
-from ckcupy.ops.segment.sorting import Sorted, find_starts, sort_by_label
+from ckcupy.ops.segment.sorting import Sorted, sort_by_label
 from ckcupy.ops.strided import Access, Grid, axes_of, count, divisors, merged, vector_length
 from ckcupy.runtime.chips import Chip
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Program
 from ckcupy.runtime.target import Array
-from ckcupy.runtime.tensors import Tensor, ceil_div
+from ckcupy.runtime.tensors import ceil_div
 
 FAN_IN = 32
 MAX_VECTOR_BYTES = 32  # of a thread's sums
+MAX_TURNS = 16  # the vectors that one thread takes, which share the wait for their label's rows
+ENOUGH_THREADS = 4096  # for each compute unit
 NODES = "sums of rows"  # the name of their part of the workspace
 
 
@@ -58,15 +60,14 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
         levels = list(itertools.takewhile(bool, (rows // FAN_IN**level for level in itertools.count(1))))
         segments = problem.writes[0].shape[0]
         order = sort_by_label(problem.labels, segments, plan)
-        starts = find_starts(order, rows, segments, plan)
         plan.workspace(NODES, (sum(levels) or 1, columns), problem.reduce_op.term)
         for level, nodes in enumerate(levels, 1):
-            plan.launch(self._launch("segment_tree", problem, order, starts, nodes, level))
-        plan.launch(self._launch("segment_sum", problem, order, starts, segments, 0))
+            plan.launch(self._launch(problem, order, nodes, level, plan.chip))
+        plan.launch(self._launch(problem, order, segments, 0, plan.chip))
 
-    def _launch(
-        self, kernel: str, problem: SegmentSumProblem, order: Sorted, starts: Tensor, sums: int, level: int
-    ) -> Launch:
+    def _launch(self, problem: SegmentSumProblem, order: Sorted, sums: int, level: int, chip: Chip) -> Launch:
+        """Returns the launch that makes one level of the tree, or with level 0 the one that makes the result."""
+        kernel = "segment_tree" if level else "segment_sum"
         x, tensors = problem.x, (problem.x, *problem.epilogue.tensors)
         down, *across = axes_of((max(x.shape[0], problem.writes[0].shape[0]), *x.shape[1:]), tensors)
         inner, *outer = merged(across, 0, len(tensors))
@@ -74,8 +75,11 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
         vector, inner = inner.split(vector_length(x, 0, inner, [*outer, down], most))
         columns = [inner, *outer]
         rows, epilogue = Access.of(x, 0, vector, [*columns, down]), problem.epilogue.strided(vector, [*columns, down])
-        items = sums * count(columns)
-        grid = Grid.of(ceil_div(items, self.threads), self.threads, items + self.threads)
+        vectors = count(columns)
+        most_turns = min(MAX_TURNS, vectors // self.threads, sums * vectors // (ENOUGH_THREADS * chip.compute_units))
+        row_threads = vectors if level else ceil_div(vectors, max(1, most_turns))
+        items = sums * row_threads
+        grid = Grid.of(ceil_div(items, self.threads), self.threads, items + self.threads, 2 * vectors)
         program = Program(
             entry=kernel,
             file=f"reduce/{kernel}.hip",
@@ -95,13 +99,13 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
         )
         parameters: Struct = {
             "columns": divisors(axis.length for axis in columns),
-            "items": divisors([count(columns), sums]),
+            "items": divisors([row_threads, sums]),
             "item_count": items,
             "row_count": x.shape[0],
+            "vectors": vectors,
             "level": level,
             "x": rows.fields(),
             **{name: Address.of(each) for name, each in order._asdict().items()},
-            "starts": Address.of(starts),
             "nodes": Address(NODES),
             "outputs": epilogue.fields,
         }
