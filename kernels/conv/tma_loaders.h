@@ -38,6 +38,30 @@ struct TmaWindow {
   }
 };
 
+// Gives a K step's block of channels, and its tap. Steps mostly follow each other, so it counts on from the last one.
+// The producer is one thread, and dividing would take it longer than a short step takes the matrix cores.
+template <int RANK>
+class StepCounter {
+ public:
+  CK_DEVICE Array<u32, RANK + 1> locate(const Axes<RANK + 1>& steps, int step) {
+    if (step != next_step) next = steps.locate(u32(step));
+    const auto term = next;
+    next_step = step + 1;
+    bool carries = true;
+    CK_UNROLL
+    for (int axis = 0; axis <= RANK; ++axis) {
+      next[axis] += carries;
+      carries = axis < RANK && next[axis] == u32(steps.lengths[axis].value);
+      if (carries) next[axis] = 0;
+    }
+    return term;
+  }
+
+ private:
+  Array<u32, RANK + 1> next = {};
+  int next_step = 0;
+};
+
 // Each row of this operand is a patch, and a K step is one block of channels at one tap. With groups, the box has the
 // images as a further spatial axis, so BOX_RANK is one more than RANK.
 template <class Tile_, int RANK, int BOX_RANK>
@@ -54,7 +78,7 @@ struct TmaIm2colLoader {
       : tile(params.maps, row), params(params), first(params.window.first_pixel(row, group[0])) {}
 
   CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
-    const auto term = params.steps.locate(u32(step));
+    const auto term = counter.locate(params.steps, step);
     BoxPixel pixel = first;
     pixel.channel = term[0] * Tile::K;
     tile.map().template load_pixels<BOX_RANK>(to, pixel, params.window.offsets(term), full);
@@ -63,6 +87,7 @@ struct TmaIm2colLoader {
   Tile tile;
   const Params& params;
   BoxPixel first;
+  mutable StepCounter<RANK> counter;
 };
 
 // Each column of this operand is a patch. A K step is a run of outputs, and each panel is a block of channels at one
@@ -99,7 +124,8 @@ struct TmaTransposedIm2colLoader {
   int row, first_channel;
 };
 
-// Each tap of each group's filters is one matrix along the tensor map's batch axis.
+// Each tap of each group's filters is one matrix along the tensor map's batch axis. Here RANK is the number of axes of
+// the taps, which Python has joined where it could.
 template <class Tile_, int RANK>
 struct TmaFilterLoader {
   using Tile = Tile_;
@@ -114,7 +140,7 @@ struct TmaFilterLoader {
       : tile(params.maps, row), params(params), first_coord(group[0] * int(params.group_coords)) {}
 
   CK_DEVICE void load(char* to, Mbarrier& full, int step) const {
-    const auto term = params.steps.locate(u32(step));
+    const auto term = counter.locate(params.steps, step);
     int batch_coord = first_coord;
     CK_UNROLL
     for (int axis = 0; axis < RANK; ++axis) batch_coord += term[1 + axis] * int(params.tap_coords[axis]);
@@ -124,6 +150,7 @@ struct TmaFilterLoader {
   Tile tile;
   const Params& params;
   int first_coord;
+  mutable StepCounter<RANK> counter;
 };
 
 }  // namespace ck

@@ -7,7 +7,7 @@ import math
 
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, LoadConfig, Operand, SwizzledTile
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, MAX_STRIDE, batch_coord_strides
-from ckcupy.ops.strided import MAX_SHORT_INDEX, divisor, divisors, index_type
+from ckcupy.ops.strided import MAX_SHORT_INDEX, Axis, divisor, divisors, index_type, joined
 from ckcupy.ops.windows import WindowDim, WindowDims, dim_fields, outputs_of, tap_count
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Part, template
@@ -237,12 +237,14 @@ class FilterOperand(Operand):
     """This B has one matrix for each tap. Its axes are (group, the taps along each spatial axis, filter, channel)."""
 
     def tma_loader(self, tile: SwizzledTile) -> Part:
-        taps, (*tap_coords, group_coords) = self.shape[1:-2], batch_coord_strides(self)
+        """Joins the axes of the taps where it can, since each axis costs the producer instructions in every step."""
+        *tap_coords, group_coords = batch_coord_strides(self)
+        taps = joined([Axis(n, (step,)) for n, step in zip(self.shape[-3:0:-1], tap_coords, strict=True)], 1)
         fields: Struct = {
             "maps": tile.maps(),
-            "tap_coords": tap_coords,
+            "tap_coords": [axis.strides[0] for axis in taps],
             "group_coords": group_coords,
-            "steps": _steps(self.columns, taps, tile),
+            "steps": _steps(self.columns, tuple(axis.length for axis in taps[::-1]), tile),
         }
         return Part(template("TmaFilterLoader", tile.definition, len(taps)), fields, "conv/tma_loaders.h")
 
