@@ -76,6 +76,12 @@ class DirectWeightsPlan(GemmPlan):
         return _Threads(self.problem, self.chip)
 
 
+def _sums_of_one_split(gemm: WeightGemm) -> Tensor:
+    """Lays the sums out so that a thread's vector is contiguous. If a group has one channel, the taps lie outermost."""
+    order = (0, 3, 1, 2) if gemm.b.transposed.columns == 1 else (0, 1, 2, 3)
+    return Tensor.packed_in_order("the workspace", "partial weights", gemm.acc_dtype, (1, *gemm.e.shape), order)
+
+
 class _Threads:
     """Deals the weights and the outputs to threads.
 
@@ -91,10 +97,7 @@ class _Threads:
         (images, *planes, rows, columns), h = self._images.outputs, self._images.window_dims[-2]
         self.outputs, self.taps = outputs_in_thread(h), largest_divisor(h.taps, MAX_TAPS)
         self.strips = [columns, ceil_div(rows, self.outputs), *planes, images]
-        order = (0, 3, 1, 2) if self._images.columns == 1 else (0, 1, 2, 3)  # so that a thread's vector is contiguous
-        self._split = Tensor.packed_in_order(
-            "the workspace", "partial weights", gemm.acc_dtype, (1, *gemm.e.shape), order
-        )
+        self._split = _sums_of_one_split(gemm)
         self._tap_row_step = self._images.taps[-1] * self._images.columns * self._split.strides[-1]
         self._vector, self._weights = self._weight_axes()
         wanted = chip.compute_units * RESIDENT_THREADS // count(self._weights)  # so that all blocks run at once

@@ -1,4 +1,4 @@
-"""The k best of a product's rows, if k is too large for registers or near a row's length. They pass through memory."""
+"""Finds the k best of a product's rows in the workspace, if k is too large for registers or near a row's length."""
 
 import math
 from typing import Any
