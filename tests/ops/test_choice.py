@@ -105,6 +105,12 @@ def test_a_thin_operand_whose_lines_end_inside_a_sector_is_repacked_if_k_is_long
     assert [x.program.entry for x in launches[:-1]] == ["permute_direct"] * is_copied
 
 
+@pytest.mark.parametrize("rows", [24, 32])
+def test_a_thin_operand_with_a_long_k_stays_on_tma(rows):
+    launches = planned_launches(named_chip("sm_90"), ck.matmul, empty(860, rows).T, empty(860, 13032))
+    assert launches[-1].program.entry == "gemm_pingpong"
+
+
 def test_a_shallow_gradient_of_few_channels_stays_on_tma():
     arguments = empty(188, 14, 14, 144), empty(144, 1, 1, 24), (188, 14, 14, 24)
     launches = planned_launches(named_chip("sm_90"), ck.conv2d_backward_data, *arguments)
