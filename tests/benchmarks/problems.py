@@ -26,7 +26,8 @@ class Problem(NamedTuple):
     operands: list[Operand]
     call: Callable
     in_torch: Callable
-    checks_with_cudnn: bool = False  # whose float64 gradients take minutes, but which needs no im2col matrix
+    # The float64 reference avoids cuDNN, whose gradients take minutes, unless an im2col matrix would not fit in memory.
+    checks_with_cudnn: bool = False
 
     def arrays(self, make):
         return tuple(make(x).transpose(x.order or tuple(range(len(x.shape)))) for x in self.operands)

@@ -33,7 +33,7 @@ class GroupedCosts(Costs):
     result: float = 0.06
     channels_first: float = 2.0  # the factor on the last two, if channels are not contiguous
     least_vector: float = 0.45  # for each vector of the halo, however short it is
-    least_tile: float = 1000.0
+    least_tile: float = 1000.0  # for each tile, however few its pixels are
     memory_byte: float = 0.06
 
 

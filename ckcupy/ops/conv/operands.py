@@ -4,6 +4,7 @@ A patch's elements run over the filter's planes, its rows, its columns, and then
 """
 
 import math
+from collections.abc import Sequence
 
 from ckcupy.ops.gemm.operand import MAX_TILE_SIDE, LoadConfig, Operand, SwizzledTile
 from ckcupy.ops.gemm.tensor_maps import MAX_LENGTH, MAX_STRIDE, batch_coord_strides
@@ -128,7 +129,7 @@ class Im2colOperand(Operand):
     def tma_loader(self, tile: SwizzledTile) -> Part:
         fields = {
             "maps": tile.maps(self.im2col_map, math.prod(self.outputs)),
-            "steps": _steps(self.columns, self.taps, tile),
+            "steps": _steps(self.columns, self.taps[::-1], tile),
             "window": self.tma_window(),
         }
         definition = template("TmaIm2colLoader", tile.definition, len(self.window_dims), len(self._box_dims))
@@ -244,7 +245,7 @@ class FilterOperand(Operand):
             "maps": tile.maps(),
             "tap_coords": [axis.strides[0] for axis in taps],
             "group_coords": group_coords,
-            "steps": _steps(self.columns, tuple(axis.length for axis in taps[::-1]), tile),
+            "steps": _steps(self.columns, [axis.length for axis in taps], tile),
         }
         return Part(template("TmaFilterLoader", tile.definition, len(taps)), fields, "conv/tma_loaders.h")
 
@@ -260,5 +261,6 @@ def _im2col_bounds(dim: WindowDim) -> tuple[int, int, int]:
     return lower, lower + (dim.outputs - 1) * step - (dim.length - 1), step
 
 
-def _steps(channels: int, taps: tuple[int, ...], tile: SwizzledTile) -> Struct:
-    return divisors([ceil_div(channels, tile.k), *taps[::-1]])
+def _steps(channels: int, taps: Sequence[int], tile: SwizzledTile) -> Struct:
+    """Returns the axes of the K steps. `taps` lists the lengths of the filter's axes, innermost first."""
+    return divisors([ceil_div(channels, tile.k), *taps])

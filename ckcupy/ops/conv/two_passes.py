@@ -23,7 +23,7 @@ MAX_WORKSPACE_GROWTH = 1.75  # over the problem's bytes
 
 
 class TwoPasses:
-    """The parts of both passes. The workspace has zeros for the rows that the second pass reads outside the image."""
+    """Makes the parts of both passes. The first writes zeros for the rows that the second reads outside the image."""
 
     def __init__(self, problem: ConvProblem) -> None:
         self._problem, self._outer = problem, len(problem.window_dims) - 1
@@ -38,6 +38,7 @@ class TwoPasses:
 
     @property
     def may_pay(self) -> bool:
+        """Tells whether the channels are few, the outer axes have several taps, and the workspace stays small."""
         problem = self._problem
         copied = [x for x in problem.writes if x.is_in_workspace]
         copied += [] if Matrix.of(problem.images).has_aligned_rows(WIDEST_ACCESS) else [problem.images]
@@ -58,6 +59,7 @@ class TwoPasses:
         return *self._dims, column.dim
 
     def to_sums(self, column: Phase) -> Epilogue:
+        """Returns the epilogue that stores one phase of the first pass in the workspace."""
         return Epilogue.plain(self._problem.acc_dtype, column.pixels(self._sums, FIRST_SPATIAL + self._outer))
 
     def reductions(self) -> list[ReduceProblem]:

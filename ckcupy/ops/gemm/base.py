@@ -22,7 +22,7 @@ METHODS = "pingpong", "cooperative", "mma", "fma", "direct", "mma_bf16x6", "wgmm
 PORTABLE_METHODS = "mma", "fma", "mma_bf16x6"
 DEFAULT_TILES = {"pingpong": (128, 128, 64), "cooperative": (128, 128, 64), "mma_bf16x6": (64, 64, 32)}
 MAX_STAGES = 16
-# The short lines of so small a tile load slowly. The model misses that, and would choose it too often.
+# A tile with such short sides loads slowly. The cost model misses that, so its estimate is multiplied by a margin.
 SMALL_TILE, SMALL_TILE_MARGIN = 16, 1.25
 
 Self = TypeVar("Self", bound="GemmOperation[Any]")

@@ -11,7 +11,7 @@ from ckcupy.ops.topk.problem import TopKProblem
 from ckcupy.runtime.records import record, replace
 from ckcupy.runtime.tensors import Tensor
 
-SHORT_ROW = 8  # times k
+MAX_TERMS_PER_KEPT = 8  # in a row that is faster to select from the workspace than in registers
 PRODUCT_BYTES = 2**28  # that the workspace holds, unless the least part of the product needs more
 
 
@@ -25,7 +25,8 @@ class Unfused:
     def estimate(self) -> float:
         """Returns more than any fused kernel takes, unless rows are so short that many of their terms are kept."""
         problem = self.problem
-        return 0 if problem.is_top_k and problem.shape[-1] <= SHORT_ROW * problem.k else 1e6 + problem.work
+        has_short_rows = problem.is_top_k and problem.shape[-1] <= MAX_TERMS_PER_KEPT * problem.k
+        return 0 if has_short_rows else 1e6 + problem.work
 
     def notes(self) -> list[str]:
         return ["the product is written to a workspace, a few rows at a time"]

@@ -61,7 +61,7 @@ class NormProblem(RowProblem):
 
     @property
     def has_costly_statistics(self) -> bool:
-        """Holding twice as much takes a fifth off the time in float64 (H200, rows of 3,000 to 12,000)."""
+        """On contiguous float64 rows, half the threads take a fifth less time (H200, rows of 3,000 to 12,000)."""
         return self.real.itemsize == 8 and self.dims.is_rowwise and self.dims.vector.length > 1
 
     @property

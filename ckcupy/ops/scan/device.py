@@ -23,7 +23,7 @@ from ckcupy.runtime.tensors import WIDEST_ACCESS, Tensor, ceil_div, next_power_o
 
 MAX_BATCH = 8  # a thread's vectors in one tile
 ROW_BYTES, COLUMN_BYTES = 128, 64  # of a thread's running totals, if the lines are contiguous and if they are not
-LEAST_TILES = 16  # of a line of narrow vectors, for it to have more than one wave
+LEAST_TILES = 16  # that each thread should walk through, if a line of narrow vectors is given several waves
 ENOUGH_BLOCKS = 4  # for each compute unit
 SPLIT_BLOCKS = 128  # for each compute unit; with so many, all units finish at nearly the same time
 OTHER_REGISTERS = 44  # that a thread needs beside its running totals and its carries, if the totals have four bytes

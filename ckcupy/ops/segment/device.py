@@ -23,7 +23,7 @@ from ckcupy.runtime.tensors import ceil_div
 
 FAN_IN = 32
 MAX_VECTOR_BYTES = 32  # of a thread's sums
-MAX_TURNS = 16  # the vectors that one thread takes, which share the wait for their label's rows
+MAX_THREAD_VECTORS = 16  # of a wide row; a thread loads its label's range of rows once for all of them
 ENOUGH_THREADS = 4096  # for each compute unit
 NODES = "sums of rows"  # the name of their part of the workspace
 
@@ -76,8 +76,9 @@ class DeviceSegmentSum(DeviceOperation[SegmentSumProblem]):
         columns = [inner, *outer]
         rows, epilogue = Access.of(x, 0, vector, [*columns, down]), problem.epilogue.strided(vector, [*columns, down])
         vectors = count(columns)
-        most_turns = min(MAX_TURNS, vectors // self.threads, sums * vectors // (ENOUGH_THREADS * chip.compute_units))
-        row_threads = vectors if level else ceil_div(vectors, max(1, most_turns))
+        filling_the_chip = sums * vectors // (ENOUGH_THREADS * chip.compute_units)
+        thread_vectors = 1 if level else max(1, min(MAX_THREAD_VECTORS, vectors // self.threads, filling_the_chip))
+        row_threads = ceil_div(vectors, thread_vectors)
         items = sums * row_threads
         grid = Grid.of(ceil_div(items, self.threads), self.threads, items + self.threads, 2 * vectors)
         program = Program(

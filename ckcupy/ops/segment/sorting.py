@@ -16,7 +16,8 @@ from ckcupy.runtime.program import Definition, Program
 from ckcupy.runtime.tensors import Tensor, ceil_div, next_power_of_two
 
 MAX_DIGIT_BITS = 11
-LEAST_CHUNK_ROWS, ENOUGH_CHUNKS = 256, 8  # the latter for each compute unit
+LEAST_CHUNK_ROWS, LARGE_CHUNK_ROWS = 256, 1024
+ENOUGH_CHUNKS = 8  # for each compute unit; with more rows than that needs, chunks grow up to the large size
 SEARCH_THREADS = 128
 
 
@@ -91,8 +92,8 @@ def _add_pass(source: Tensor | Sorted, to: Sorted, digit: _Digit, plan: PlanBuil
 
 def _chunk_rows(rows: int, digit: _Digit, chip: Chip) -> int:
     """Returns the rows that one wave takes. They are few, but the counts are never more than twice the rows."""
-    sharing = min(rows // (ENOUGH_CHUNKS * chip.compute_units), 2 ** (MAX_DIGIT_BITS - 1))
-    return next_power_of_two(max(LEAST_CHUNK_ROWS, sharing, ceil_div(digit.values, 2)))
+    even_share = min(rows // (ENOUGH_CHUNKS * chip.compute_units), LARGE_CHUNK_ROWS)
+    return next_power_of_two(max(LEAST_CHUNK_ROWS, even_share, ceil_div(digit.values, 2)))
 
 
 def _search_launch(order: Sorted, rows: int) -> Launch:
