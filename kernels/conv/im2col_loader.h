@@ -64,7 +64,7 @@ CK_DEVICE void gather_load(Copy& copy, char* tile, int i, int j, const Stored* i
   using Load = typename Copy::Load;
   const Stored* const from = images + offset;
   if constexpr (Copy::ASYNC && !IS_LAST) {
-    cp_async_or_zeros(tile + copy.place(i), exists ? from : images, exists);
+    cp_async_or_zeros(copy.place(i, tile), exists ? from : images, exists);
   } else {
     copy.registers[i][j] = exists ? load_global<Load>(from) : Load{};
   }

@@ -12,9 +12,12 @@ CK_DEVICE bool is_aligned_for(const void* address) {
 // Layouts in shared memory are swizzled: made of shifts and exclusive ors, and permuting within 128 bytes. So the
 // offset of two positions added, if their indices have no bit in common, follows from the offsets of each. When the
 // second is a constant, most of it folds into the instruction, which saves a register for each access.
-CK_DEVICE u32 add_swizzled(u32 offset, u32 constant) {
+//
+// Given the tile as `base`, this returns an address. NVIDIA's compiler folds the constant only if it is added to that.
+template <class Base = u32>
+CK_DEVICE Base add_swizzled(u32 offset, u32 constant, Base base = 0) {
   constexpr u32 PERMUTED = 127;
-  return (offset ^ (constant & PERMUTED)) + (constant & ~PERMUTED);
+  return base + (offset ^ (constant & PERMUTED)) + (constant & ~PERMUTED);
 }
 
 template <class T>

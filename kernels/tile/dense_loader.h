@@ -69,7 +69,7 @@ class DenseLoader {
     for (int i = 0; i < Copy::CHUNKS; ++i) {
       if constexpr (Copy::ASYNC) {
         const bool is_inside = rows_after >= (Tile::K_MAJOR ? i * Copy::LINES_AT_ONCE : 0);
-        if (!SKIP || is_inside) cp_async(tile + copy.place(i), address(next, i, 0));
+        if (!SKIP || is_inside) cp_async(copy.place(i, tile), address(next, i, 0));
       } else {
         CK_UNROLL
         for (int j = 0; j < Copy::LOADS; ++j) copy.registers[i][j] = ck::load_global<Load>(address(next, i, j));

@@ -134,7 +134,7 @@ struct Fragments {
     Array<Bits<16>, COUNT / AT_ONCE> matrices;
     CK_UNROLL
     for (int i = 0; i < COUNT; i += AT_ONCE) {
-      matrices[i / AT_ONCE] = ldmatrix<!Tile::K_MAJOR>(tile + add_swizzled(first, Tile::offset(i * Layout::ROWS, k)));
+      matrices[i / AT_ONCE] = ldmatrix<!Tile::K_MAJOR>(add_swizzled(first, Tile::offset(i * Layout::ROWS, k), tile));
     }
     items = bit_cast<Array<Fragment, COUNT>>(matrices);
   }

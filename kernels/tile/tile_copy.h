@@ -18,8 +18,10 @@ struct TileCopy {
   CK_DEVICE int line(int i) const { return thread / Tile::LINE_CHUNKS + i * LINES_AT_ONCE; }
   CK_DEVICE int along(int j) const { return chunk() * Tile::CHUNK + j * LOAD_VEC; }
 
-  CK_DEVICE u32 place(int i) const {
-    return add_swizzled(Tile::chunk_offset(line(0), chunk()), Tile::chunk_offset(i * LINES_AT_ONCE, 0));
+  // Returns the offset of the thread's chunk number `i`, or its address if the tile is given.
+  template <class Base = u32>
+  CK_DEVICE Base place(int i, Base tile = 0) const {
+    return add_swizzled(Tile::chunk_offset(line(0), chunk()), Tile::chunk_offset(i * LINES_AT_ONCE, 0), tile);
   }
 
   CK_DEVICE void write(char* tile) const {
