@@ -133,7 +133,9 @@ class Writer:
         self._cost += 0 if is_scalar else cost  # the compiler takes it out of the loop over elements
 
     def _operation(self, step: Step, terms: list[Term]) -> tuple[Term, int]:
-        operation, dtype = OPERATIONS[step.operation], self._widened(step.dtype)
+        dtype = self._widened(step.dtype)
+        is_tanh_of_half = step.operation == "tanh" and self._quick and step.dtype.itemsize == 2 and dtype == F32
+        operation = OPERATIONS["tanh_of_half" if is_tanh_of_half else step.operation]
         code, held = operation.code, [term.dtype for term in terms]
         if operation.integer_code and not is_float(held[0]):
             code, dtype = operation.integer_code, dtype if not is_float(dtype) else held[0]

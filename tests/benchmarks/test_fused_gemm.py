@@ -8,7 +8,7 @@ import ckcupy as ck
 from ckcupy.runtime.dtypes import BF16
 from tests.benchmarks.cublaslt import on_cublaslt
 from tests.benchmarks.data import label, normal, operands
-from tests.benchmarks.peers import as_float64, in_both_modes, on_cupy, on_torch
+from tests.benchmarks.peers import HAS_TORCH, as_float64, in_both_modes, on_cupy, on_torch
 from tests.benchmarks.racing import rotation
 
 SQUARE, SHALLOW = (3840, 4096, 4096), (16384, 4096, 512)
@@ -73,9 +73,14 @@ def test_bias_relu(race, shape):
 
 
 def test_gated(race):
+    """ckcupy's tanh of a 16-bit value is approximate, so that of `torch.compile` is too."""
+    if HAS_TORCH:
+        from tests.benchmarks.torch_tanh import approximate_tanh
+
     def in_torch(torch, a, b, bias, gate, scale):
         x = a @ b * scale + bias
-        return torch.where(x > 0, x, 0.1 * x) * torch.tanh(gate)
+        factor = approximate_tanh(gate.float()).half() if torch.compiler.is_compiling() else torch.tanh(gate)
+        return torch.where(x > 0, x, 0.1 * x) * factor
 
     in_cuda = "float x = p * s + b; e = (x > 0 ? x : 0.1f * x) * tanhf(d)"
     race_fused(race, SQUARE, [SQUARE[1], SQUARE[:2]], gated, in_torch, in_cuda, scalars=[0.5], bar=1.05)

@@ -1,4 +1,4 @@
-"""Gives torch.compile the approximate tanh instruction, which its experts use for a softcap."""
+"""Gives torch.compile the approximate tanh instruction, which its experts use for a softcap or a gate."""
 
 import functools
 

@@ -72,6 +72,19 @@ def test_activations_at_the_extremes(either, name, dtype):
     assert np.isnan(through(np.array([np.nan]).astype(dtype).repeat(len(x)), activation).astype("f8")).all()
 
 
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BF16], ids=str)
+def test_tanh_of_every_16_bit_value(either, dtype):
+    """The result is the error itself, as a fraction of its bound, since 16 bits of tanh would hide it."""
+    x = np.arange(2**16, dtype="u2").view(dtype)
+    with np.errstate(invalid="ignore"):
+        exact = np.tanh(x.astype("f8"))
+    bound = np.clip(2.0**-14 * np.abs(exact), 2.0**-126, 2.0**-21)
+    error = ck.epilogue(lambda _, x, exact, bound: (np.tanh(x) - exact) / bound)
+    fractions = through(np.zeros_like(x), error(place(x), place(exact), place(bound))).astype("f8")
+    np.testing.assert_array_equal(np.isnan(fractions), np.isnan(exact))
+    assert np.nanmax(np.abs(fractions)) <= 1
+
+
 UFUNCS = [getattr(np, name) for name in OPERATIONS if isinstance(getattr(np, name, None), np.ufunc)]
 SPECIAL = [0.0, -0.0, 0.5, -0.75, 1.0, -1.0, 2.5, -3.0, 7.0, np.inf, -np.inf, np.nan]
 WHOLE = [0, 1, -1, 2, 3, -7, 63, 64, 2**40 + 1, -(2**63), 2**63 - 1]
