@@ -40,9 +40,7 @@ def plan_buffers(graph: Graph, kernels: Sequence[Kernel]) -> Buffers:
     places = {RANGE: Place("zero")} | {first_of[node]: Place("result", n) for n, node in enumerate(graph.results)}
     lives: dict[int, tuple[int, int]] = {}  # each temporary's first kernel and its last
     for position, kernel in enumerate(kernels):
-        for number in sorted(
-            first_of[x] for x in (*kernel.outputs, *(view.node for view in views_among(kernel.loads)))
-        ):
+        for number in sorted(first_of[x] for x in (*kernel.stored, *(view.node for view in views_among(kernel.loads)))):
             if isinstance(node := graph.nodes[number], Argument):
                 places[number] = Place("argument", node.number, -node.layout.offset * node.dtype.itemsize)
             elif number not in places:

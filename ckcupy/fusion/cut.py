@@ -3,6 +3,7 @@
 The nodes are taken in the function's own order. One joins a kernel that computes or reads one of its operands, if each
 thread would need only the elements that it has itself, or its row's statistics. Otherwise it starts a kernel. A kernel
 on which no other depends yet can still be moved later, which lets it take a node that needs a later kernel's result.
+At the end, a call whose result only a sibling's epilogue reads joins that sibling.
 """
 
 import itertools
@@ -10,12 +11,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ckcupy.fusion.graph import RANGE, Graph, Result, View, Write, views_among
+from ckcupy.fusion.graph import RANGE, Graph, Reduction, Result, View, Write, views_among
 from ckcupy.fusion.inline import Expression, leaves_of
 from ckcupy.fusion.kernels import Kernel, Member
 from ckcupy.runtime.chips import Chip
 
 MAX_CANDIDATES = 4  # the kernels that a node tries
+MAX_SIBLINGS = 2  # of one call; with it they are enough for an image's three second derivatives
 
 
 @dataclass(eq=False)
@@ -54,7 +56,9 @@ class _Cutter:
         kernels = [x.kernel for x in _latest_first(self._scheduled.values())[::-1]]
         for kernel in kernels:
             kernel.outputs = self._outputs(kernel)
-        return kernels
+            kernel.siblings = self._siblings(kernel)[:MAX_SIBLINGS]
+        joined = {number for kernel in kernels for number in kernel.siblings}
+        return [kernel for kernel in kernels if kernel.first not in joined]
 
     def _reads(self, number: int) -> list[View]:
         node = self._nodes[number]
@@ -77,6 +81,8 @@ class _Cutter:
         if isinstance(node, Result) and node.index:
             own = self._scheduled[number - node.index]
             own.kernel.members[number] = member
+        elif isinstance(node, Reduction) and (source := self._reducing_source(node, member)):
+            (own := source).kernel.whole_reductions.append(number)
         elif isinstance(node, Result) or not (own := self._joined(number, member)):  # type: ignore[assignment]
             own = _Scheduled(Kernel(self._graph, {number: member}))
         self._scheduled[number] = own
@@ -84,6 +90,11 @@ class _Cutter:
         for other in self._kernels_before(number):
             if other is not own:
                 other.has_dependents, own.after = True, max(own.after, other.position)
+
+    def _reducing_source(self, node: Reduction, member: Member) -> _Scheduled | None:
+        """Returns the kernel that stores a reduction's terms, if that can reduce them too."""
+        source = self._scheduled.get(node.terms.node)
+        return source if source and source.kernel.can_reduce_output(node, member.expression) else None
 
     def _joined(self, number: int, member: Member) -> _Scheduled | None:
         """Adds a node to one of the kernels that there are, and returns that."""
@@ -110,6 +121,8 @@ class _Cutter:
                 first.position = first.position if first.has_dependents else max(first.position, other.position)
 
     def _grow(self, scheduled: _Scheduled, members: Mapping[int, Member]) -> bool:
+        if scheduled.kernel.whole_reductions:  # which are of what it stores now
+            return False
         grown = Kernel(self._graph, {**scheduled.kernel.members, **members})
         if not grown.is_possible(self._chip, self._buffer_of) or (grown.result and len(self._outputs(grown)) > 1):
             return False
@@ -127,6 +140,27 @@ class _Cutter:
             return is_one_of_several or number in self._kept or not self._users[number] <= kernel.members.keys()
 
         return list(filter(is_stored, kernel.members))
+
+    def _siblings(self, kernel: Kernel) -> list[int]:
+        """Returns the results of other calls that a kernel could compute beside its own, and need not store."""
+        if not (own := kernel.result) or own.call.sibling_key is None:
+            return []
+        loads = views_among(kernel.loads)
+
+        def is_sibling(number: int) -> bool:
+            node = self._nodes[number]
+            if not isinstance(node, Result) or len(self._scheduled[number].kernel.members) > 1:
+                return False
+            is_alike = node.call.is_sibling_of(own.call)
+            is_read_in_place = all(x.layout == node.layout == own.layout for x in loads if x.node == number)
+            return (
+                is_alike
+                and is_read_in_place
+                and number not in self._kept
+                and self._users[number] <= kernel.members.keys()
+            )
+
+        return sorted(filter(is_sibling, {x.node for x in loads}))
 
 
 def _latest_first(kernels: Iterable[_Scheduled]) -> list[_Scheduled]:

@@ -100,13 +100,13 @@ def explain_call(name: str, call: FusedCall) -> FusedExplanation:
 
 
 def _nodes_of(kernel: Kernel) -> set[int]:
-    """Returns a kernel's members, and the nodes that are inlined in them."""
+    """Returns the nodes that a kernel computes, and those that are inlined in them."""
     waiting, steps = [member.expression for member in kernel.members.values()], set()
     while waiting:
         if isinstance(x := waiting.pop(), Step) and x not in steps:
             steps.add(x)
             waiting += x.arguments
-    return {*kernel.members, *(step.node for step in steps)}
+    return {*kernel.members, *kernel.siblings, *kernel.whole_reductions, *(step.node for step in steps)}
 
 
 def _bytes_moved(graph: Graph, kernel: Kernel) -> tuple[int, int]:
@@ -118,7 +118,7 @@ def _bytes_moved(graph: Graph, kernel: Kernel) -> tuple[int, int]:
         layouts = [x.layout for x in group]
         span = max(x.span[1] for x in layouts) - min(x.span[0] for x in layouts)
         read += min(span, sum(x.distinct for x in layouts)) * graph.nodes[node].dtype.itemsize
-    return read, sum(graph.nodes[n].layout.size * graph.nodes[n].dtype.itemsize for n in kernel.outputs)
+    return read, sum(graph.nodes[n].layout.size * graph.nodes[n].dtype.itemsize for n in kernel.stored)
 
 
 def _source_of(function: Any) -> tuple[Line, ...]:

@@ -4,7 +4,7 @@ A node is one version of a buffer. Only a `Write` shares its buffer, with the ve
 reads a version after it has been replaced. A graph is hashable, and holds no address and no run-time value.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ckcupy.formula.index import Index
@@ -130,6 +130,8 @@ class LibraryCall:
         kind: The class of the options, since tuples of different classes may be equal.
         pre, epilogue: The places among `formulas` of those two, if a neighbouring formula could join them.
         is_plain_product: Whether it is `a @ b` of float matrices, with no options.
+        sibling_key: That of its problem, unless it has formulas.
+        reduces_in: That of its problem.
     """
 
     name: str
@@ -142,10 +144,17 @@ class LibraryCall:
     epilogue: int | None
     instance: Any
     is_plain_product: bool
+    sibling_key: Hashable
+    reduces_in: DType | None
 
     @property
     def operands(self) -> Sequence[Any]:
         return *self.inputs, *(x for formula in self.formulas if formula for x in formula.operands)
+
+    def is_sibling_of(self, other: "LibraryCall") -> bool:
+        """Tells whether one launch can make both calls."""
+        is_alike = (self.sibling_key, self.inputs, self.instance) == (other.sibling_key, other.inputs, other.instance)
+        return is_alike and self.sibling_key is not None
 
 
 @record

@@ -19,7 +19,8 @@ MAX_STAGES, MAX_REDUCTIONS = 4, 6  # of the row kernel, and in one of its stages
 SMALL_WORK = 2**16  # elements, on which a launch saved is worth more than idle compute units
 LONGEST_ROW = 2**22  # that one block takes through several stages
 ROWS_PER_UNIT, COLUMNS_PER_UNIT = 0.5, 16  # the rows that keep a compute unit busy, if they are contiguous and if not
-PRODUCT_REDUCTIONS = "Sum", "Product", "Mean", "Min", "Max"
+LEAST_FUSED_TERMS = 2**22  # of a whole reduction (H200, the edges of a 2048² image: 2% faster; of 4096², 10%)
+PLAIN_REDUCTIONS = "Sum", "Product", "Mean", "Min", "Max"
 
 
 class Member(NamedTuple):
@@ -65,11 +66,19 @@ class Kernel:
 
     Attributes:
         outputs: The members that it stores.
+        siblings: The results of other calls with the same inputs, which it computes for its epilogue alone.
+        whole_reductions: The reductions of all of its one output, which a call computes as it stores that.
     """
 
     graph: Graph
     members: dict[int, Member]
     outputs: list[int] = field(default_factory=list)
+    siblings: list[int] = field(default_factory=list)
+    whole_reductions: list[int] = field(default_factory=list)
+
+    @property
+    def stored(self) -> list[int]:
+        return [*self.outputs, *self.whole_reductions]
 
     @property
     def first(self) -> int:
@@ -98,7 +107,7 @@ class Kernel:
         """Returns the operands that it takes from memory, or as parameters."""
         leaves = {x for member in self.members.values() for x in leaves_of(member.expression)}
         others = views_among(self.result.operands[1:]) if self.result else []
-        return {x for x in (*leaves, *others) if node_of(x) not in self.members}
+        return {x for x in (*leaves, *others) if node_of(x) not in self.members and node_of(x) not in self.siblings}
 
     def placed(self, member: Member) -> Member | None:
         """Returns a node in this kernel's shape, if it reads each of the members just where that is computed."""
@@ -132,6 +141,15 @@ class Kernel:
         if self._has_race(buffer_of):
             return False
         return self._is_call_with_epilogue(self.result) if self.result else self._is_chain(chip)
+
+    def can_reduce_output(self, node: Reduction, terms: Expression | None) -> bool:
+        """Tells whether its call could compute a reduction as it stores its last member, and so save a pass over it."""
+        *_, last = self.members.values()
+        if not self.result or self.result.call.reduces_in != node.reduce_op.term or node.layout.size > 1:
+            return False
+        is_plain = node.reduce_op.name in PLAIN_REDUCTIONS and not node.reduce_op.has_index
+        is_of_output = terms == last.view and node.dtype == last.view.dtype and is_float(node.dtype)
+        return is_plain and is_of_output and last.view.layout.size >= LEAST_FUSED_TERMS
 
     def only_copies(self) -> bool:
         """Tells whether all its members after a call's results are those results, with no conversion."""
@@ -193,7 +211,7 @@ class Kernel:
         if more or not (result.call.is_plain_product and is_one_side) or self.shape[axes[0]] > MAX_COLUMNS:
             return False
         is_last = others[-1].view.node == number if reduction.reduce_op.has_index else others[-1].is_of_row
-        return is_last and reduction.reduce_op.name in PRODUCT_REDUCTIONS
+        return is_last and reduction.reduce_op.name in PLAIN_REDUCTIONS
 
 
 def _can_end_with(result: Result, dtype: DType) -> bool:

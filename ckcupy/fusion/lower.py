@@ -24,7 +24,7 @@ from ckcupy.ops.formulas import IndexOperand, UntypedFormula, chained
 from ckcupy.ops.gemm_reduce.problem import GemmReduceProblem
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce.problem import ReduceProblem
-from ckcupy.ops.reduce_ops import real_type
+from ckcupy.ops.reduce_ops import WholeReduction, real_type
 from ckcupy.ops.strided import AddressOf
 from ckcupy.runtime.dtypes import F32, I64, INDEX, U64, DType, is_float, promote
 from ckcupy.runtime.records import cached_property, replace
@@ -126,9 +126,8 @@ class _Lowering:
             inputs[0] = max(arrays, key=lambda x: x.layout.distinct * x.dtype.itemsize)
             formulas[call.pre] = self._untyped(self._formula([first], inputs), call.inputs[0].dtype)
         if call.epilogue is not None and not kernel.only_copies():
-            after = self._untyped(
-                self._formula(self._outputs, [kernel.members[kernel.first].view]), self._outputs[0].dtype
-            )
+            sums = [kernel.members[kernel.first].view, *map(kernel.graph.view, kernel.siblings)]
+            after = self._untyped(self._formula(self._outputs, sums), self._outputs[0].dtype)
             formulas[call.epilogue] = chained(formulas[call.epilogue], after)
             options = options._replace(dtype=None)  # type: ignore[attr-defined]
         tensors = tuple(map(self._operand, inputs))
@@ -137,7 +136,21 @@ class _Lowering:
             CallSpec(tensors, tuple(formulas), tuple(map(self._operand, self._outputs)), 0, has_shared_start)
         )
         assert isinstance(lowered, Lowered)
+        problem = lowered.problem
+        if kernel.siblings:
+            problem = problem.with_siblings([self._sibling(number, tensors) for number in kernel.siblings])
+        if kernel.whole_reductions:
+            problem = problem.with_reductions(list(map(self._whole_reduction, kernel.whole_reductions)))
+        return problem
+
+    def _sibling(self, number: int, inputs: tuple[Tensor, ...]) -> Problem:
+        node: Any = self._kernel.graph.nodes[number]
+        lowered: Lowered = node.call.options.lower(CallSpec(inputs, node.call.formulas, (), 0))
         return lowered.problem
+
+    def _whole_reduction(self, number: int) -> WholeReduction:
+        node: Any = self._kernel.graph.nodes[number]
+        return WholeReduction(node.reduce_op, node.divisor, self._operand(self._kernel.graph.view(number)))
 
     def reduced_product(self, result: Result) -> GemmReduceProblem:
         kernel, ((number, node),) = self._kernel, self._reductions.items()
@@ -211,6 +224,8 @@ class _Lowering:
             start = replace(array, shape=(x.view.layout.span[1],), strides=(1,), alignment=WIDEST_ACCESS, offset=0)
             return AddressOf("an address", array.buffer, U64, start)
         assert isinstance(x, View)
+        if x.node in self._kernel.siblings:  # which takes no memory
+            return Tensor.packed("a sibling's result", 0, x.dtype, x.layout.shape)
         place, offset = self._buffers.places[x.node], x.layout.offset * x.dtype.itemsize
         dtype, alignment = (INDEX, INDEX.itemsize) if x.node == RANGE else (x.dtype, math.gcd(offset, WIDEST_ACCESS))
         index = self._index(place if shares else place._replace(offset=place.offset + offset))

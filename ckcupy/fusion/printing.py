@@ -20,8 +20,8 @@ def steps_as_text(compilation: Compilation) -> dict[str, str]:
             _node(graph, n, [x, *graph.nodes[n].operands[1:]], x) for n, x in compilation.expressions.items()
         ),
         "cut": _lines(
-            f"kernel {number} computes {_names(kernel.members)}, and stores {_names(kernel.outputs)}"
-            for number, kernel in enumerate(kernels, 1)
+            f"kernel {number} computes {_names([*x.siblings, *x.members])}, and stores {_names(x.stored)}"
+            for number, x in enumerate(kernels, 1)
         ),
         "buffers": _lines(
             f"t{n}: {place.source} {place.number}, at byte {place.offset}" for n, place in places if n != RANGE

@@ -100,8 +100,8 @@ class Epilogue(NamedTuple):
             Access.of(x, i, vector, axes, x in aligned) if x else None
             for i, x in enumerate(self.tensors, -len(self.tensors))
         ]
-        value, *input_types = self.formula.inputs
-        roles = [(0, value), (0, I64), *enumerate(input_types)]
+        types = self.formula.inputs  # those of one or more accumulators, and then those of the inputs
+        roles = [(0, types[0]), (0, I64), *enumerate(types[len(types) - len(self.inputs) :])]
         accessors = [x.accessor(*role) if x else "Unwanted" for x, role in zip(accesses, roles, strict=True)]
         values, positions, *operands = (x.fields() if x else unused_tensor(len(axes)) for x in (*accesses, None))
         fields: Struct = {"values": values, "positions": positions, "operands": operands}

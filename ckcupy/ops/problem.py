@@ -1,11 +1,12 @@
 """What an operation is asked to do, and which of its arrays may not overlap."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ckcupy.formula.codegen import TypedFormula
 from ckcupy.ops.epilogue import Epilogue
+from ckcupy.runtime.dtypes import DType
 from ckcupy.runtime.parameters import RuntimeArgs
 from ckcupy.runtime.records import cached_property
 from ckcupy.runtime.tensors import Tensor
@@ -58,6 +59,24 @@ class Problem(ABC):
     def can_gain_epilogue(self) -> bool:
         """Tells whether an epilogue that was added to its call would see the values that it stores now."""
         return True
+
+    @property
+    def sibling_key(self) -> Hashable:
+        """Returns a value that is equal for problems which one launch can compute from the same inputs, or None."""
+        return None
+
+    def with_siblings(self, others: Sequence[Any]) -> "Problem":
+        """Returns a problem that computes its epilogue's first inputs itself. They are the results of the `others`."""
+        raise NotImplementedError
+
+    @property
+    def reduces_in(self) -> DType | None:
+        """Returns the type in which its kernel could also reduce its whole result, or None if it cannot."""
+        return None
+
+    def with_reductions(self, reductions: Sequence[Any]) -> "Problem":
+        """Returns a problem that also computes these `WholeReduction`s of its result."""
+        raise NotImplementedError
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ckcupy.runtime.dtypes import F16, F32, F64, I32, I64, U64, DType, is_float
 from ckcupy.runtime.program import template
+from ckcupy.runtime.tensors import Tensor
 
 EXTREMES = "Min", "Max"
 _STATE_TERMS = {  # if not 1
@@ -101,6 +102,14 @@ class ReduceOp(NamedTuple):
     def state_type(self, index_type: str = "u32") -> DType:
         """Returns an untyped dtype of a state's size, for arrays of states in the workspace."""
         return np.dtype(f"V{self.state_bytes(index_type)}")
+
+
+class WholeReduction(NamedTuple):
+    """A reduction of all of an operation's result to one element, which that operation computes as it stores."""
+
+    reduce_op: ReduceOp
+    divisor: float
+    result: Tensor
 
 
 def real_type(*involved: DType) -> DType:

@@ -1,4 +1,6 @@
 // How an image filter's window meets one axis, and which pixel stands in for one that lies past an edge.
+//
+// Python supplies REPEATS, which says that the image repeats or is mirrored past some edge.
 #pragma once
 #include "core/axes.h"
 
@@ -7,9 +9,10 @@ namespace ck {
 // All five edge modes are the same steps: a coordinate is clamped, taken modulo a period, and folded back if it then
 // lies past the end. ckcupy/ops/filter/edges.py chooses the numbers so that the steps which a mode lacks do nothing.
 struct FilterAxis {
+  i64 outputs;
+  i64 step;  // in bytes, from one pixel to the next
   Divisor period;
   i64 length, before, least, most, shift, fold, is_padded;
-  i64 step;  // in bytes, from one pixel to the next
 
   template <class Place>
   CK_DEVICE bool holds(Place first, int count) const {
@@ -26,6 +29,7 @@ struct FilterAxis {
   template <class Place>
   CK_DEVICE Offset offset(Place place) const {
     const Place clamped = place < Place(least) ? Place(least) : min(place, Place(most));
+    if (!REPEATS) return Offset(clamped) * Offset(step);
     const Place wrapped = period.split(Wrapping<Place>(clamped + Place(shift))).remainder;
     return Offset(wrapped < Place(length) ? wrapped : Place(fold) - wrapped) * Offset(step);
   }

@@ -10,7 +10,7 @@ struct Unwanted {
 };
 
 // The reduced values go through the formula to one output, and their positions to another. `count` is what a mean is
-// divided by.
+// divided by. If the formula has several accumulators, the `further` ones come before its operands.
 template <class ReduceOp, class Formula, int RANK, class Values, class Positions, class... Operands>
 struct Epilogue {
   using Result = Values;
@@ -22,15 +22,16 @@ struct Epilogue {
     Strided<RANK> operands[sizeof...(Operands) + 1];  // one is spare, as no array may be empty
   };
 
-  template <class AnyParams, class Index, int N>
+  template <class AnyParams, class Index, int N, class... Further>
   static CK_DEVICE auto finish(const AnyParams& params, const Array<Index, RANK>& at,
-                               const Array<typename ReduceOp::State, N>& states, double count) {
+                               const Array<typename ReduceOp::State, N>& states, double count,
+                               const Further&... further) {
     Array<typename Values::Value, N> values;
     CK_UNROLL
     for (int i = 0; i < N; ++i) values[i] = convert<typename Values::Value>(ReduceOp::finalize(states[i], count));
     const auto& tensors = params.operands;
     return apply_formula<typename Values::Stored>(
-        Formula{}, values,
+        Formula{}, values, further...,
         Operands::template read<N>(tensors[Operands::INDEX], tensors[Operands::INDEX].offset(at))...);
   }
 

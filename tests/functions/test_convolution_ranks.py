@@ -8,9 +8,22 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import ckcupy as ck
-from ckcupy.ops.conv import decomposition, implicit_gemm, planner, two_passes, weight_gradient
+from ckcupy.ops.conv import decomposition, implicit_gemm, planes, planner, two_passes, weight_gradient
+from ckcupy.runtime.chips import named_chip
 from ckcupy.runtime.dtypes import BF16
-from tests.support import PACKED, Placed, ar, assert_equal, check_call, examples, forget_shapes, layouts, place, sample
+from tests.support import (
+    PACKED,
+    Placed,
+    ar,
+    assert_equal,
+    check_call,
+    examples,
+    forget_shapes,
+    layouts,
+    place,
+    planned_launches,
+    sample,
+)
 
 DIRECTIONS = "forward", "data", "weight"
 CHANNELS = (1, 16, 24), (1, 3, 40), (1, 64, 5), (8, 1, 1), (3, 1, 2), (2, 16, 8), (3, 5, 7)  # groups, C and K of each
@@ -140,6 +153,62 @@ def test_volumes_that_are_depthwise_or_tiled_by_windows(either, direction, is_fi
     direct = (ck.DeviceConvFwd if direction == "forward" else ck.DeviceConvBwdData)(method="direct")
     check(direction, (2, 5, 9, 6, 8), (8, 3, 3, 2, 1), is_first=is_first, padding=1, groups=8, instance=direct)
     check(direction, (2, 5, 9, 13, 3), (40, 2, 4, 4, 3), is_first=is_first, fused=True, stride=(2, 4, 4))
+
+
+@pytest.fixture
+def image_filters(monkeypatch):
+    """The image filters that depthwise convolutions have become, which they now do whenever they can."""
+    found, as_filter = [], planes._as_filter
+    monkeypatch.setattr(planes, "_as_filter", lambda gemm: found.append(as_filter(gemm)) or found[-1])
+    for name in ("IN_STRIPS", "ONE_BY_ONE"):
+        monkeypatch.setattr(planes, name, (math.inf, 0))
+    forget_shapes()
+    yield found
+    forget_shapes()
+
+
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("direction", ["forward", "data"])
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "dtype", "padding"),
+    [
+        ((2, 19, 28, 3), (3, 3, 5, 1), "f2", "same"),
+        ((3, 9, 13, 2), (2, 4, 2, 1), "f8", ((5, 0), (0, 3))),
+        ((2, 70, 150, 2), (2, 7, 7, 1), "f4", 0),
+        ((2, 6, 9, 4), (4, 3, 1, 1), BF16, (1, 0)),
+        ((5, 70, 3), (3, 4, 1), "f2", ((3, 0),)),
+        ((1, 300, 6), (6, 31, 1), "f4", 15),
+        ((2, 3, 8, 12, 2), (2, 1, 3, 3, 1), "f2", (0, 1, 1)),
+    ],
+)
+def test_channels_first_depthwise_is_an_image_filter(
+    target, image_filters, direction, x_shape, w_shape, dtype, padding
+):
+    direct = (ck.DeviceConvFwd if direction == "forward" else ck.DeviceConvBwdData)(method="direct")
+    options = {"padding": padding, "groups": x_shape[-1], "instance": direct}
+    check(direction, x_shape, w_shape, dtype, is_first=True, fused=dtype == "f2", **options)
+    assert image_filters
+
+
+def test_each_filter_of_a_channel_has_its_own_planes(either, image_filters):
+    direct = ck.DeviceConvFwd(method="direct")
+    check("forward", (2, 9, 12, 3), (6, 3, 3, 1), is_first=True, padding=1, groups=3, instance=direct)
+    assert image_filters
+
+
+def test_a_convolution_passes_on_a_nan_under_a_zero_weight(either, image_filters):
+    x, w = np.ones((1, 2, 9), "f4"), np.array([[[1, 0, 1]]] * 2, "f4")
+    x[0, 1, 4] = np.nan
+    y = ck.conv(place(x), place(w), groups=2, layout="NCW", instance=ck.DeviceConvFwd(method="direct"))
+    assert_equal(y, [[[2] * 7, [2, 2, np.nan, np.nan, np.nan, 2, 2]]])
+    assert image_filters
+
+
+@pytest.mark.parametrize(("side", "entry"), [(56, "filter_direct"), (7, "conv_depthwise")])
+def test_only_planes_that_fill_their_tiles_are_filtered(side, entry):
+    x, w = np.empty((64, 96, side, side), "f2"), np.empty((96, 1, 7, 7), "f2")
+    launches = planned_launches(named_chip("sm_90"), ck.conv, x, w, padding=3, groups=96, layout="NCHW")
+    assert launches[-1].program.entry == entry
 
 
 @pytest.mark.sampled(4)

@@ -140,6 +140,25 @@ def test_a_separable_filter_of_an_image_is_one_launch(either):
         assert len(planned_launches(either.chip, ndimage.gaussian_filter, x, 2, axes=(-2, -1))) == 1
 
 
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("columns", [5, 18, 61, 263])
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_odd_rows_are_stored_across_lanes(target, columns, dtype):
+    x, residual = sample((37, columns), dtype), ck.epilogues.bias(place(sample((37, columns), dtype, 1)))
+    for function, window in (ndimage.correlate, place(sample((3, 4), dtype))), (ndimage.gaussian_filter, 1.2):
+        out = Placed.blank(x.shape, dtype)
+        check_call(function, place(x), window, output=out.array, epilogue=residual)
+        out.get()
+
+
+@pytest.mark.parametrize("op", [ck.DeviceFilter(rows=1), ck.DeviceFilter(rows=8)], ids=str)
+def test_the_device_operation_takes_a_separable_window(either, op):
+    x, down, across, out = sample((70, 90), "f4"), [1, -2, 4], [3, 0, 1, 5], Placed.blank((70, 90), "f4")
+    op.run(op.make_argument(place(x), [down, across], out.array, mode="wrap", origin=(1, -1), separable=True))
+    expected = scipy_ndimage.correlate(x.astype("f8"), np.outer(down, across), mode="wrap", origin=(1, -1))
+    np.testing.assert_allclose(out.get(), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "u1"])
 def test_inside_a_fused_function(either, dtype):
     def magnitude(filters, x):

@@ -50,6 +50,8 @@ def record_call(tape: Recorder, function: Any, *args: Any, **kwargs: Any) -> Any
         epilogue=epilogue if is_last and lowered.problem.can_gain_epilogue else None,
         instance=instance,
         is_plain_product=len(args) == 2 and not kwargs and _is_product_of_matrices(function, inputs),
+        sibling_key=None if any(call.formulas) else lowered.problem.sibling_key,
+        reduces_in=lowered.problem.reduces_in,
     )
     results = []
     for index, x in enumerate(lowered.results):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ckcupy.ops.conv.implicit_gemm import ImplicitGemm
 from ckcupy.ops.conv.operands import FilterOperand
+from ckcupy.ops.conv.planes import faster_as_filter
 from ckcupy.ops.copy.problem import lower_copy
 from ckcupy.ops.costs import Costs
 from ckcupy.ops.gemm.planner import GemmPlan
@@ -46,8 +47,14 @@ class DepthwisePlan(GemmPlan):
         return costs.launch + busiest
 
     def build(self, plan: PlanBuilder) -> None:
-        """Adds the launch, after a copy of the filters in which each tap's weights are contiguous."""
         super().build(plan)
+        if image_filter := faster_as_filter(self.problem, outputs_in_thread(self.problem.a.window_dims[-2]), self.chip):
+            plan.add(image_filter)
+        else:
+            self._add_launch(plan)
+
+    def _add_launch(self, plan: PlanBuilder) -> None:
+        """Adds the launch, after a copy of the filters in which each tap's weights are contiguous."""
         rank = len(self.problem.a.window_dims)
         taps = self.problem.b.permuted((*range(1, rank + 1), 0, rank + 1, rank + 2))
         by_taps = plan.workspace("filters by taps", taps.shape, taps.dtype)

@@ -8,6 +8,7 @@ from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.tensors import round_up
 
 MODES = "reflect", "constant", "nearest", "mirror", "wrap"
+REPEATING_MODES = "reflect", "mirror", "wrap"
 SYNONYMS = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap": "wrap"}
 
 
@@ -16,11 +17,11 @@ def read_mode(mode: Any) -> str:
     return SYNONYMS.get(name, name)
 
 
-def edge_fields(mode: str, length: int, before: int, reach: int, step: int) -> Struct:
-    """Returns a `FilterAxis`. The kernel asks for coordinates from `-before` up to `reach`."""
+def edge_fields(mode: str, length: int, before: int, reach: int) -> Struct:
+    """Returns the edges of a `FilterAxis`. The kernel asks for coordinates from `-before` up to `reach`."""
     repeats = {"wrap": length, "reflect": 2 * length, "mirror": max(1, 2 * length - 2)}
     period = repeats.get(mode, length)
-    least, most = (-before, reach) if mode in repeats else (0, length - 1)
+    least, most = (-before, reach) if mode in REPEATING_MODES else (0, length - 1)
     return {
         "period": divisor(period),
         "length": length,
@@ -30,5 +31,4 @@ def edge_fields(mode: str, length: int, before: int, reach: int, step: int) -> S
         "shift": round_up(-least, period),
         "fold": period - (mode == "reflect"),
         "is_padded": int(mode == "constant"),
-        "step": step,
     }

@@ -1,5 +1,6 @@
 """The windows of SciPy's filters, from those functions' arguments."""
 
+from collections.abc import Iterable
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -25,11 +26,15 @@ def line_window(x: Array, weights: Any, axis: Any, mode: Any, origin: Any = 0) -
     return FilterWindow(weights, _chosen_axes(x, integer("axis", axis)), (integer("origin", origin),), mode)
 
 
+def separable_windows(x: Array, weights: Any, mode: Any, origin: Any, axes: Any) -> list[FilterWindow]:
+    by_axis = _by_axis(x, axes, weights=weights, mode=mode, origin=origin)
+    return [line_window(x, line, axis, edges, shift) for axis, line, edges, shift in by_axis]
+
+
 def gaussian_windows(
     x: Array, sigma: Any, order: Any, mode: Any, truncate: float, radius: Any, axes: Any
 ) -> list[FilterWindow]:
-    chosen, options = _chosen_axes(x, axes), {"sigma": sigma, "order": order, "radius": radius, "mode": mode}
-    by_axis = zip(chosen, *(_for_each(name, value, chosen) for name, value in options.items()), strict=True)
+    by_axis = _by_axis(x, axes, sigma=sigma, order=order, radius=radius, mode=mode)
     return [
         line_window(x, _gaussian(deviation, integer("order", derivative), truncate, reach), axis, edges)
         for axis, given, derivative, reach, edges in by_axis
@@ -38,8 +43,7 @@ def gaussian_windows(
 
 
 def uniform_windows(x: Array, size: Any, mode: Any, origin: Any, axes: Any) -> list[FilterWindow]:
-    chosen, options = _chosen_axes(x, axes), {"size": size, "mode": mode, "origin": origin}
-    by_axis = zip(chosen, *(_for_each(name, value, chosen) for name, value in options.items()), strict=True)
+    by_axis = _by_axis(x, axes, size=size, mode=mode, origin=origin)
     return [
         line_window(x, _ones(taps), axis, edges, shift)._replace(is_mean=True)
         for axis, given, edges, shift in by_axis
@@ -85,6 +89,12 @@ def _chosen_axes(x: Array, axes: Any) -> Shape:
     given = axis_numbers(axes)
     normalised_axes(given, rank, allows_no_axes=False)
     return tuple(axis % rank for axis in given)
+
+
+def _by_axis(x: Array, axes: Any, **options: Any) -> Iterable[tuple[Any, ...]]:
+    """Returns each chosen axis with its value of each option."""
+    chosen = _chosen_axes(x, axes)
+    return zip(chosen, *(_for_each(name, value, chosen) for name, value in options.items()), strict=True)
 
 
 def _for_each(name: str, value: Any, axes: Shape) -> list[Any]:
