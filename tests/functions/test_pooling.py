@@ -6,7 +6,18 @@ from hypothesis import strategies as st
 import ckcupy as ck
 from ckcupy import reference
 from ckcupy.reference import Expected
-from tests.support import DTYPES, Placed, ar, assert_equal, assert_matches, examples, layouts, place, sample
+from tests.support import (
+    DTYPES,
+    Placed,
+    ar,
+    assert_equal,
+    assert_matches,
+    check_call,
+    examples,
+    layouts,
+    place,
+    sample,
+)
 
 
 def pairs(values):
@@ -125,3 +136,12 @@ def test_shapes_that_need_a_hint(emulator):
         ck.max_pool2d(ar(4, 4), 2)
     with pytest.raises(ValueError, match=r"b\[:, None, None\]"):
         ck.max_pool2d(ar(1, 2, 4, 4), 2, layout="NCHW", epilogue=ck.epilogues.bias(ar(2)))
+
+
+@pytest.mark.parametrize(("has_bias", "vector"), [(False, 4), (True, 1)])
+def test_a_thread_takes_planes_of_several_images_if_the_channels_are_odd(either, has_bias, vector):
+    x, bias = place(sample((4, 5, 9, 11), "f2")), ck.epilogues.bias(place(sample((5, 1, 1), "f2")))
+    options = {"stride": 3, "padding": 3, "layout": "NCHW", "epilogue": bias if has_bias else None}
+    check_call(ck.avg_pool, x, 7, instance=(op := ck.DevicePool2dFwd()), **options)
+    problem = op.make_argument(x, place(np.zeros((4, 5, 3, 4), "f2")), 7, op="avg", **options).problem
+    assert op.launches(problem, either.chip)[0].program.definitions["VEC"] == vector

@@ -142,10 +142,16 @@ def _batch(problem: PoolProblem) -> tuple[int, int]:
 
 
 def _axes(problem: PoolProblem) -> list[Axis]:
-    """Returns the result's axes. The image has strides along N and C alone; the window supplies the others."""
+    """Returns the result's axes. The image has strides along N and C alone; the window supplies the others.
+
+    Evenly spaced planes of all the images count as channels, so that a thread can take several even if C is odd.
+    """
     axes = axes_of(problem.writes[0].shape, problem.epilogue.tensors)
     strides = problem.x.strides[0], *(0 for _ in problem.window_dims), problem.x.strides[-1]
-    return [Axis(axis.length, (stride, *axis.strides)) for axis, stride in zip(axes, strides, strict=True)]
+    batch, *spatial, channels = (Axis(x.length, (stride, *x.strides)) for x, stride in zip(axes, strides, strict=True))
+    if channels.continues_as(batch):
+        batch, channels = batch._replace(length=1), channels._replace(length=batch.length * channels.length)
+    return [batch, *spatial, channels]
 
 
 def _image(problem: PoolProblem, vector: Axis, axes: Sequence[Axis]) -> Access:
