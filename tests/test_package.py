@@ -87,7 +87,7 @@ LAYERS = [
 # An operation builds on no other, except for these.
 BUILDS_ON = {
     "gemm": {"copy", "reduce"},
-    "conv": {"copy", "reduce", "gemm"},
+    "conv": {"copy", "reduce", "gemm", "filter"},
     "attention": {"copy", "reduce", "gemm"},
     "group_norm": {"copy", "reduce", "norm"},
     "scan": {"copy", "reduce"},

@@ -149,7 +149,8 @@ class Kernel:
             return False
         is_plain = node.reduce_op.name in PLAIN_REDUCTIONS and not node.reduce_op.has_index
         is_of_output = terms == last.view and node.dtype == last.view.dtype and is_float(node.dtype)
-        return is_plain and is_of_output and last.view.layout.size >= LEAST_FUSED_TERMS
+        pays = last.view.layout.size >= LEAST_FUSED_TERMS
+        return is_plain and is_of_output and pays and len(self.whole_reductions) < MAX_REDUCTIONS
 
     def only_copies(self) -> bool:
         """Tells whether all its members after a call's results are those results, with no conversion."""

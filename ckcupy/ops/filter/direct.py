@@ -6,6 +6,7 @@ from ckcupy.ops.filter.passes import THREADS, VEC, WINDOW, Pass, Tile
 from ckcupy.ops.filter.problem import MAX_TAPS_AT_ONCE
 from ckcupy.ops.strided import divisors
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import F32
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Definition
@@ -57,17 +58,16 @@ class DirectPass(Pass):
         host_weights = correlation.host_weights
         unit = 1 if host_weights else self.weights.dtype.itemsize
         resident = next(count for side, count in RESIDENT_THREADS.items() if max(self.piece) <= side)
-        blocks = min(
-            resident * 4 // self.problem.acc_dtype.itemsize // tile.threads, chip.shared_bytes // tile.shared_bytes
-        )
+        by_registers = resident * F32.itemsize // self.problem.acc_dtype.itemsize // tile.threads
+        blocks = min(by_registers, chip.shared_bytes // tile.shared_bytes)
+        fills_with_zeros = bool(h.taps % taps_down or w.taps % taps_across)  # in the last piece
         definitions: dict[str, Definition] = {
             "ROW_THREADS": tile.columns // VEC,
             "TAP_ROWS": taps_down,
             "TAP_COLUMNS": taps_across,
             "HOST_WEIGHTS": len(host_weights),
             "ONE_PIECE": math.prod(self.pieces) == 1,
-            "SKIPS_ZEROS": correlation.skips_zeros
-            or bool(h.taps % taps_down or w.taps % taps_across),  # zeros fill a last piece
+            "SKIPS_ZEROS": correlation.skips_zeros or fills_with_zeros,
             "Weight": self.weights.dtype,
         }
         fields: Struct = {

@@ -142,6 +142,7 @@ class Pass(ABC):
         vector, vectors = w.axis.split(1 if w.axis.length % VEC else VEC)
         epilogue = self.epilogue.strided(vector, [vectors, *(each.axis for each in outer)])
         divisor = math.prod(each.divisor for each in self.correlations)
+        state = I64 if problem.truncates else problem.acc_dtype
         program = Program(
             entry=f"filter_{kernel}",
             file=f"filter/{kernel}.hip",
@@ -165,9 +166,7 @@ class Pass(ABC):
                 "Index": grid.index_type,
                 "Acc": problem.acc_dtype,
                 "Pixel": x.dtype,
-                "ReduceOp": ReduceOp("Sum", I64 if problem.truncates else problem.acc_dtype).definition(
-                    grid.index_type
-                ),
+                "ReduceOp": ReduceOp("Sum", state).definition(grid.index_type),
                 "Outputs": epilogue.definition,
                 "Reductions": operator_list(self.reductions),
             },

@@ -5,15 +5,16 @@ import numpy as np
 from ckcupy.ops.filter.passes import THREADS, VEC, Pass, Tile
 from ckcupy.ops.filter.problem import Correlation
 from ckcupy.runtime.chips import Chip
+from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.launch import Launch
+from ckcupy.runtime.parameters import Struct
 from ckcupy.runtime.records import record
 from ckcupy.runtime.tensors import ceil_div, round_up
 
-HALO_COLUMNS = 16, 32, 64, 128, 256
+HALO_COLUMNS = 16, 32, 64, 128, THREADS
 SECTOR_COLUMNS = 8  # divides a tile's columns, so that no sector of the result is shared between two blocks
-COLUMN_BYTES = 32  # of the sums that one thread leaves in shared memory, for each of an instance's `rows`
-RESIDENT_THREADS = 1024  # that the compiler leaves registers for, if a thread's column takes at most the next number
-FEW_COLUMN_BYTES = 192
+SUM_BYTES = 32  # of the sums that one thread leaves in shared memory, for each of an instance's `rows`
+BLOCKS, PIXEL_BYTES = 4, 192  # a compute unit has registers for so many blocks, if each thread loads so many bytes
 
 
 @record
@@ -26,12 +27,12 @@ class SeparablePass(Pass):
 
     def tiles(self, rows: int) -> list[Tile]:
         sum_bytes = len(self.windows) * self.problem.acc_dtype.itemsize
-        most = max(VEC, rows * COLUMN_BYTES // sum_bytes // VEC * VEC)
+        most = max(VEC, rows * SUM_BYTES // sum_bytes // VEC * VEC)
         return [
             Tile(halo - self._margin, THREADS // halo * own, THREADS, own, THREADS * own * sum_bytes)
             for own in dict.fromkeys([most, round_up(most // 2, VEC), VEC])
             for halo in HALO_COLUMNS
-            if self._margin < halo <= THREADS
+            if halo > self._margin
         ]
 
     def tile_cycles(self, tile: Tile) -> float:
@@ -42,8 +43,8 @@ class SeparablePass(Pass):
 
     def launch(self, tile: Tile, chip: Chip) -> Launch:
         (w, h), acc_dtype = self.axes[:2], self.problem.acc_dtype
-        halves = ceil_div((tile.thread_rows + h.taps - 1) * acc_dtype.itemsize, FEW_COLUMN_BYTES)
-        blocks = min(RESIDENT_THREADS // halves // THREADS, chip.shared_bytes // tile.shared_bytes)
+        column_bytes = (tile.thread_rows + h.taps - 1) * acc_dtype.itemsize
+        blocks = min(BLOCKS // ceil_div(column_bytes, PIXEL_BYTES), chip.shared_bytes // tile.shared_bytes)
         definitions = {
             "TILE_COLUMNS": tile.columns,
             "ROW_THREADS": (tile.columns + self._margin) // VEC,
@@ -51,18 +52,18 @@ class SeparablePass(Pass):
             "TAP_COLUMNS": w.taps,
             "WINDOWS": len(self.windows),
         }
-        weights = [self._words(*window) for window in self.windows]
-        return self._launch(
-            "separable", tile, blocks, definitions, {"lead": blocks * chip.compute_units, "weights": weights}
-        )
+        fields: Struct = {"lead": blocks * chip.compute_units, "weights": [self._weights(*x) for x in self.windows]}
+        return self._launch("separable", tile, blocks, definitions, fields)
 
     @property
     def _margin(self) -> int:
         """Returns the columns of the halo that are not the tile's own."""
         return round_up(self.axes[0].taps - 1, SECTOR_COLUMNS)
 
-    def _words(self, along_row: Correlation, down_column: Correlation) -> dict[str, list[int]]:
-        """Returns a window's `Weights`. They have the accumulator's type, so a product reads them in place."""
-        numbers = np.array([*down_column.host_weights, *along_row.host_weights], self.problem.acc_dtype)
-        weights = numbers.tobytes()
-        return {"column": np.frombuffer(weights.ljust(round_up(len(weights), 8), b"\0"), np.int64).tolist()}
+    def _weights(self, along_row: Correlation, down_column: Correlation) -> Struct:
+        """Returns a window's `Weights`, in the accumulator's type, so that a product reads them in place.
+
+        Parameters are packed in words of 64 bits, which here run on from the struct's first field into its second.
+        """
+        weights = np.array([*down_column.host_weights, *along_row.host_weights], self.problem.acc_dtype).tobytes()
+        return {"column": np.frombuffer(weights + bytes(-len(weights) % I64.itemsize), I64).tolist()}
