@@ -3,7 +3,7 @@
 The nodes are taken in the function's own order. One joins a kernel that computes or reads one of its operands, if each
 thread would need only the elements that it has itself, or its row's statistics. Otherwise it starts a kernel. A kernel
 on which no other depends yet can still be moved later, which lets it take a node that needs a later kernel's result.
-At the end, a call whose result only a sibling's epilogue reads joins that sibling.
+Calls of the same kind on the same inputs are siblings. One whose result only another's epilogue reads joins that other.
 """
 
 import itertools
@@ -121,7 +121,7 @@ class _Cutter:
                 first.position = first.position if first.has_dependents else max(first.position, other.position)
 
     def _grow(self, scheduled: _Scheduled, members: Mapping[int, Member]) -> bool:
-        if scheduled.kernel.whole_reductions:  # which are of what it stores now
+        if scheduled.kernel.whole_reductions:  # they reduce its last member, which must stay the last
             return False
         grown = Kernel(self._graph, {**scheduled.kernel.members, **members})
         if not grown.is_possible(self._chip, self._buffer_of) or (grown.result and len(self._outputs(grown)) > 1):
@@ -151,14 +151,9 @@ class _Cutter:
             node = self._nodes[number]
             if not isinstance(node, Result) or len(self._scheduled[number].kernel.members) > 1:
                 return False
-            is_alike = node.call.is_sibling_of(own.call)
             is_read_in_place = all(x.layout == node.layout == own.layout for x in loads if x.node == number)
-            return (
-                is_alike
-                and is_read_in_place
-                and number not in self._kept
-                and self._users[number] <= kernel.members.keys()
-            )
+            has_other_uses = number in self._kept or not self._users[number] <= kernel.members.keys()
+            return node.call.is_sibling_of(own.call) and is_read_in_place and not has_other_uses
 
         return sorted(filter(is_sibling, {x.node for x in loads}))
 

@@ -130,8 +130,8 @@ class LibraryCall:
         kind: The class of the options, since tuples of different classes may be equal.
         pre, epilogue: The places among `formulas` of those two, if a neighbouring formula could join them.
         is_plain_product: Whether it is `a @ b` of float matrices, with no options.
-        sibling_key: That of its problem, unless it has formulas.
-        reduces_in: That of its problem.
+        sibling_key: A value that is equal for calls which one launch can make on the same inputs, or else None.
+        reduces_in: The type in which its kernel could also reduce its whole result, or None if it cannot.
     """
 
     name: str

@@ -125,6 +125,13 @@ def test_a_reduction_sees_the_values_as_they_are_stored(either):
     assert all(np.isnan(ck.asnumpy(each)).any() for each in ck.fuse(lambda x: statistics(ndimage, x))(ck.asarray(x)))
 
 
+def test_tuning_verifies_the_reductions_too(either, store):
+    fused, x = ck.fuse(lambda x: rescaled(ndimage, x)), ck.asarray(sample((41, 70), "f4"))
+    filtering, _ = ck.tune(fused, x)
+    assert [each.wrong_elements for each in filtering.measurements] == [0, 0]
+    assert (ck.asnumpy(fused(x)).min(), ck.asnumpy(fused(x)).max()) == (0, 1)
+
+
 @pytest.mark.gpu
 def test_more_tiles_than_one_batch_of_the_merge():
     x = ck.asarray(np.arange(9000, dtype="f8")[:, None].repeat(4100, 1))

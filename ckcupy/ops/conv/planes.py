@@ -43,7 +43,10 @@ def _as_filter(gemm: ImplicitGemm) -> FilterProblem:
 
 
 def _slides_by_pixels(dim: WindowDim) -> bool:
-    """A longer window would be cut into pieces, whose zero weights hide a NaN that a convolution must pass on."""
+    """Tells whether a filter's window can move like this along an axis.
+
+    The window must fit one piece. Zeros would fill a last piece, and a zero weight would then hide a NaN.
+    """
     if dim.taps == 1:
         return dim.before == 0 and dim.outputs == dim.length and (dim.stride == 1 or dim.length == 1)
     return dim.stride == abs(dim.dilation) == 1 and dim.taps <= MAX_TAPS_AT_ONCE

@@ -56,7 +56,7 @@ class FilterProblem(Problem):
     Attributes:
         truncates: Whether each correlation's sums become integers of the result's type, as in SciPy.
         siblings: The correlations of other filters of `x`, whose sums the epilogue takes after this filter's.
-        reductions: Those of the whole result, which are computed as it is stored.
+        reductions: The reductions of the whole result, which are computed as it is stored.
     """
 
     x: Tensor
