@@ -59,6 +59,19 @@ CK_DEVICE void multiply_values(const Fragments<ValueMma::A, Sums::MMAS_M>& a, co
   }
 }
 
+// Adds the values from KEY on. NVRTC 12.1 would not unroll so long a loop, and would keep the weights in local memory.
+template <int KEY, class Weights>
+CK_DEVICE void add_values_from(Weights& weights, const char* scratch, const char* values, Sums& sums) {
+  Fragments<ValueMma::A, Sums::MMAS_M> a;
+  if constexpr (keeps_weights()) {
+    a = weights.template as_operand_a<ValueMma>(KEY);
+  } else {
+    a.read<WeightTile>(scratch, 0, KEY);
+  }
+  multiply_values(a, values, KEY, sums);
+  if constexpr (KEY + ValueMma::K < TILE_N) add_values_from<KEY + ValueMma::K>(weights, scratch, values, sums);
+}
+
 template <class Weights>
 CK_DEVICE void add_weighted_values(Weights& weights, char* scratch, const char* values, Sums& sums) {
   if constexpr (!keeps_weights()) {
@@ -67,16 +80,7 @@ CK_DEVICE void add_weighted_values(Weights& weights, char* scratch, const char* 
     });
     sync_wave();
   }
-  CK_UNROLL
-  for (int key = 0; key < TILE_N; key += ValueMma::K) {
-    Fragments<ValueMma::A, Sums::MMAS_M> a;
-    if constexpr (keeps_weights()) {
-      a = weights.template as_operand_a<ValueMma>(key);
-    } else {
-      a.read<WeightTile>(scratch, 0, key);
-    }
-    multiply_values(a, values, key, sums);
-  }
+  add_values_from<0>(weights, scratch, values, sums);
 }
 
 // Returns a loader's parameters for a batch item's own length, past which nothing is read.
