@@ -3,7 +3,7 @@
 The nodes are taken in the function's own order. One joins a kernel that computes or reads one of its operands, if each
 thread would need only the elements that it has itself, or its row's statistics. Otherwise it starts a kernel. A kernel
 on which no other depends yet can still be moved later, which lets it take a node that needs a later kernel's result.
-Calls of the same kind on the same inputs are siblings. One whose result only another's epilogue reads joins that other.
+Calls of the same kind on the same inputs are siblings. At the end, a kernel takes the siblings that only it reads.
 """
 
 import itertools
@@ -137,9 +137,12 @@ class _Cutter:
             if isinstance(node, Write):
                 return number not in kernel.overwritten()
             is_one_of_several = isinstance(node, Result) and node.call.result_count > 1
-            return is_one_of_several or number in self._kept or not self._users[number] <= kernel.members.keys()
+            return is_one_of_several or self._is_used_outside(number, kernel)
 
         return list(filter(is_stored, kernel.members))
+
+    def _is_used_outside(self, number: int, kernel: Kernel) -> bool:
+        return number in self._kept or not self._users[number] <= kernel.members.keys()
 
     def _siblings(self, kernel: Kernel) -> list[int]:
         """Returns the results of other calls that a kernel could compute beside its own, and need not store."""
@@ -152,8 +155,7 @@ class _Cutter:
             if not isinstance(node, Result) or len(self._scheduled[number].kernel.members) > 1:
                 return False
             is_read_in_place = all(x.layout == node.layout == own.layout for x in loads if x.node == number)
-            has_other_uses = number in self._kept or not self._users[number] <= kernel.members.keys()
-            return node.call.is_sibling_of(own.call) and is_read_in_place and not has_other_uses
+            return node.call.is_sibling_of(own.call) and is_read_in_place and not self._is_used_outside(number, kernel)
 
         return sorted(filter(is_sibling, {x.node for x in loads}))
 

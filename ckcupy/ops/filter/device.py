@@ -1,7 +1,7 @@
 """DeviceFilter, which cuts an image filter into passes over memory and launches them."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ckcupy.ops.base import Argument, DeviceOperation
@@ -9,14 +9,13 @@ from ckcupy.ops.checks import one_of
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.filter.direct import DirectPass
 from ckcupy.ops.filter.lowering import make_filter_call
-from ckcupy.ops.filter.passes import Pass
+from ckcupy.ops.filter.passes import Pass, Tile
 from ckcupy.ops.filter.problem import FilterProblem, innermost_first
 from ckcupy.ops.filter.separable import SeparablePass
 from ckcupy.ops.filter.windows import dense_window, separable_windows
 from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.registry import register
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.target import Array
 from ckcupy.runtime.tensors import Tensor
 
@@ -63,23 +62,32 @@ class DeviceFilter(DeviceOperation[FilterProblem]):
         return Argument.of(make_filter_call(x, windows, out, cval, epilogue))
 
     def estimate(self, problem: FilterProblem, chip: Chip) -> float:
-        return sum(each.cycles(each.best_tile(chip, self.rows), chip) for each in _passes(problem))
+        return sum(each.cycles(tile, chip) for each, tile in _tiled_passes(problem, chip, self.rows))
 
     def notes(self, problem: FilterProblem, chip: Chip) -> list[str]:
         return [f"it makes {count} passes over memory"] if (count := len(problem.groups)) > 1 else []
 
     def build(self, problem: FilterProblem, plan: PlanBuilder) -> None:
-        for each in _passes(problem):
-            each.build(each.best_tile(plan.chip, self.rows), plan)
+        for each, tile in _tiled_passes(problem, plan.chip, self.rows):
+            each.build(tile, plan)
 
 
-def _passes(problem: FilterProblem) -> Iterator[Pass]:
-    """Yields the passes in order. All but the last write to the workspace."""
-    x, (*earlier, last), acc_dtype = problem.x, problem.groups, problem.acc_dtype
+@functools.lru_cache(16)
+def _tiled_passes(problem: FilterProblem, chip: Chip, rows: int) -> list[tuple[Pass, Tile]]:
+    """Returns each pass with its best tile. The estimate and the launches of an instance share this search."""
+    return [(each, each.best_tile(chip, rows)) for each in _passes(problem)]
+
+
+@functools.lru_cache(16)
+def _passes(problem: FilterProblem) -> list[Pass]:
+    """Returns the passes in order. All but the last write to the workspace."""
+    x, (*earlier, last) = problem.x, problem.groups
     order = innermost_first(x)[::-1]  # of the workspace, so that every pass has the same columns
+    stored = problem.writes[0].dtype if problem.truncates else problem.acc_dtype
+    passes: list[Pass] = []
     for number, group in enumerate(earlier):
-        state, stored = (I64, problem.writes[0].dtype) if problem.truncates else (acc_dtype, acc_dtype)
         partly = Tensor.packed_in_order("the workspace", f"filtered {number % 2}", stored, x.shape, order)
-        yield DirectPass(problem, x, group, Epilogue.plain(state, partly))
+        passes.append(DirectPass(problem, x, group, Epilogue.plain(problem.sum_dtype, partly)))
         x = partly
-    yield (DirectPass if len(last) == 1 else SeparablePass)(problem, x, last, problem.epilogue, problem.reductions)
+    kind = DirectPass if len(last) == 1 else SeparablePass
+    return [*passes, kind(problem, x, last, problem.epilogue, problem.reductions)]

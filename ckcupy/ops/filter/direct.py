@@ -30,14 +30,14 @@ class DirectPass(Pass):
         columns, rows = (ceil_div(each.taps, ceil_div(each.taps, MAX_TAPS_AT_ONCE)) for each in self.axes[:2])
         return columns, rows
 
-    @property
+    @cached_property
     def pieces(self) -> list[int]:
         """Returns into how many pieces the window is cut along each axis."""
         sides = *self.piece, *[1] * (len(self.axes) - 2)
         return [ceil_div(each.taps, side) for each, side in zip(self.axes, sides, strict=True)]
 
     def tiles(self, rows: int) -> list[Tile]:
-        is_small = self.axes[0].axis.length * self.axes[1].axis.length < SMALL_PLANE
+        is_small = math.prod(self._lengths[:2]) < SMALL_PLANE
         return [
             self._tile(threads, 2**power, own)
             for threads in ((THREADS, FEW_THREADS) if is_small else (THREADS,))

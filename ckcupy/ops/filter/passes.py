@@ -13,7 +13,6 @@ from ckcupy.ops.plan import PlanBuilder
 from ckcupy.ops.reduce_ops import ReduceOp, WholeReduction
 from ckcupy.ops.strided import Axis, Grid, axes_of, divisors, have_short_offsets
 from ckcupy.runtime.chips import Chip
-from ckcupy.runtime.dtypes import I64
 from ckcupy.runtime.launch import Launch
 from ckcupy.runtime.parameters import Address, Struct
 from ckcupy.runtime.program import Definition, Program
@@ -127,9 +126,13 @@ class Pass(ABC):
         shape = len(self.reductions), math.prod(self._tile_counts(tile))
         return Tensor.packed("the workspace", "reduced tiles", self.problem.acc_dtype, shape)
 
+    @cached_property
+    def _lengths(self) -> list[int]:
+        return [each.axis.length for each in self.axes]
+
     def _tile_counts(self, tile: Tile) -> list[int]:
-        sides = tile.columns, tile.rows, *[1] * (len(self.axes) - 2)
-        return [ceil_div(each.axis.length, side) for each, side in zip(self.axes, sides, strict=True)]
+        columns, rows, *planes = self._lengths
+        return [ceil_div(columns, tile.columns), ceil_div(rows, tile.rows), *planes]
 
     def _launch(
         self, kernel: str, tile: Tile, blocks_per_unit: int, definitions: Mapping[str, Definition], fields: Struct
@@ -142,7 +145,6 @@ class Pass(ABC):
         vector, vectors = w.axis.split(1 if w.axis.length % VEC else VEC)
         epilogue = self.epilogue.strided(vector, [vectors, *(each.axis for each in outer)])
         divisor = math.prod(each.divisor for each in self.correlations)
-        state = I64 if problem.truncates else problem.acc_dtype
         program = Program(
             entry=f"filter_{kernel}",
             file=f"filter/{kernel}.hip",
@@ -166,7 +168,7 @@ class Pass(ABC):
                 "Index": grid.index_type,
                 "Acc": problem.acc_dtype,
                 "Pixel": x.dtype,
-                "ReduceOp": ReduceOp("Sum", state).definition(grid.index_type),
+                "ReduceOp": ReduceOp("Sum", problem.sum_dtype).definition(grid.index_type),
                 "Outputs": epilogue.definition,
                 "Reductions": operator_list(self.reductions),
             },

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ckcupy.ops.epilogue import Epilogue
 from ckcupy.ops.problem import Problem
 from ckcupy.ops.reduce_ops import WholeReduction
-from ckcupy.runtime.dtypes import DType
+from ckcupy.runtime.dtypes import I64, DType
 from ckcupy.runtime.records import cached_property, record, replace
 from ckcupy.runtime.tensors import Shape, Tensor, format_sizes
 
@@ -90,6 +90,11 @@ class FilterProblem(Problem):
     @property
     def can_gain_epilogue(self) -> bool:
         return not self.truncates
+
+    @property
+    def sum_dtype(self) -> DType:
+        """Returns the type in which a pass hands its sums to its epilogue."""
+        return I64 if self.truncates else self.acc_dtype
 
     @cached_property
     def groups(self) -> list[tuple[Correlation, ...]]:
