@@ -134,8 +134,8 @@ class Writer:
 
     def _operation(self, step: Step, terms: list[Term]) -> tuple[Term, int]:
         dtype = self._widened(step.dtype)
-        is_tanh_of_half = step.operation == "tanh" and self._quick and step.dtype.itemsize == 2 and dtype == F32
-        operation = OPERATIONS["tanh_of_half" if is_tanh_of_half else step.operation]
+        is_16_bit_tanh = step.operation == "tanh" and self._quick and step.dtype.itemsize == 2 and dtype == F32
+        operation = OPERATIONS["tanh_16_bit" if is_16_bit_tanh else step.operation]
         code, held = operation.code, [term.dtype for term in terms]
         if operation.integer_code and not is_float(held[0]):
             code, dtype = operation.integer_code, dtype if not is_float(dtype) else held[0]

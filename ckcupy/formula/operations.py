@@ -94,7 +94,7 @@ OPERATIONS: dict[str, Operation] = {
     "i0": Operation(Rule.DOUBLE, "math::i0({0})", 300),
     **{name: Operation(Rule.DOUBLE, f"math::{name}<{{quick}}>({{0}})", 8) for name in _GATES},
     "gelu": Operation(Rule.DOUBLE, "math::gelu({0})", 50),
-    "tanh_of_half": Operation(Rule.REAL, "math::tanh_of_half({0})", 7),  # where NumPy would round to 16 bits
+    "tanh_16_bit": Operation(Rule.REAL, "math::tanh_16_bit({0})", 7),  # where NumPy would round to 16 bits
     "fast_exp": Operation(Rule.REAL, "fast_exp({0})", 2),  # for `ck.fuse`, where NumPy would round to 16 bits
     "divide_by_shared": Operation(Rule.DOUBLE, "math::divide_by_shared({0}, {1})", 5),  # for `ck.fuse`, in float16
     "divide_by_any_shared": Operation(Rule.DOUBLE, "math::divide_by_any_shared({0}, {1})", 6),  # the same in bfloat16

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 QUICK_ACTIVATION_ERROR = 2.0**-10  # times max(1, |x|), for results of 16 bits or fewer
-TANH_OF_HALF_ERROR = 2.0**-21  # for such results, if its argument has 16 bits
+TANH_16_BIT_ERROR = 2.0**-21  # of np.tanh, if its argument and the result have 16 bits
 _OWN_UNDERFLOW = 2.0**-1072  # the reference's, in a float64 sigmoid that is then multiplied by x
 _ROUNDINGS = 4  # the most units in the last place by which one operation of a GPU's math library errs
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
@@ -81,7 +81,7 @@ class Estimate(np.lib.mixins.NDArrayOperatorsMixin):
         result = self._through(getattr(ufunc, method), _as_compared(arguments) if ufunc in _COMPARISONS else arguments)
         result = result.astype(self.dtype) if ufunc is np.invert else result
         if ufunc is np.tanh and self.activation_error and result.dtype.itemsize == 2:
-            result.error += TANH_OF_HALF_ERROR
+            result.error += TANH_16_BIT_ERROR
         if out is None:
             return result
         place: Estimate = out[0]

@@ -155,8 +155,9 @@ CK_DEVICE T i0(T x) {
   return sum;
 }
 
-// Errs by less than 2^-21, and by less than 2^-14 of its value. It takes seven instructions, and `tanh` sixteen.
-CK_DEVICE float tanh_of_half(float x) {
+// This tanh is for 16-bit values. It errs by less than 2^-21, and by less than 2^-14 of its value, and it takes seven
+// instructions where `tanh` takes sixteen.
+CK_DEVICE float tanh_16_bit(float x) {
   constexpr float LINEAR_BELOW = 0.008f;  // where the other form would lose more digits than x^3 / 3 is worth
   const float away_from_zero = 1 - 2 * fast_reciprocal(1 + fast_exp2(2 * LOG2_E * x));
   return fabs(x) < LINEAR_BELOW ? x : away_from_zero;

@@ -13,7 +13,7 @@
 namespace ck {
 
 constexpr int HALO_COLUMNS = ROW_THREADS * VEC, TILE_ROWS = THREADS / HALO_COLUMNS * ROWS;
-constexpr int COLUMN_PIXELS = ROWS + TAP_ROWS - 1;
+constexpr int COLUMN_PIXELS = ROWS + TAP_ROWS - 1, CACHE_LINE_BYTES = 128;
 static_assert(TILE_COLUMNS % VEC == 0 && TILE_COLUMNS + TAP_COLUMNS - 1 <= HALO_COLUMNS && ROWS % VEC == 0);
 
 struct alignas(8) Weights {
@@ -86,7 +86,7 @@ CK_DEVICE void correlate_columns(const Params& params, const Coordinates& corner
 
 // Prefetches the tile of a block that has yet to start, so that memory is kept busy while blocks multiply.
 CK_DEVICE void prefetch_for(const Image& image, Index block) {
-  constexpr int LINE_PIXELS = 128 / sizeof(Pixel), ROW_LINES = (TILE_COLUMNS - 1) / LINE_PIXELS + 1;
+  constexpr int LINE_PIXELS = CACHE_LINE_BYTES / sizeof(Pixel), ROW_LINES = (TILE_COLUMNS - 1) / LINE_PIXELS + 1;
   if (!IS_CONTIGUOUS || block >= Index(image.tile_count)) return;
   const FilterAxis &h = image.axes[AXIS_H], &w = image.axes[AXIS_W];
   const Coordinates corner = corner_of(image.tiles, image.tile_of(block), TILE_ROWS, TILE_COLUMNS);

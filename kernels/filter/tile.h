@@ -1,6 +1,6 @@
 // What the two filter kernels share: which tile a block takes, and how a thread reads neighbours from shared memory.
 //
-// Python supplies Index, RANK, VEC, Acc and Pixel.
+// Python supplies Index, RANK, Acc and Pixel, and ROWS and VEC, which count the outputs of a thread.
 #pragma once
 #include "core/strided.h"
 #include "core/window.h"

@@ -17,7 +17,10 @@ def operator_list(reductions: Sequence[WholeReduction]) -> str:
 
 
 def merge_launch(reductions: Sequence[WholeReduction], partials: Tensor) -> Launch:
-    """`partials` has a row for each reduction, and a column for each tile. The results all have one type."""
+    """Returns the launch that finishes the reductions, whose results all have one type.
+
+    `partials` has a row for each reduction, and a column for each tile.
+    """
     shared_bytes = MOST_WAVES * (len(reductions) + 1) * partials.dtype.itemsize
     program = Program(
         entry="filter_merge",
